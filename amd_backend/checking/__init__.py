@@ -1,0 +1,1 @@
+"""Problems, and the records by which tests, tools and benchmarks check and time any primitive."""

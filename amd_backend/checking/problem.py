@@ -1,0 +1,72 @@
+"""Problem: one call, described in one line.
+
+    batch_norm_backward x=f16:32x64x56x56:nhwc scale=f32:64 activation=relu dy=f16:32x64x56x56
+
+The first word names a primitive, and the rest are its function's arguments; a backward pass has
+its forward's too. An array is `type:shape`, then optionally `:tag` or `:stride,stride`, then
+optionally `+n` to start n elements past an aligned address. `out.mean=` gives one entry of `out`,
+and `out=@x` puts the result on x. Any other value is a Python literal or a bare word.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from amd_backend.core.layout import Layout
+
+_ARRAY = re.compile(r"(\w+):([0-9x]*)(?::(?:([-0-9,]+)|(\w+)))?(?:\+([0-9]+))?")
+
+
+class ArraySpec(NamedTuple):
+    layout: Layout
+    offset: int = 0
+
+
+class Alias(NamedTuple):
+    """The very array that another argument is."""
+
+    argument: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    line: str
+    primitive: str
+    arguments: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return self.line
+
+    @staticmethod
+    def parse(line: str) -> "Problem":
+        primitive, *words = line.split() or [""]
+        arguments = {}
+        for word in words:
+            name, equals, text = word.partition("=")
+            if not equals or name in arguments:
+                raise ValueError(f"{word!r} in {line!r} must be name=value, with each name once")
+            arguments[name] = _value(text)
+        return Problem(" ".join(line.split()), primitive, arguments)
+
+
+def _value(text: str) -> Any:
+    if text.startswith("@"):
+        return Alias(text[1:])
+    if array := _ARRAY.fullmatch(text):
+        dtype, shape, strides, tag, offset = array.groups()
+        extents = [int(n) for n in shape.split("x")] if shape else []
+        steps = [int(n) for n in strides.split(",")] if strides else None
+        return ArraySpec(Layout(extents, dtype, tag, strides=steps), int(offset or 0))
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def read_problems(path: Path) -> list[Problem]:
+    """The problems in a file, one to a line. `#` starts a comment."""
+    lines = (line.partition("#")[0] for line in path.read_text(encoding="utf-8-sig").splitlines())
+    return [Problem.parse(line) for line in lines if line.strip()]

@@ -1,0 +1,49 @@
+"""Primitive: all that a tool needs to know of one function, so that none has a switch on them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.dtypes import DType
+from amd_backend.core.executor import Executor
+
+Expectation = Callable[[dict[str, Any], DType], dict[str, Expected]]
+"""From the arguments, with arrays in float64, and the arithmetic type: what each result should be.
+
+That of a backward pass also finds the forward's arguments there, and its result as "y".
+"""
+
+
+@dataclass(frozen=True)
+class Primitive:
+    function: Callable[..., Any]
+    executor: Callable[..., Executor]
+    variants: Sequence[Callable[..., Any]]
+    expect: Expectation
+    traffic: tuple[str, ...]
+    """The arrays that any kernel must move, for the bytes that a problem is timed against."""
+    sample_arguments: Sequence[str]
+    """Small problems that between them reach every variant, type and option on any target."""
+    forward: "Primitive | None" = None
+    """For a backward pass."""
+    own_arguments: tuple[str, ...] = ()
+    """The arguments of a backward problem that are not its forward's."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def samples(self) -> list[Problem]:
+        return [Problem.parse(f"{self.name} {line}") for line in self.sample_arguments]
+
+    def divide(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments of the forward pass, if this is a backward one, and this function's own."""
+        own = {
+            name: value
+            for name, value in arguments.items()
+            if self.forward is None or name.partition(".")[0] in self.own_arguments
+        }
+        return {name: value for name, value in arguments.items() if name not in own}, own

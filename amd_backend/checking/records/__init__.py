@@ -1,0 +1,19 @@
+"""The record of every primitive."""
+
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.record import Primitive
+from amd_backend.checking.records import batch_norm, layer_norm, reorder
+
+PRIMITIVES: dict[str, Primitive] = {
+    record.name: record for module in (batch_norm, layer_norm, reorder) for record in module.RECORDS
+}
+
+
+def record_of(problem: Problem) -> Primitive:
+    if problem.primitive not in PRIMITIVES:
+        raise ValueError(f"{problem.primitive!r} is not one of {', '.join(PRIMITIVES)}")
+    return PRIMITIVES[problem.primitive]
+
+
+def all_samples() -> list[Problem]:
+    return [problem for record in PRIMITIVES.values() for problem in record.samples]

@@ -1,0 +1,83 @@
+"""The records of batch norm."""
+
+from typing import Any
+
+from amd_backend import reference
+from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.norm import backward_sizes, expected, forward_sizes, pick
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.dtypes import DType
+from amd_backend.primitives.batch_norm import functions, variants
+from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
+from amd_backend.reference.batch_norm import normalized_channels, per_channel
+
+_OPTIONS = ("axis", "eps", "mean", "variance")
+_RUNNING = ("running_mean", "running_variance")
+
+
+def _expect_forward(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
+    channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
+    names = ("x", "scale", "shift", "activation", "momentum", *_RUNNING, *_OPTIONS)
+    values = reference.batch_norm_forward(**pick(arguments, *names))
+    scale, shift = arguments.get("scale"), arguments.get("shift")
+    sizes = forward_sizes(
+        channels, per_channel(channels, scale, 1), per_channel(channels, shift, 0)
+    )
+    for name, old in pick(arguments, *_RUNNING).items():
+        sizes[name] = abs(old) + sizes[name.removeprefix("running_")]
+    return expected(values, sizes, real, channels.count)
+
+
+def _expect_backward(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
+    channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
+    relu_result = arguments["y"] if arguments.get("activation") else None
+    inputs = pick(arguments, "dy", "x", "scale", *_OPTIONS)
+    values = reference.batch_norm_backward(**inputs, relu_result=relu_result)
+    scale = per_channel(channels, arguments.get("scale"), 1)
+    sizes = backward_sizes(channels, arguments["dy"], scale, channels.axes)
+    return expected(values, sizes, real, channels.count)
+
+
+# Each runs forward and backward.
+_SAMPLES = (
+    "x=f32:8x16x14x14 scale=f32:16 shift=f32:16 running_mean=f32:16 running_variance=f32:16",
+    "x=bf16:5x9x7x7 activation=relu scale=bf16:9",
+    "x=f64:3x4x2x3x4 shift=f16:4 eps=0.001 activation=relu",
+    "x=f16:4x2x160x160 scale=f32:2 shift=f32:2 activation=relu",
+    "x=f32:3x3x30001 running_mean=bf16:3 running_variance=f64:3 momentum=0.5",
+    "x=f16:6x64x13x13:nhwc scale=f32:64 shift=f32:64 running_mean=f32:64 running_variance=f32:64",
+    "x=bf16:2x264x9x9:nhwc scale=f32:264 shift=f32:264 activation=relu",
+    "x=f32:3000x3 activation=relu",
+    "x=f64:4x5x6x12 axis=-1 scale=f64:12 shift=f64:12",
+    "x=f32:4x6x8x8 mean=f32:6 variance=f32:6 scale=f32:6 shift=f32:6 activation=relu",
+    "x=f16:4x24x5x5:nhwc mean=f16:24 variance=f64:24",
+    "x=f32:5x8x4x8:512,1,128,16+1 scale=f32:8:2",
+)
+
+FORWARD = Primitive(
+    function=functions.batch_norm_forward,
+    executor=BatchNormForward,
+    variants=variants.FORWARD,
+    expect=_expect_forward,
+    traffic=("x", "y"),
+    sample_arguments=(
+        *_SAMPLES,
+        "x=f32:4x8x4x4 out=@x",
+        "x=f16:4x8x4x4 out=f16:4x8x4x4:nhwc out.mean=f32:8:2",
+    ),
+)
+BACKWARD = Primitive(
+    function=functions.batch_norm_backward,
+    executor=BatchNormBackward,
+    variants=variants.BACKWARD,
+    expect=_expect_backward,
+    traffic=("dy", "x", "dx"),
+    sample_arguments=(
+        *_SAMPLES,
+        "x=f32:4x8x4x4:nhwc scale=f32:8 dy=f32:4x8x4x4:nhwc out=@dy params=False",
+        "x=f16:4x8x4x4 scale=f16:8 activation=relu dy=f32:4x8x4x4:nhwc",
+    ),
+    forward=FORWARD,
+    own_arguments=("dy", "params", "out"),
+)
+RECORDS = (FORWARD, BACKWARD)

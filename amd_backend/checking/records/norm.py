@@ -1,0 +1,48 @@
+"""The sizes of the terms in the norms' formulas, which their tolerances are relative to."""
+
+from typing import Any
+
+import numpy as np
+
+from amd_backend.checking.tolerance import Expected, roundings
+from amd_backend.core.dtypes import DType
+from amd_backend.reference.norm import Normalized, Values
+
+
+def pick(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: arguments[name] for name in names if name in arguments}
+
+
+def forward_sizes(norm: Normalized, scale: Values, shift: Values) -> dict[str, Values]:
+    h = _size_of_h(norm, rounded_mean=norm.given)
+    return {
+        "y": abs(scale) * h + abs(shift),
+        "mean": (abs(norm.mean) + np.sqrt(abs(norm.variance))).squeeze(norm.axes),
+        "variance": abs(norm.variance).squeeze(norm.axes),
+    }
+
+
+def backward_sizes(
+    norm: Normalized, dy: Values, scale: Values, summed: tuple[int, ...]
+) -> dict[str, Values]:
+    h, g = _size_of_h(norm, rounded_mean=True), abs(dy * scale)
+    terms = g if norm.given else g + norm.average(g) + h * norm.average(g * h)
+    return {
+        "dx": terms * norm.inverse_deviation,
+        "dscale": (abs(dy) * h).sum(summed),
+        "dshift": abs(dy).sum(summed),
+    }
+
+
+def expected(
+    values: dict[str, Values], sizes: dict[str, Values], real: DType, terms: int
+) -> dict[str, Expected]:
+    flushed = float(np.finfo(real.numpy).smallest_normal)  # arithmetic may flush denormals
+    share = roundings(real, terms)
+    return {name: Expected(value, sizes[name] * share + flushed) for name, value in values.items()}
+
+
+def _size_of_h(norm: Normalized, rounded_mean: bool) -> Values:
+    """A mean that was stored is half a unit off, which moves h by that over the deviation."""
+    stored = abs(norm.mean) * norm.inverse_deviation / 8 if rounded_mean else 0
+    return abs(norm.h) + 1 + stored

@@ -1,0 +1,47 @@
+"""Times work on a GPU without the host's overhead and without help from the caches.
+
+The work is captured in a graph over several separate sets of arrays, and the figure is the median
+of the graph's replays.
+"""
+
+import statistics
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from amd_backend.checking.trial import Trial, bytes_moved
+from amd_backend.core.arrays import Array
+
+if TYPE_CHECKING:
+    from amd_backend.devices.gpu import GpuDevice
+
+REPLAYS = 11
+WORKING_SET_BYTES = 600_000_000
+MIN_SETS, MAX_SETS = 4, 48
+
+
+def count_sets(nbytes: int) -> int:
+    return max(MIN_SETS, min(MAX_SETS, -(-WORKING_SET_BYTES // max(nbytes, 1))))
+
+
+def array_sets(trial: Trial, gpu: "GpuDevice") -> list[dict[str, Array]]:
+    """Copies of all of a trial's arrays."""
+    sets = range(count_sets(bytes_moved(trial.problem, gpu)))
+    return [{port: m.view(m.buffer.copy()) for port, m in trial.memory.items()} for _ in sets]
+
+
+def median_seconds(gpu: "GpuDevice", replay: Callable[[], object], sets: int) -> float:
+    """The time of one call, in a graph that has one for each set."""
+    return statistics.median(gpu.time_replays(replay, REPLAYS)) / sets
+
+
+def time_executor(trial: Trial, gpu: "GpuDevice", sets: list[dict[str, Array]]) -> float:
+    """The executor must have run before, so that its kernels are loaded."""
+    replay = gpu.capture(trial.executor.execute, sets)
+    return median_seconds(gpu, replay, len(sets))
+
+
+def time_copy(gpu: "GpuDevice", nbytes: int) -> float:
+    """The time of a device copy that reads and writes `nbytes` in all: the limit."""
+    half, count = nbytes // 2, count_sets(nbytes)
+    sets = [{"to": gpu.buffer(half), "source": gpu.buffer(half)} for _ in range(count)]
+    return median_seconds(gpu, gpu.capture(gpu.queue_copy, sets), count)

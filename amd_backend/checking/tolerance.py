@@ -1,0 +1,61 @@
+"""How far a result may be from the float64 reference.
+
+An element may be off by half a unit in the last place of its own type, for the one rounding at the
+end, and by some roundings of the arithmetic type, relative to the size of the terms that made it.
+Their number grows with the logarithm of the length of the sums.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from amd_backend.core.dtypes import DType
+from amd_backend.reference.norm import Values
+
+_finfo: Any = ml_dtypes.finfo  # it has no annotations
+
+
+class Expected(NamedTuple):
+    value: Values
+    slack: Values = 0.0
+    """What the arithmetic may be off by, before the result is rounded."""
+
+
+class Error(NamedTuple):
+    largest: float
+    """The largest absolute error."""
+    share: float
+    """The largest error as a share of its tolerance. Above 1 the result is wrong."""
+
+
+def roundings(real: DType, terms: int) -> float:
+    """The relative error allowed of arithmetic in `real` that sums this many terms."""
+    return float(np.finfo(real.numpy).eps) * (8 + math.log2(max(terms, 1)))
+
+
+def measure(got: Values, element: DType, expected: Expected) -> Error:
+    """`got` is a result of type `element`, widened to float64."""
+    if got.shape != expected.value.shape:
+        raise ValueError(f"the result has shape {got.shape}, not {expected.value.shape}")
+    if not got.size:
+        return Error(0.0, 0.0)
+    value, reach = expected.value, abs(expected.value) + expected.slack
+    with np.errstate(all="ignore"):
+        half_unit, largest = _half_unit(reach, element.numpy)
+        overflowed = np.isinf(got) & (got * value > 0) & (reach >= largest + half_unit)
+        agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed
+        error = np.where(agrees, 0.0, abs(got - value))
+        share = np.where(agrees, 0.0, error / (half_unit + expected.slack))
+        share = np.where(np.isnan(share), np.inf, share)
+    return Error(float(error.max()), float(share.max()))
+
+
+def _half_unit(magnitude: Values, dtype: np.dtype[Any]) -> tuple[Values, float]:
+    """Half the spacing of the type at each magnitude, and its largest value."""
+    if dtype.kind in "iub":
+        return 0.5, math.inf
+    info = _finfo(dtype)
+    _, exponent = np.frexp(np.maximum(magnitude, float(info.smallest_normal)))
+    return np.ldexp(float(info.eps) / 4, exponent), float(info.max)

@@ -1,0 +1,62 @@
+"""Show the devices, versions and kernel caches, and the remedy for whatever is missing."""
+
+import argparse
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from amd_backend import BackendError, __version__
+from amd_backend.devices import gpu_count, gpu_device, host_device
+from amd_backend.devices.disk_cache import cache_directory
+from amd_backend.devices.toolchain import find_compiler
+
+_PACKAGES = ("numpy", "ml_dtypes", "cupy", "hip_python", "cuda_bindings", "torch", "ziglang")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    print("\n".join(report()))
+    return 0
+
+
+def report() -> Iterator[str]:
+    yield f"amd-backend {__version__}, Python {platform.python_version()}, {platform.platform()}"
+    for title, lines in (("devices", _devices()), ("packages", _packages()), ("caches", _caches())):
+        yield f"\n{title}"
+        yield from (f"  {line}".replace("\n", "\n    ") for line in lines)
+
+
+def _devices() -> Iterator[str]:
+    try:
+        for index in range(gpu_count()):
+            gpu = gpu_device(index)
+            gpu.check_compiler()
+            yield f"{gpu.summary}, {gpu.runtime_version}"
+    except BackendError as error:
+        yield f"GPU: unavailable. {error}"
+    try:
+        yield f"{host_device().summary}, built by {find_compiler().version}"
+    except (BackendError, ValueError) as error:
+        yield f"host: unavailable. {error}"
+
+
+def _packages() -> list[str]:
+    installed = {(d.name or "").lower().replace("-", "_"): d for d in metadata.distributions()}
+    return [
+        f"{distribution.name} {distribution.version}"
+        for package in _PACKAGES
+        for name, distribution in installed.items()
+        if name == package or (package == "cupy" and name.startswith("cupy_"))
+    ]
+
+
+def _caches() -> Iterator[str]:
+    cupy = Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
+    for name, folder in (("host kernels", cache_directory()), ("GPU kernels (CuPy's)", cupy)):
+        sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
+        yield f"{name}: {folder}, {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB"

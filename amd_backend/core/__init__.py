@@ -1,0 +1,1 @@
+"""What all primitives stand on: types, layouts, arrays, plans and executors."""

@@ -1,0 +1,95 @@
+"""Element types, and the many ways to name them."""
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DTypeLike = Any
+"""A NumPy, ml_dtypes or PyTorch dtype, its long name, or a short one such as "bf16"."""
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    """The short name, which is also the kernels' name for it, or else NumPy's."""
+    numpy: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def word(self) -> int:
+        """The bytes that move as one when an element is copied, and its alignment."""
+        size = self.itemsize // 2 if self.numpy.kind == "c" else self.itemsize
+        return min(8, size & -size)
+
+
+_NAMED = {
+    name: DType(name, np.dtype(numpy))
+    for name, numpy in {
+        "f64": np.float64,
+        "f32": np.float32,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+        "s32": np.int32,
+        "s8": np.int8,
+        "u8": np.uint8,
+        "f8_e4m3": ml_dtypes.float8_e4m3fn,
+        "f8_e5m2": ml_dtypes.float8_e5m2,
+        "f8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+        "f8_e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+    }.items()
+}
+F64, F32, F16, BF16, U8 = (_NAMED[name] for name in ("f64", "f32", "f16", "bf16", "u8"))
+FLOATS = (F64, F32, F16, BF16)
+
+# NumPy would count the digits of these as bytes, and we count them as bits.
+_SHORT_NAME = re.compile(r"[a-zA-Z]{1,2}[0-9]+")
+
+
+def as_dtype(dtype: DTypeLike, argument: str = "dtype") -> DType:
+    if isinstance(dtype, DType):
+        return dtype
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    wanted = f"a NumPy, ml_dtypes or PyTorch dtype, its name, or one of {', '.join(_NAMED)}"
+    if isinstance(dtype, str):
+        if dtype in _NAMED:
+            return _NAMED[dtype]
+        if _SHORT_NAME.fullmatch(dtype):
+            raise ValueError(f"{argument} is {dtype!r}; it must be {wanted}")
+    elif not isinstance(dtype, np.dtype | type):
+        raise TypeError(f"{argument} is {dtype!r}; it must be {wanted}")
+    try:
+        numpy = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise ValueError(f"{argument} is {dtype!r}; it must be {wanted}") from None
+    if numpy.hasobject or not numpy.itemsize or numpy.subdtype:
+        raise TypeError(f"{argument} has type {numpy}; its elements must be plain bytes")
+    return _from_numpy(numpy)
+
+
+@functools.lru_cache(maxsize=256)
+def _from_numpy(numpy: np.dtype[Any]) -> DType:
+    for named in _NAMED.values():
+        if named.numpy == numpy:
+            return named
+    return DType(str(numpy), numpy)
+
+
+def arithmetic_type(source: DType) -> DType:
+    """The type in which kernels compute on data of this type."""
+    return F64 if source == F64 else F32
+
+
+def word_type(element: DType) -> DType:
+    """The unsigned type in which an element's bits are copied."""
+    return DType(f"u{8 * element.word}", np.dtype(f"u{element.word}"))

@@ -1,0 +1,130 @@
+"""Executor: a primitive planned once for some layouts and a device, and run many times."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+from amd_backend.core.arrays import Array, Description, describe, is_writable, stream_handle
+from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.operands import VECTOR_BYTES, Arena, Place, View
+from amd_backend.core.plan import SCRATCH_ALIGNMENT, Variant, choose
+from amd_backend.core.ports import Ports
+from amd_backend.core.program import Program
+from amd_backend.devices import DeviceLike, resolve_device
+
+_MAX_REMEMBERED = 256
+
+
+class Executor:
+    """Holds launches and sizes, never an array, so many threads and streams may share one."""
+
+    _variants: ClassVar[Sequence[Variant[Any]]]
+
+    def __init__(
+        self, problem: Any, ports: Ports, device: DeviceLike, workspace: Arena | None = None
+    ) -> None:
+        self._device = resolve_device(device)
+        self._ports = ports
+        ports.refuse_unknown_out()
+        self._choice = choose(self._variants, problem, self._device.target)
+        self._partition = workspace.partition if workspace else {}
+        self._workspace_size = workspace.size if workspace else 0
+
+        plan = self._choice.plan
+        # With room to round the address up, so that scratch may start anywhere.
+        self._scratch_size = plan.scratch.size and plan.scratch.size + SCRATCH_ALIGNMENT
+        if self._scratch_size:
+            ports.add_bytes("scratch", self._scratch_size, alignment=1, written=True)
+        self._vectors = [
+            (view.place, view.alignment)
+            for view in plan.arguments.values()
+            if isinstance(view, View) and view.pack > 1 and view.access == "VECTOR"
+        ]
+        self._aligned = Program(plan, self._device.target)
+        self._narrowed: dict[tuple[Place, ...], Program] = {(): self._aligned}
+        self._accepted: dict[tuple[str, Description], Layout] = {}
+
+    @property
+    def device(self) -> str:
+        """The name of the device on which the arrays must be."""
+        return self._device.name
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes that a forward pass leaves for its backward pass."""
+        return self._workspace_size
+
+    @property
+    def scratch_size(self) -> int:
+        """The bytes needed during one execution. What they hold beforehand does not matter."""
+        return self._scratch_size
+
+    @property
+    def partition(self) -> Mapping[str, tuple[int, int]]:
+        """The offset and size, in bytes, of each part of the workspace."""
+        return MappingProxyType(self._partition)
+
+    @property
+    def results(self) -> Mapping[str, Layout]:
+        """The layout that each result must have."""
+        return MappingProxyType(self._ports.results)
+
+    def execute(self, *inputs: Array, stream: Any = None, **arrays: Array | None) -> None:
+        """Queues the work on `stream`, or on the current stream. Allocates nothing.
+
+        The arrays go by name: those that the constructor had layouts for, the results, and
+        `workspace` and `scratch` unless their size is 0.
+        """
+        given = self._ports.bind(type(self).__name__, inputs, arrays)
+        addresses, layouts = self._ports.blank_addresses.copy(), {}
+        for name, array in given.items():
+            description, addresses[name] = describe(array, name)
+            layouts[name] = self._accepted.get((name, description)) or self._accept(
+                name, description
+            )
+        self._check_memory(given, layouts, addresses)
+        self._run(addresses, stream_handle(stream))
+
+    def _accept(self, name: str, description: Description) -> Layout:
+        """The layout of an array, which must be the planned one."""
+        device = description[0]
+        if device.name != self._device.name:
+            raise ValueError(f"{name} is on {device}; it must be on {self._device}, like the rest")
+        layout = self._ports.accept(name, layout_from(description, name))
+        if len(self._accepted) < _MAX_REMEMBERED:
+            self._accepted[name, description] = layout
+        return layout
+
+    def _check_memory(
+        self,
+        arrays: Mapping[str, Array],
+        layouts: Mapping[str, Layout],
+        addresses: Mapping[str, int],
+    ) -> None:
+        for name in self._ports.written.intersection(layouts):
+            if not is_writable(arrays[name]):
+                raise ValueError(f"{self._ports.label(name)} is read-only; it must be writable")
+        self._ports.check_overlap(layouts, addresses)
+
+    def _run(self, addresses: dict[str, int], stream: int | None) -> None:
+        low_bits = 0
+        for address in addresses.values():
+            low_bits |= address
+        program = self._narrow(addresses) if low_bits % VECTOR_BYTES else self._aligned
+        program.run(self._device, addresses, stream)
+
+    def _narrow(self, addresses: dict[str, int]) -> Program:
+        """The program for addresses that are not all aligned: only its accesses are narrower."""
+        self._ports.check_alignment(addresses)
+        addresses["scratch"] += -addresses["scratch"] % SCRATCH_ALIGNMENT
+        misaligned = self._misaligned(addresses)
+        if misaligned not in self._narrowed:
+            self._narrowed[misaligned] = Program(self._choice.plan, self._device.target, misaligned)
+        return self._narrowed[misaligned]
+
+    def _misaligned(self, addresses: Mapping[str, int]) -> tuple[Place, ...]:
+        return tuple(
+            place
+            for place, alignment in self._vectors
+            if (addresses.get(place.array, 0) + place.offset) % alignment
+        )

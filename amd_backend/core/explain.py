@@ -1,0 +1,45 @@
+"""explain: what a call would do, and why."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from amd_backend.core.calls import DryRun, Planned
+from amd_backend.core.executor import Executor
+from amd_backend.core.operands import View
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """The plan for function(*args, **kwargs), and why earlier variants declined.
+
+    Nothing is compiled, allocated or run. The text is for people, and its wording may change.
+    """
+    if isinstance(function, type) or not getattr(function, "__module__", "").startswith(
+        "amd_backend.primitives."
+    ):
+        raise TypeError(f"function is {function!r}; it must be a primitive, such as ab.layer_norm")
+    try:
+        function(*args, **{**kwargs, "out": DryRun(kwargs.get("out"))})
+    except Planned as planned:
+        return "\n".join(_lines(function.__name__, planned.executor, planned.addresses))
+    raise AssertionError(f"{function.__name__} ran instead of planning")
+
+
+def _lines(name: str, executor: Executor, addresses: Mapping[str, int]) -> Iterator[str]:
+    variant, plan, declined = executor._choice
+    target = executor._device.target
+    yield f"{name} on {executor.device} ({target})"
+    for other, reason in declined.items():
+        yield f"  declined   {other}: {reason}"
+    yield f"  variant    {variant} ({plan.file})"
+    yield f"  types      {plan.real} arithmetic, {plan.index_bits}-bit indices"
+    for fill in plan.scratch.fills:
+        yield f"  memset     {fill.words} words of {fill.bits:#010x}"
+    for kernel, blocks in plan.grid(target):
+        yield f"  launch     {kernel}: {blocks} blocks of {plan.threads} threads"
+    misaligned = executor._misaligned(addresses)
+    for operand, view in plan.arguments.items():
+        if isinstance(view, View) and view.pack > 1:
+            access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()
+            yield f"  operand    {operand}: {view.pack} x {view.element}, {access}"
+    yield f"  constants  {', '.join(f'{key}={value}' for key, value in plan.constants.items())}"
+    yield f"  memory     workspace {executor.workspace_size} B, scratch {executor.scratch_size} B"

@@ -1,0 +1,98 @@
+"""Plan: the kernels that a problem gets on a target, and how a primitive chooses them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from amd_backend.core.dtypes import F32, DType
+from amd_backend.core.operands import Arena, Divisor, View
+from amd_backend.devices import Target
+from amd_backend.devices.device import Fill
+
+# Indices are 32-bit below this. The spare bit lets a kernel step past the end before it checks.
+INDEX_LIMIT = 2**30
+SCRATCH_ALIGNMENT = 16
+
+
+class Launch(NamedTuple):
+    kernel: str
+    tiles: int
+    """One block for each, as far as the target allows: the kernels loop over the rest."""
+
+
+class Scratch(Arena):
+    """Memory that lives for one call, and the fills that prepare it."""
+
+    def __init__(self) -> None:
+        super().__init__("scratch", SCRATCH_ALIGNMENT)
+        self.fills: list[Fill] = []
+
+    def constant(self, name: str, length: int, value: float) -> View:
+        """A list of f32 that a memset fills before the kernels run."""
+        place = self.take(name, length * F32.itemsize)
+        if length:
+            self.fills.append(Fill(place.offset, int(np.float32(value).view(np.uint32)), length))
+        return View.of_list(place, F32, length)
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: str
+    """Under hip_kernels/."""
+    threads: int
+    real: DType
+    constants: Mapping[str, int]
+    """Compiled in. They may depend on types, options and size classes, never on a size."""
+    arguments: Mapping[str, Any]
+    """The fields of the file's `struct Args`. An operand that is left out is Absent."""
+    launches: Sequence[Launch]
+    scratch: Scratch = field(default_factory=Scratch)
+
+    def grid(self, target: Target) -> list[tuple[str, int]]:
+        """The kernel and the number of blocks of each launch that has work to do."""
+        return [(name, min(tiles, target.max_blocks)) for name, tiles in self.launches if tiles]
+
+    @property
+    def reach(self) -> int:
+        """A bound on the counts and offsets that the kernels are given or derive."""
+        return max(_magnitudes(self.arguments))
+
+    @property
+    def index_bits(self) -> int:
+        return 32 if self.reach < INDEX_LIMIT else 64
+
+
+def _magnitudes(value: Any) -> Iterator[int]:
+    if isinstance(value, View):
+        yield value.reach
+    elif isinstance(value, Divisor):
+        yield value.value
+    elif isinstance(value, int):
+        yield abs(value)
+    elif isinstance(value, Mapping):
+        for item in value.values():
+            yield from _magnitudes(item)
+
+
+Problem = TypeVar("Problem")
+Variant = Callable[[Problem, Target], Plan | str]
+"""One strategy for a primitive. It returns a plan, or its reason for declining."""
+
+
+class Choice(NamedTuple):
+    variant: str
+    plan: Plan
+    declined: dict[str, str]
+
+
+def choose(variants: Sequence[Variant[Problem]], problem: Problem, target: Target) -> Choice:
+    """The plan of the first variant that takes the problem. The last one takes any."""
+    declined: dict[str, str] = {}
+    for variant in variants:
+        answer = variant(problem, target)
+        if isinstance(answer, Plan):
+            return Choice(variant.__name__, answer, declined)
+        declined[variant.__name__] = answer
+    raise AssertionError(f"every variant declined: {declined}")

@@ -1,0 +1,201 @@
+"""Ports: the arrays that an executor takes, and the rules that they must obey."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amd_backend.core.arrays import Array
+from amd_backend.core.dtypes import FLOATS, U8, DType
+from amd_backend.core.layout import Layout
+from amd_backend.core.overlap import overlaps, overlaps_itself
+
+OutLayouts = Layout | Mapping[str, Layout | None] | None
+"""An executor's `out`: the main result's layout, or layouts by the names of the results."""
+
+
+class Ports:
+    """A constructor declares each array here, which validates its layout."""
+
+    def __init__(self, main_result: str, out: OutLayouts) -> None:
+        self.main_result = main_result
+        named = out if isinstance(out, Mapping) else {main_result: out}
+        self._out = {name: layout for name, layout in named.items() if layout is not None}
+        self.layouts: dict[str, Layout] = {}
+        self.results: dict[str, Layout] = {}
+        self.produced: dict[str, str] = {}
+        """The port of each array that a function allocates, by the name that `out` has for it."""
+        self.written: set[str] = set()
+        self.blank_addresses = {"scratch": 0}
+        """Null for each array that `execute` can do without."""
+        self._byte_alignments: dict[str, int] = {}
+        self._counterparts: set[tuple[str, str]] = set()
+
+    def add_input(
+        self,
+        name: str,
+        layout: Layout,
+        shape: tuple[int, ...] | None = None,
+        types: Sequence[DType] | None = FLOATS,
+    ) -> Layout:
+        _require_layout(name, layout)
+        if types is not None and layout.element not in types:
+            names = ", ".join(element.name for element in types)
+            raise TypeError(f"{name} has type {layout.dtype}; it must be one of {names}")
+        if shape is not None and layout.shape != shape:
+            raise ValueError(f"{name} has shape {layout.shape}; it must have shape {shape}")
+        self.layouts[name] = layout
+        return layout
+
+    def add_inputs(
+        self, shape: tuple[int, ...], **layouts: Layout | None
+    ) -> list[tuple[str, Layout]]:
+        """Float inputs of one shape. Returns those that are not None."""
+        given = [(name, layout) for name, layout in layouts.items() if layout is not None]
+        return [(name, self.add_input(name, layout, shape)) for name, layout in given]
+
+    def requested(self, name: str) -> Layout | None:
+        """What `out` says of a result."""
+        if name in self._out:
+            _require_layout(out_label(name, self.main_result), self._out[name])
+        return self._out.get(name)
+
+    def add_result(
+        self, name: str, default: Layout, over: Sequence[str] = (), optional: bool = False
+    ) -> Layout:
+        """A result, with the strides of `out` if it is there. It may lie exactly `over` an input.
+
+        If an input already has the name, the result's port is `saved_` and the name.
+        """
+        layout = self.requested(name) or default
+        port = self.produced[name] = f"saved_{name}" if name in self.layouts else name
+        if layout.shape != default.shape:
+            raise ValueError(
+                f"{self.label(port)} has shape {layout.shape}; it must have shape {default.shape}"
+            )
+        if layout.element != default.element:
+            raise TypeError(
+                f"{self.label(port)} has type {layout.dtype}; it must have type {default.dtype}"
+            )
+        self.layouts[port] = self.results[port] = layout
+        self.mark_written(port)
+        self._counterparts.update((port, counterpart) for counterpart in over)
+        if optional:
+            self.blank_addresses[port] = 0
+        return layout
+
+    def add_bytes(self, name: str, nbytes: int, alignment: int, written: bool) -> None:
+        """A contiguous array of any type, of at least this size."""
+        self.layouts[name] = Layout((nbytes,), U8)
+        self._byte_alignments[name] = alignment
+        if written:
+            self.written.add(name)
+            self.produced[name] = name
+        if not nbytes:
+            self.blank_addresses[name] = 0
+        elif name in self.blank_addresses:
+            del self.blank_addresses[name]
+
+    def refuse_unknown_out(self) -> None:
+        if unknown := [name for name in self._out if name not in self.produced]:
+            known = ", ".join(self.produced)
+            raise ValueError(f"out names {unknown[0]!r}; the results of this call are {known}")
+
+    def mark_written(self, name: str) -> None:
+        layout = self.layouts[name]
+        if overlaps_itself(layout):
+            raise ValueError(
+                f"{self.label(name)} has strides {layout.strides}, so its elements overlap; "
+                "each must have memory of its own"
+            )
+        self.written.add(name)
+
+    def label(self, port: str) -> str:
+        """What the caller knows an array as."""
+        names = (name for name in self._out if self.produced.get(name) == port)
+        return next((out_label(name, self.main_result) for name in names), port)
+
+    def bind(
+        self, executor: str, inputs: Sequence[Array], named: Mapping[str, Array | None]
+    ) -> dict[str, Array]:
+        """The arrays of one call to `execute`, by name."""
+        arrays = {name: array for name, array in named.items() if array is not None}
+        first = next(iter(self.layouts))
+        if len(inputs) > (first not in arrays):
+            raise TypeError(f"{executor}.execute takes {first} once, and the other arrays by name")
+        if inputs:
+            arrays[first] = inputs[0]
+        for name in ("workspace", "scratch"):
+            if name not in self.layouts:
+                arrays.pop(name, None)  # callers need not treat a size of 0 as special
+        if unknown := arrays.keys() - self.layouts.keys():
+            raise TypeError(
+                f"{executor} was not planned with {min(unknown)}; "
+                f"it takes {', '.join(self.layouts)}"
+            )
+        if missing := self.layouts.keys() - arrays.keys() - self.blank_addresses.keys():
+            raise TypeError(f"{executor}.execute needs {', '.join(sorted(missing))}")
+        return arrays
+
+    def accept(self, name: str, layout: Layout) -> Layout:
+        """The part of an array that is used, once it is seen to fit the plan."""
+        planned = self.layouts[name]
+        if name in self._byte_alignments:
+            if layout.tag is None or layout.nbytes < planned.nbytes:
+                raise ValueError(
+                    f"{name} is {layout}; it must be at least {planned.nbytes} contiguous bytes"
+                )
+        elif layout != planned:
+            error = TypeError if layout.element != planned.element else ValueError
+            raise error(f"{name} is {layout}; it must be {planned}, as planned")
+        return planned
+
+    def check_alignment(self, addresses: Mapping[str, int]) -> None:
+        for name, layout in self.layouts.items():
+            alignment = self._byte_alignments.get(name, layout.element.word)
+            if addresses[name] % alignment and layout.size:
+                raise ValueError(
+                    f"{self.label(name)} is at address {addresses[name]:#x}; it must be aligned "
+                    f"to {alignment} bytes"
+                )
+
+    def check_overlap(self, layouts: Mapping[str, Layout], addresses: Mapping[str, int]) -> None:
+        """Refuses any written array among `layouts` that shares memory with another."""
+        bounds = self._bounds
+        for name in self.written.intersection(layouts):
+            start = addresses[name]
+            low, high = start + bounds[name][0], start + bounds[name][1]
+            for other, layout in layouts.items():
+                at = addresses[other]
+                if at + bounds[other][0] >= high or at + bounds[other][1] <= low or other == name:
+                    continue
+                exactly = at == start and _same_bytes(layout, layouts[name])
+                if exactly and (name, other) in self._counterparts:
+                    continue
+                if overlaps(layouts[name], start, layout, at):
+                    raise ValueError(self._overlap_message(name, other))
+
+    @functools.cached_property
+    def _bounds(self) -> dict[str, tuple[int, int]]:
+        return {name: layout.bounds for name, layout in self.layouts.items()}
+
+    def _overlap_message(self, name: str, other: str) -> str:
+        allowed = "lie exactly on it, or " if (name, other) in self._counterparts else ""
+        return f"{self.label(name)} overlaps {self.label(other)}; it must {allowed}be apart from it"
+
+
+def out_label(result: str, main_result: str) -> str:
+    return "out" if result == main_result else f"out[{result!r}]"
+
+
+def _same_bytes(a: Layout, b: Layout) -> bool:
+    """Whether each element of one takes the bytes of the same element of the other."""
+    same_size = a.element.itemsize == b.element.itemsize
+    return same_size and a == Layout(b.shape, a.element, strides=b.strides)
+
+
+def _require_layout(name: str, layout: Any) -> None:
+    if not isinstance(layout, Layout):
+        raise TypeError(
+            f"{name} is a {type(layout).__name__}; an executor is built from Layouts, "
+            f"such as Layout.of({name})"
+        )

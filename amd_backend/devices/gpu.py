@@ -1,0 +1,178 @@
+"""What the ROCm and CUDA devices share: CuPy compiles, launches and allocates for both."""
+
+import functools
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from amd_backend.devices.device import Device, Fill
+from amd_backend.devices.errors import BackendError
+from amd_backend.devices.source import Source, expand
+from amd_backend.devices.target import FEWEST_REGISTERS, TARGETS, Target
+
+_RUNTIME_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+
+
+class _Stream(NamedTuple):
+    """All that CuPy's launcher needs of a stream."""
+
+    ptr: int
+
+
+class GpuDevice(Device):
+    """CuPy keeps compiled kernels on disk, renamed into place and with a checksum."""
+
+    compiler_options: tuple[str, ...]
+    compiler_remedy: str
+
+    def __init__(self, index: int) -> None:
+        # Device.attributes asks HIP for the wrong attributes, so everything comes from here.
+        properties = runtime.getDeviceProperties(index)
+        architecture = self._architecture(properties)
+        known = TARGETS.get(architecture)
+        target = Target(
+            architecture,
+            wave_size=properties["warpSize"],
+            compute_units=properties["multiProcessorCount"],
+            lds_bytes=properties["sharedMemPerBlock"],
+            registers=known.registers if known else FEWEST_REGISTERS,
+        )
+        super().__init__(f"{self.kind}:{index}", target)
+        self.index = index
+        self.product: str = properties["name"].decode(errors="replace")
+
+    @abstractmethod
+    def _architecture(self, properties: dict[str, Any]) -> str: ...
+
+    @abstractmethod
+    def _fill(self, address: int, bits: int, words: int, stream: int) -> None: ...
+
+    @property
+    def summary(self) -> str:
+        return f"{self} ({self.product}: {self.target})"
+
+    @property
+    def runtime_version(self) -> str:
+        return f"runtime {runtime.runtimeGetVersion()}, driver {runtime.driverGetVersion()}"
+
+    def check_compiler(self) -> None:
+        """Raises a BackendError, with the remedy, unless kernels can be built."""
+        self._compile("common/platform.h", expand("common/platform.h"))
+
+    def _load(self, source: Source) -> Any:
+        return self._compile(source.file, source.text)
+
+    def _compile(self, file: str, text: str) -> Any:
+        # CuPy's cache key does not tell all AMD architectures apart, but it covers the text.
+        code = f"// for {self.target.architecture}\n{text}"
+        module = cupy.RawModule(code=code, options=self.compiler_options)
+        try:
+            with cupy.cuda.Device(self.index):
+                module.compile()
+        except Exception as error:  # CuPy has no common base for what compiling can raise
+            raise BackendError(
+                f"cannot compile {file} for {self.target.architecture}. "
+                f"{self.compiler_remedy}\n{type(error).__name__}: {error}"
+            ) from error
+        return module
+
+    def prepare(self, source: Source, kernel: str, blocks: int, threads: int) -> Any:
+        module = self.module(source)
+        with cupy.cuda.Device(self.index):
+            function = module.get_function(kernel).kernel
+        return function, (blocks, 1, 1), (threads, 1, 1)
+
+    def submit(
+        self,
+        fills: Sequence[Fill],
+        scratch: int,
+        launches: Sequence[Any],
+        arguments: bytes,
+        stream: int | None,
+    ) -> None:
+        if runtime.getDevice() != self.index:
+            with cupy.cuda.Device(self.index):
+                return self.submit(fills, scratch, launches, arguments, stream)
+        queue = cupy.cuda.get_current_stream(self.index) if stream is None else _Stream(stream)
+        # CuPy passes a NumPy array of one element by value.
+        by_value = (np.frombuffer(arguments, _opaque(len(arguments))),)
+        try:
+            for offset, bits, words in fills:
+                self._fill(scratch + offset, bits, words, queue.ptr)
+            for function, grid, block in launches:
+                function(grid, block, by_value, 0, queue)
+        except _RUNTIME_ERRORS as error:
+            raise BackendError(
+                f"a launch on {self} failed: {error}. The cause may be earlier work on this GPU; "
+                "`amd-backend info` checks the installation."
+            ) from error
+
+    def allocate(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
+    ) -> tuple[Any, int]:
+        if runtime.getDevice() != self.index:
+            with cupy.cuda.Device(self.index):
+                return self.allocate(shape, dtype, strides, nbytes)
+        memory = cupy.cuda.alloc(nbytes)
+        return cupy.ndarray(shape, dtype, memory, strides), memory.ptr
+
+    def view(
+        self,
+        buffer: Any,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        strides: tuple[int, ...],
+    ) -> Any:
+        return cupy.ndarray(shape, dtype, buffer.data + offset, strides)
+
+    def upload(self, data: np.ndarray[Any, Any]) -> Any:
+        buffer = self.buffer(data.size)
+        buffer.set(data)
+        return buffer
+
+    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
+        cupy.cuda.get_current_stream(self.index).synchronize()
+        source = array.data.ptr - before
+        runtime.memcpy(into.ctypes.data, source, into.size, runtime.memcpyDeviceToHost)
+
+    def queue_copy(self, to: Any, source: Any) -> None:
+        to.data.copy_from_device_async(source.data, source.nbytes)
+
+    def release_memory(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def capture(
+        self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
+    ) -> Callable[[], object]:
+        """Records the work that these calls put on the current stream, and returns its replay."""
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for keywords in calls:
+                    queue(**keywords)
+            finally:
+                graph = stream.end_capture()
+        replay: Callable[[], object] = graph.launch
+        return replay
+
+    def time_replays(self, replay: Callable[[], object], count: int) -> list[float]:
+        """The seconds that each of `count` replays takes on the current stream, after a warm-up."""
+        replay()
+        events = [cupy.cuda.Event() for _ in range(count + 1)]
+        events[0].record()
+        for event in events[1:]:
+            replay()
+            event.record()
+        events[-1].synchronize()
+        return [cupy.cuda.get_elapsed_time(*pair) / 1000 for pair in itertools.pairwise(events)]
+
+
+@functools.cache
+def _opaque(nbytes: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, nbytes))

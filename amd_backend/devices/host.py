@@ -1,0 +1,139 @@
+"""The host device: the GPU's kernel source, built as C++ and run with a fiber for each thread."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amd_backend.devices.device import Device, Fill
+from amd_backend.devices.errors import BackendError
+from amd_backend.devices.source import Source, expand, kernel_names
+from amd_backend.devices.target import Target
+from amd_backend.devices.toolchain import find_compiler
+
+LANE_ORDERS = ("forward", "reversed", "shuffled")
+_FAULTS = (
+    None,
+    "there is no memory for the fibers' stacks",
+    "some of a block's threads missed a barrier",
+    "some of a wave's lanes missed a shuffle",
+    "a shuffle reached outside the wave",
+)
+_ALIGNMENT = 64
+
+# The runtime, and each module's shared memory, serve one launch at a time.
+_running = threading.Lock()
+os.register_at_fork(
+    before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release
+)
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """How the host imitates a GPU. Anything but the default is for hunting faults in kernels."""
+
+    lane_order: str = "forward"
+    flags: tuple[str, ...] = ()
+    """Further options for the compiler."""
+
+    def load(self, text: str, wave_size: int) -> ctypes.CDLL:
+        """Builds and loads kernel source."""
+        entries = "".join(f"HOST_ENTRY({name})\n" for name in kernel_names(text))
+        whole = f"#define HOST_WAVE {wave_size}\n{expand('host/intrinsics.h')}{text}{entries}"
+        return _open(find_compiler().build(whole, self.flags))
+
+    def run(
+        self,
+        module: ctypes.CDLL,
+        kernel: str,
+        blocks: int,
+        threads: int,
+        wave_size: int,
+        arguments: bytes | ctypes.c_void_p,
+    ) -> None:
+        launch, entry = _runtime(self.flags).launch, getattr(module, f"enter_{kernel}")
+        order = LANE_ORDERS.index(self.lane_order)
+        with _running:
+            fault = launch(entry, arguments, blocks, threads, wave_size, order)
+        if fault:
+            raise BackendError(f"kernel {kernel} failed on the host: {_FAULTS[fault]}")
+
+
+class HostDevice(Device):
+    """Runs each call to its end before returning, so it has no use for streams."""
+
+    kind = "host"
+
+    def __init__(self, target: Target, emulation: Emulation | None = None) -> None:
+        super().__init__("host", target)
+        self.emulation = emulation or Emulation()
+
+    @property
+    def summary(self) -> str:
+        return f"host (the CPU, imitating {self.target})"
+
+    def _load(self, source: Source) -> ctypes.CDLL:
+        return self.emulation.load(source.text, self.target.wave_size)
+
+    def prepare(self, source: Source, kernel: str, blocks: int, threads: int) -> Any:
+        module, wave_size = self.module(source), self.target.wave_size
+        return functools.partial(self.emulation.run, module, kernel, blocks, threads, wave_size)
+
+    def submit(
+        self,
+        fills: Sequence[Fill],
+        scratch: int,
+        launches: Sequence[Any],
+        arguments: bytes,
+        stream: int | None,
+    ) -> None:
+        for offset, bits, words in fills:
+            ctypes.memmove(scratch + offset, np.uint32(bits).tobytes() * words, 4 * words)
+        for launch in launches:
+            launch(arguments)
+
+    def allocate(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
+    ) -> tuple[Any, int]:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        skip = -memory.ctypes.data % _ALIGNMENT
+        return np.ndarray(shape, dtype, memory, skip, strides), memory.ctypes.data + skip
+
+    def view(
+        self,
+        buffer: Any,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        strides: tuple[int, ...],
+    ) -> Any:
+        return np.ndarray(shape, dtype, buffer, offset, strides)
+
+    def upload(self, data: np.ndarray[Any, Any]) -> Any:
+        buffer = self.buffer(data.size)
+        buffer[:] = data
+        return buffer
+
+    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
+        ctypes.memmove(into.ctypes.data, array.ctypes.data - before, into.size)
+
+
+@functools.cache
+def _runtime(flags: tuple[str, ...]) -> ctypes.CDLL:
+    return _open(find_compiler().build(expand("host/runtime.cpp"), (*flags, "-O2")))
+
+
+def _open(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        raise BackendError(
+            f"cannot load a compiled kernel: {error}. The cache must be on a file system that "
+            "allows execution: set AMD_BACKEND_CACHE_DIR to move it."
+        ) from error

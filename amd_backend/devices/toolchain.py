@@ -1,0 +1,91 @@
+"""Finds the host's C++ compiler and builds shared libraries with it."""
+
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from amd_backend.devices.disk_cache import cached_file
+from amd_backend.devices.errors import BackendError
+
+_FLAGS = (
+    "-std=c++17",
+    "-O1",  # compiling costs more than running, at the sizes that the host is for
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fvisibility=hidden",
+    "-fPIC",
+    "-shared",
+)
+_PROBE = "_Float16 halve(_Float16 x) { return x / 2; }"
+NO_COMPILER_REMEDY = (
+    "Install g++ 12 or clang++ 15 or later, name one in CXX, "
+    'or install this package with its "compiler" extra.'
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+
+    def build(self, text: str, flags: Sequence[str] = ()) -> Path:
+        """The path of a shared library of this C++, from the cache where possible."""
+
+        def make(library: Path) -> None:
+            source = library.with_suffix(".cpp")
+            source.write_text(text, encoding="utf-8")
+            self._run(*_FLAGS, *flags, str(source), "-o", str(library))
+
+        key = repr((self.version, self.command[1:], platform.machine(), _FLAGS, tuple(flags), text))
+        return cached_file(key, ".so", make)
+
+    def _run(self, *arguments: str) -> str:
+        command = [*self.command, *arguments]
+        try:
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise CompilerError(f"cannot run {shlex.join(self.command)}: {error}") from error
+        if result.returncode:
+            raise CompilerError(f"{shlex.join(command)} failed:\n{result.stderr}")
+        return result.stdout
+
+
+class CompilerError(BackendError):
+    """The compiler could not be run, or refused its input."""
+
+
+def find_compiler() -> Compiler:
+    """The compiler named in CXX, or else the first on this machine that can build the kernels."""
+    return _find_compiler(os.environ.get("CXX", ""))
+
+
+@functools.cache
+def _find_compiler(chosen: str) -> Compiler:
+    failures = []
+    for command in [tuple(shlex.split(chosen))] if chosen.strip() else _candidates():
+        try:
+            version = Compiler(command, "")._run("--version").partition("\n")[0]
+            compiler = Compiler(command, version)
+            compiler.build(_PROBE)
+        except CompilerError as error:
+            failures.append(str(error))
+        else:
+            return compiler
+    log = "\n".join(failures)
+    raise BackendError(f"the host device has no usable C++ compiler. {NO_COMPILER_REMEDY}\n{log}")
+
+
+def _candidates() -> Iterator[tuple[str, ...]]:
+    yield from (("c++",), ("g++",), ("clang++",))
+    if importlib.util.find_spec("ziglang"):
+        # Its C driver, because the C++ one would first spend minutes building a standard library.
+        yield (sys.executable, "-m", "ziglang", "cc")

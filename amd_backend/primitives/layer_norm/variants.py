@@ -1,0 +1,114 @@
+"""The plans of layer and RMS norm.
+
+How a row is dealt to threads depends only on its width, its type and the target, so its sums are
+taken in the same order in any batch.
+"""
+
+from amd_backend.core.plan import Launch, Plan
+from amd_backend.devices import Target
+from amd_backend.primitives import tuning
+from amd_backend.primitives.geometry import (
+    Split,
+    Walk,
+    batch_for,
+    ceil_div,
+    finishing,
+    registers_for,
+)
+from amd_backend.primitives.norm import (
+    MOMENTS_REALS,
+    STATISTICS_REALS,
+    SUMMARY_REALS,
+    SUMS_REALS,
+    NormProblem,
+)
+
+
+def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
+    return problem.in_registers("layer_norm/forward_in_registers.hip", "normalize_rows", target)
+
+
+def split_rows(problem: NormProblem, target: Target) -> Plan:
+    walk = Walk(False, tuning.THREADS, tuning.THREADS, problem.pack, batch_for(problem.pack_bytes))
+    reduce = _row_parts(problem, walk)
+    apply = walk.in_chunks(problem.groups, problem.members, tuning.ROW_WRITING_ROUNDS)
+    kernels = ("partial_moments", "finish_statistics", "normalize")
+    constants, arguments, launches = problem.three_steps(
+        kernels, reduce, apply, tuning.FINISH_LANES
+    )
+    constants["BATCH"] = walk.batch
+    arguments |= problem.take("partials", reduce.parts * problem.groups, MOMENTS_REALS)
+    arguments |= problem.take("statistics", problem.groups, STATISTICS_REALS)
+    return problem.plan(
+        "layer_norm/forward_split.hip", walk.threads, constants, arguments, launches
+    )
+
+
+def gradient_rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
+    if not problem.members:
+        return "there is nothing to hold"
+    threads, x = tuning.GRADIENT_THREADS, problem.streamed[0]
+    x_registers = registers_for(problem.pack * x.itemsize)
+    team = problem.team(
+        max(1, tuning.GRADIENT_COLUMNS // max(problem.pack, 2 * x_registers)), threads
+    )
+
+    # Counted for the fullest call on this type, so that options do not change the order of sums.
+    sums = team.packs * problem.pack * SUMS_REALS * registers_for(problem.real.itemsize)
+    needed = tuning.SPARE_REGISTERS + sums + 2 * team.packs * x_registers
+    available = target.registers_per_thread(threads)
+    if needed > available or team.packs > tuning.MAX_HELD_PACKS:
+        return f"{problem.members} elements and their sums do not fit in the registers of a block"
+    with_prefetch = needed + team.packs * (problem.pack_registers + x_registers)
+    prefetch = with_prefetch <= available
+    resident = max(1, target.registers // threads // (with_prefetch if prefetch else needed))
+
+    tiles = ceil_div(problem.groups, threads // team.lanes)
+    rounds = ceil_div(tiles, target.compute_units * min(resident, 2))
+    blocks = ceil_div(tiles, max(rounds, 1))
+    constants, arguments, finish = _column_finish(problem, min(blocks, target.max_blocks), threads)
+    return problem.plan(
+        "layer_norm/backward_in_registers.hip",
+        threads,
+        {**team.constants, "PREFETCH": prefetch, **constants},
+        {"rows": problem.groups, "width": problem.members, **arguments},
+        [Launch("row_gradients", blocks), finish],
+    )
+
+
+def gradient_split_rows(problem: NormProblem, target: Target) -> Plan:
+    threads, batch = tuning.THREADS, batch_for(problem.pack_bytes)
+    reduce = _row_parts(problem, Walk(False, threads, threads, problem.pack, batch))
+    columns = Walk(True, threads, tuning.COLUMN_LANES, problem.pack, batch)
+    apply = columns.filling(problem.members, problem.groups, target)
+    kernels = ("partial_row_sums", "finish_row_sums", "column_gradients")
+    _, arguments, launches = problem.three_steps(
+        kernels, reduce, apply, tuning.GRADIENT_FINISH_LANES
+    )
+    constants, column_arguments, finish = _column_finish(problem, apply.parts, threads)
+    constants |= {"BATCH": batch, "COLUMN_LANES": columns.lanes}
+    arguments |= column_arguments
+    arguments |= problem.take("row_partials", reduce.parts * problem.groups, SUMS_REALS)
+    arguments |= problem.take("summaries", problem.groups, SUMMARY_REALS)
+    file = "layer_norm/backward_split.hip"
+    return problem.plan(file, threads, constants, arguments, [*launches, finish])
+
+
+def _row_parts(problem: NormProblem, walk: Walk) -> Split:
+    summed = 0 if problem.constants["GLOBAL_STATISTICS"] else problem.members
+    return walk.in_chunks(problem.groups, summed, tuning.ROW_PART_ROUNDS)
+
+
+def _column_finish(
+    problem: NormProblem, parts: int, threads: int
+) -> tuple[dict[str, int], dict[str, object], Launch]:
+    """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
+    needed = parts != 1 and not {"dscale", "dshift"}.isdisjoint(problem.arguments)
+    split, constants = finishing(problem.members, parts, threads, tuning.GRADIENT_FINISH_LANES)
+    arguments = problem.take("column_partials", needed * parts * problem.members, SUMS_REALS)
+    launch = Launch("finish_parameter_gradients", needed * split.tiles)
+    return constants, {**arguments, "column_finish": split.fields}, launch
+
+
+FORWARD = (rows_in_registers, split_rows)
+BACKWARD = (gradient_rows_in_registers, gradient_split_rows)

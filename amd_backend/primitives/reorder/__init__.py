@@ -1,0 +1,1 @@
+"""Reorder: any layout and type to any other."""

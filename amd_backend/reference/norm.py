@@ -1,0 +1,51 @@
+"""The formulas that the norms share. Statistics keep their axes, at size 1."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Values = Any
+"""An array in float64."""
+
+
+def f64(array: Any, default: float = 0.0) -> Values:
+    return default if array is None else array.astype(np.float64, copy=False)
+
+
+class Normalized:
+    """x normalized over `axes`, by its own statistics unless a variance is given."""
+
+    def __init__(
+        self,
+        x: Any,
+        axes: tuple[int, ...],
+        eps: float,
+        mean: Any = None,
+        variance: Any = None,
+        centred: bool = True,
+    ) -> None:
+        x = f64(x)
+        self.axes, self.centred, self.given = axes, centred, variance is not None
+        self.count = math.prod(x.shape[axis] for axis in axes)
+        kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        if self.given:
+            self.variance = f64(variance).reshape(kept)
+            self.mean = f64(mean).reshape(kept) if centred else np.zeros_like(self.variance)
+        else:
+            self.mean = self.average(x if centred else np.zeros_like(x))
+            if centred:
+                self.mean += self.average(x - self.mean)  # what rounding the first sum lost
+            self.variance = self.average((x - self.mean) ** 2)
+        spread = self.variance + eps
+        self.inverse_deviation = 1 / np.sqrt(np.where(spread == 0, np.inf, spread))
+        self.h = (x - self.mean) * self.inverse_deviation
+
+    def average(self, values: Values) -> Values:
+        return values.sum(self.axes, keepdims=True) / max(self.count, 1)
+
+    def input_gradient(self, g: Values) -> Values:
+        """dx, where g is the gradient at h. Given statistics are constants."""
+        if not self.given:
+            g = g - (self.average(g) if self.centred else 0) - self.h * self.average(g * self.h)
+        return g * self.inverse_deviation

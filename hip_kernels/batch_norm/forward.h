@@ -1,0 +1,62 @@
+// What the batch-norm forward kernels share. For each channel,
+//
+//   y = activation(scale * (x - mean) / sqrt(variance + eps) + shift)
+#pragma once
+#include "batch_norm/relu.h"
+#include "norm/statistics.h"
+
+// A channel's whole formula, as y = (x - centre) * gain + bias.
+struct alignas(16) Affine {
+  Real centre;
+  Real gain;
+  Real bias;
+};
+
+struct Forward {
+  X x;  // channels by members, or members by channels for channels-last
+  Y y;
+  Record record;
+  Scale scale;  // from here on, one for each channel; a missing scale or shift is filled scratch
+  Shift shift;
+  GivenMean given_mean;  // under GLOBAL_STATISTICS
+  GivenVariance given_variance;
+  Mean mean;
+  Variance variance;
+  WorkspaceMean workspace_mean;
+  WorkspaceInvStd workspace_inv_std;
+  RunningMean running_mean;
+  RunningVariance running_variance;
+  Population population;
+  Real momentum;
+  Real unbias;  // n / (n - 1)
+
+  DEVICE Statistics given_statistics(Index channel) const {
+    return statistics_from(given_mean.get(channel), given_variance.get(channel), population.eps);
+  }
+
+  DEVICE Affine affine(Index channel, const Statistics& statistics) const {
+    const Real gain = scale.get(channel) * statistics.inverse_deviation;
+    return {statistics.mean, gain, shift.get(channel) - statistics.mean_rest * gain};
+  }
+
+  DEVICE void save(Index channel, const Statistics& statistics) const {
+    const auto blend = [&](Real old, Real fresh) { return (1 - momentum) * old + momentum * fresh; };
+    const Real old_mean = running_mean.get(channel), old_variance = running_variance.get(channel);
+    running_mean.set(channel, blend(old_mean, statistics.mean));
+    running_variance.set(channel, blend(old_variance, statistics.variance * unbias));
+    mean.set(channel, statistics.mean);
+    variance.set(channel, statistics.variance);
+    workspace_mean.set(channel, statistics.mean);
+    workspace_inv_std.set(channel, statistics.inverse_deviation);
+  }
+
+  // A pack is of one channel, or of VEC.
+  template <int CHANNELS>
+  DEVICE void write_result(At at, const PackOf<X, VEC>& input, const Vec<Affine, CHANNELS>& f) const {
+    const Vec<Real, VEC> in = widen(input);
+    Vec<Real, VEC> values =
+        vec_of<VEC>([&](int i) { return (in[i] - f[i].centre) * f[i].gain + f[i].bias; });
+    if constexpr (RELU) values = relu<Y::Element>(values, record, at);
+    y.write(at, values);
+  }
+};

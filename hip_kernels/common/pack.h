@@ -1,0 +1,42 @@
+// Pack: N elements as they lie in memory, moved by instructions of up to 16 bytes.
+#pragma once
+#include "common/convert.h"
+#include "common/vec.h"
+
+// Held as whole words, so that narrow elements share registers until they are needed.
+template <class T, int N>
+struct alignas(min_of<16, N * sizeof(T)>) Pack {
+  using Word = Unsigned<min_of<4, N * sizeof(T)>>;
+  Word words[N * sizeof(T) / sizeof(Word)];
+};
+
+template <class T, int N>
+DEVICE Vec<T, N> unpack(const Pack<T, N>& pack) { return bit_cast<Vec<T, N>>(pack); }
+
+template <class T, int N>
+DEVICE Pack<T, N> pack_of(const Vec<T, N>& items) { return bit_cast<Pack<T, N>>(items); }
+
+template <class T, int N>
+DEVICE Vec<Real, N> widen(const Pack<T, N>& pack) {
+  if constexpr (same_type<T, bf16> && N > 1) {
+    // The upper one of a pair is already in place, which compilers do not notice.
+    return vec_of<N>([&](int i) {
+      const u32 pair = pack.words[i / 2];
+      return convert<Real>(bit_cast<f32>(i % 2 ? pair & 0xffff0000 : pair << 16));
+    });
+  } else {
+    const Vec<T, N> items = unpack(pack);
+    return vec_of<N>([&](int i) { return convert<Real>(items[i]); });
+  }
+}
+
+template <class T, class From, int N>
+DEVICE Pack<T, N> narrow(const Vec<From, N>& values) {
+#ifdef HAS_PAIR_CONVERSIONS
+  if constexpr (same_type<From, f32> && (same_type<T, f16> || same_type<T, bf16>) && N > 1) {
+    const auto pair = [&](int i) { return to_pair(T{}, values[2 * i], values[2 * i + 1]); };
+    return bit_cast<Pack<T, N>>(vec_of<N / 2>(pair));
+  } else
+#endif
+    return pack_of(vec_of<N>([&](int i) { return convert<T>(values[i]); }));
+}

@@ -1,0 +1,41 @@
+// The words in which Python states a plan. Its constants follow this header, and always include
+//
+//   THREADS   threads in a block
+//   Real      the type of the arithmetic: f32 or f64
+//   Index     the type of counts and offsets: s32, or s64 for large arrays
+//
+// and one alias for each operand in the kernel file's `struct Args`: a View, or Absent.
+#pragma once
+#include "common/platform.h"
+
+// How the elements of one pack lie in memory.
+enum Access {
+  VECTOR,     // side by side and aligned: one instruction moves them
+  UNIFORM,    // all at one address
+  SCATTERED,  // anywhere
+};
+
+template <int DIGITS, bool UNIT_STRIDE>
+struct Map;
+template <class T, Access ACCESS, class Outer, class Inner>
+struct View;
+struct Absent;
+
+template <class A, class B>
+constexpr bool same_type = false;
+template <class A>
+constexpr bool same_type<A, A> = true;
+
+template <class Operand>
+constexpr bool present = !same_type<Operand, Absent>;
+
+template <int A, int B>
+constexpr int min_of = A < B ? A : B;
+
+template <int BYTES> struct UnsignedOfSize;
+template <> struct UnsignedOfSize<1> { using Type = u8; };
+template <> struct UnsignedOfSize<2> { using Type = u16; };
+template <> struct UnsignedOfSize<4> { using Type = u32; };
+template <> struct UnsignedOfSize<8> { using Type = u64; };
+template <int BYTES>
+using Unsigned = typename UnsignedOfSize<BYTES>::Type;

@@ -1,0 +1,100 @@
+// The one header that knows which compiler is reading it: hipRTC, NVRTC or the host's.
+//
+// The host imitates HIP (host/intrinsics.h), so it runs the branches that AMD runs. Nothing is
+// included from the system, because the three compilers agree on no standard header.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using s8 = signed char;
+using s32 = int;
+using s64 = long long;
+using f32 = float;
+using f64 = double;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+#if defined(ON_HOST)
+constexpr int WAVE = HOST_WAVE;
+#elif defined(__HIPCC_RTC__) && defined(__GFX9__)
+constexpr int WAVE = 64;
+#elif defined(__HIPCC_RTC__)
+constexpr int WAVE = 32;
+#else
+#define ON_NVIDIA
+constexpr int WAVE = 32;
+#endif
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+
+#ifdef ON_HOST
+#define DEVICE inline
+#define UNROLL
+#else
+#define DEVICE __device__ inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#endif
+
+template <class To, class From>
+DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// The block's one shared T, uninitialized.
+template <class T>
+DEVICE T& shared_memory() {
+  __shared__ T storage;
+#ifdef ON_HOST
+  host::poison_once_per_block(storage);
+#endif
+  return storage;
+}
+
+DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
+DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
+
+// A quotient good to a few units in the last place.
+DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
+DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
+
+#ifdef ON_NVIDIA
+
+DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor_sync(0xffffffffu, word, mask); }
+
+// CuPy makes NVRTC flush denormals, which only PTX escapes.
+DEVICE f32 to_f32(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
+DEVICE f64 to_f64(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
+DEVICE f32 to_f32(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
+DEVICE f16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_PAIR_CONVERSIONS
+DEVICE u32 to_pair(f16, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE u32 to_pair(bf16, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif
+
+#else
+
+DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
+
+DEVICE f32 to_f32(f64 x) { return f32(x); }
+DEVICE f64 to_f64(f32 x) { return f64(x); }
+DEVICE f32 to_f32(f16 x) { return f32(bit_cast<_Float16>(x)); }
+DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
+
+#endif

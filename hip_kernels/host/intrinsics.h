@@ -1,0 +1,52 @@
+// HIP's built-ins, for a kernel compiled as ordinary C++. HOST_WAVE is the wave size to imitate.
+#pragma once
+#include "host/interface.h"
+
+#define ON_HOST
+#define __global__ __attribute__((visibility("hidden")))
+#define __launch_bounds__(threads)
+#define __shared__ static  // the runtime runs one block at a time
+#define threadIdx (host::context->thread)
+#define blockIdx (host::context->block)
+#define gridDim (host::context->blocks)
+#define memcpy __builtin_memcpy
+
+// Exports a kernel as a host::Entry.
+#define HOST_ENTRY(kernel)                                                    \
+  extern "C" __attribute__((visibility("default"))) void enter_##kernel(      \
+      const host::Context* context, const void* arguments) {                  \
+    host::context = context;                                                  \
+    Args copy;                                                                \
+    memcpy(&copy, arguments, sizeof copy);                                    \
+    kernel(copy);                                                             \
+  }
+
+namespace host {
+
+static const Context* context;
+
+// A GPU hands a block stale shared memory. Here it is NaN, so that relying on it shows.
+template <class T>
+void poison_once_per_block(T& storage) {
+  static unsigned long long poisoned_for;
+  if (poisoned_for != context->block_serial) __builtin_memset(&storage, 0xff, sizeof storage);
+  poisoned_for = context->block_serial;
+}
+
+}  // namespace host
+
+inline void __syncthreads(int line = __builtin_LINE()) { host::context->barrier(line); }
+
+inline unsigned __shfl_xor(unsigned word, int mask, int line = __builtin_LINE()) {
+  return host::context->shuffle_xor(word, mask, line);
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+
+inline float __fdividef(float a, float b) { return a / b; }
+inline float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
+inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }

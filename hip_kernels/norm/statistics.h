@@ -1,0 +1,82 @@
+// Mean and variance that survive a large mean, a huge outlier and constant data.
+//
+// Sums are always taken about a pivot close to the mean, so nothing cancels, and constant data is
+// its own pivot, so its variance is exactly 0. Without CENTRED (RMS norm) the pivot stays at 0.
+#pragma once
+#include "common/reduce.h"
+
+// Depends only on n, the number of values in a group. primitives/norm.py builds it.
+struct Population {
+  Real inverse_count;  // 1 / n
+  Real shrink;         // a power of two near 1 / sqrt(n): sums of shrunk squares cannot overflow
+  Real grow;           // 1 / shrink
+  Real square_weight;  // grow^2 / n
+  Real eps;
+};
+
+struct alignas(16) Statistics {
+  Real mean;
+  Real mean_rest;  // what rounding the mean left out: under a large mean, it matters to x - mean
+  Real variance;
+  Real inverse_deviation;
+
+  DEVICE Real normalize(Real x) const {
+    if constexpr (CENTRED) return (x - mean) * inverse_deviation - mean_rest * inverse_deviation;
+    else return x * inverse_deviation;
+  }
+
+  template <int N>
+  DEVICE Vec<Real, N> normalize(const Vec<Real, N>& x) const {
+    return vec_of<N>([&](int i) { return normalize(x[i]); });
+  }
+};
+
+DEVICE Statistics statistics_from(Real mean, Real variance, Real eps) {
+  const Real spread = variance + eps;
+  return {mean, 0, variance, spread == 0 ? Real(0) : inverse_root(spread)};
+}
+
+// Sums of (value - pivot) and of its square, over shrunk values.
+struct alignas(16) Moments {
+  Real count;
+  Real pivot;
+  Real sum;
+  Real squares;
+
+  DEVICE void add(Real value) {
+    const Real deviation = value - pivot;
+    count += 1;
+    if constexpr (CENTRED) sum += deviation;
+    squares += deviation * deviation;
+  }
+
+  DEVICE void move_pivot(Real target) {
+    if constexpr (CENTRED) {
+      const Real move = target - pivot;
+      squares += move * (count * move - 2 * sum);
+      sum -= count * move;
+      pivot = target;
+    }
+  }
+
+  DEVICE Statistics statistics(const Population& population) const {
+    const Real base = pivot * population.grow;
+    const Real offset = sum * population.inverse_count * population.grow;
+    const Real variance = squares * population.square_weight - offset * offset;
+    Statistics result = statistics_from(base + offset, variance < 0 ? 0 : variance, population.eps);
+    result.mean_rest = offset - (result.mean - base);
+    return result;
+  }
+};
+
+struct Merge {
+  DEVICE Moments operator()(Moments a, Moments b) const {
+    if (b.count == 0) return a;
+    if (a.count == 0) return b;
+    const Real count = a.count + b.count;
+    const Real pivot = a.pivot + (b.pivot - a.pivot) * rough_quotient(b.count, count);
+    a.move_pivot(pivot);
+    b.move_pivot(pivot);
+    return {count, a.pivot, a.sum + b.sum, a.squares + b.squares};
+  }
+};

@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Times amd_backend on a GPU, beside a plain copy and PyTorch. See docs/performance.md."""
+
+import argparse
+import importlib.util
+import json
+import re
+import statistics
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import numpy as np
+
+from amd_backend import BackendError
+from amd_backend.checking import timing
+from amd_backend.checking.problem import Problem, read_problems
+from amd_backend.checking.trial import Trial, bytes_moved
+from amd_backend.devices import gpu_device
+
+if TYPE_CHECKING:
+    from amd_backend.devices.gpu import GpuDevice
+
+CASES = Path(__file__).parent / "benchmark" / "cases.txt"
+CONTENDERS = ("ours", "torch", "vendor")
+
+
+def run_case(problem: Problem, gpu: "GpuDevice", peers: bool) -> dict[str, Any]:
+    """Checks our result against float64, and returns each contender's microseconds."""
+    trial = Trial(problem, gpu)
+    trial.verify(widen=lambda array: array.astype(np.float64))
+    gpu.release_memory()
+    nbytes = bytes_moved(problem, gpu)
+    seconds = {"copy": timing.time_copy(gpu, nbytes)}
+    sets = timing.array_sets(trial, gpu)
+    seconds["ours"] = timing.time_executor(trial, gpu, sets)
+    if peers:
+        from benchmark import torch_peer
+
+        for name in ("torch", "vendor") if "batch_norm" in problem.primitive else ("torch",):
+            replay = torch_peer.capture(problem, sets, vendor=name == "vendor")
+            seconds[name] = timing.median_seconds(gpu, replay, len(sets))
+            del replay
+            torch_peer.release_memory()
+    row = {"problem": problem.line, "family": problem.primitive, "bytes": nbytes}
+    return row | {name: round(value * 1e6, 2) for name, value in seconds.items()}
+
+
+def ratios(rows: list[dict[str, Any]]) -> str:
+    """Each contender's time over the copy's, as a geometric mean."""
+    columns = ([row[name] / row["copy"] for row in rows if name in row] for name in CONTENDERS)
+    return "".join(f"{statistics.geometric_mean(c):8.2f}" if c else " " * 8 for c in columns)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--match", default="", help="run only the cases whose line has this regex")
+    parser.add_argument("--json", type=Path, help="write the microseconds to this file")
+    parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
+    options = parser.parse_args()
+    try:
+        problems = [p for p in read_problems(CASES) if re.search(options.match, p.line)]
+        gpu = gpu_device()
+    except (re.error, BackendError) as error:
+        parser.error(str(error))
+    if not problems:
+        parser.error(f"no case in {CASES} matches {options.match!r}")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no folder {options.json.parent} for --json")
+    peers = not options.no_peers and importlib.util.find_spec("torch") is not None
+
+    heading = "".join(f"{name:>8}" for name in CONTENDERS)
+    print(f"{gpu.product}. Times are multiples of the copy's.\n\n{'copy, us':>16}{heading}")
+    rows = []
+    for number, problem in enumerate(problems, start=1):
+        rows.append(row := run_case(problem, gpu, peers))
+        brief = re.sub(r" (scale|shift|running_\w+)=\S+", "", problem.line)
+        print(
+            f"{number:3}/{len(problems):<3}{row['copy']:9.1f}{ratios([row])}  {brief}", flush=True
+        )
+
+    print(f"\n{'geometric mean':24}{heading}")
+    for family in dict.fromkeys(row["family"] for row in rows):
+        print(f"{family:24}{ratios([row for row in rows if row['family'] == family])}")
+    if options.json:
+        options.json.write_text(json.dumps({"gpu": gpu.product, "rows": rows}, indent=1) + "\n")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,36 @@
+"""A test that takes `device` runs on the host at both wave sizes, and on a GPU if there is one."""
+
+import pytest
+
+from amd_backend import BackendError
+from amd_backend.devices import HOST_TARGET_VARIABLE, gpu_device, host_device
+
+HOST_TARGETS = {"wave64": "gfx942", "wave32": "gfx1100"}
+
+
+@pytest.fixture(scope="session")
+def any_gpu():
+    try:
+        return gpu_device()
+    except BackendError as error:
+        pytest.skip(f"no GPU: {str(error).partition('.')[0]}")
+
+
+@pytest.fixture(params=[*HOST_TARGETS, "gpu"])
+def device(request, monkeypatch):
+    if request.param == "gpu":
+        return request.getfixturevalue("any_gpu")
+    monkeypatch.setenv(HOST_TARGET_VARIABLE, HOST_TARGETS[request.param])
+    return host_device()
+
+
+@pytest.fixture(params=["gpu"])
+def gpu(any_gpu):
+    """The parameter puts "gpu" in the test's name, for `-k gpu`."""
+    return any_gpu
+
+
+@pytest.fixture
+def host(monkeypatch):
+    monkeypatch.delenv(HOST_TARGET_VARIABLE, raising=False)
+    return host_device()

@@ -1,0 +1,80 @@
+"""Helpers that many tests share."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from amd_backend import Layout
+from amd_backend.checking import trial
+from amd_backend.checking.memory import Guarded
+from amd_backend.checking.problem import ArraySpec, Problem
+
+ROOT = Path(__file__).resolve().parents[1]
+BF16 = ml_dtypes.bfloat16
+FLOATS = ("f64", "f32", "f16", "bf16")
+
+
+def check(line, device, **values):
+    """Checks a problem against float64, with these values for some of its inputs."""
+    return trial.check(Problem.parse(line), device, values=values)
+
+
+def plan(line, device):
+    return trial.plan(Problem.parse(line), device)
+
+
+def put(device, values, dtype=None, offset=0):
+    """A NumPy array's values on the device, with its strides and with NaN all round."""
+    values = np.asarray(values, dtype)
+    return Guarded(device, ArraySpec(Layout.of(values), offset), values).array
+
+
+def get(device, array):
+    return device.download(array)
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def missing(what):
+    """Skips the test, except in CI, which must have everything."""
+    if os.environ.get("CI"):
+        pytest.fail(f"CI needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def require(module):
+    if importlib.util.find_spec(module) is None:
+        missing(module)
+    return importlib.import_module(module)
+
+
+def start_python(*arguments, **environment):
+    """A new interpreter that imports this checkout."""
+    path = os.pathsep.join(filter(None, [str(ROOT), environment.pop("PYTHONPATH", None)]))
+    variables = {**os.environ, "PYTHONPATH": path, **{k: str(v) for k, v in environment.items()}}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    """The output of a process, which must end with this status."""
+    output, _ = process.communicate(timeout=900)
+    assert process.returncode == status, output
+    return output
+
+
+def run_python(*arguments, status=0, **environment):
+    return finish(start_python(*arguments, **environment), status)

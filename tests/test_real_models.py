@@ -1,0 +1,118 @@
+"""Each norm layer of two pretrained models, on its real inputs, parameters and gradients."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import amd_backend as ab
+from tests.support import get, missing, put, require
+
+TEXT = (
+    "A normalization layer reads each value once and writes it once, so its speed is that of the "
+    "memory. The arithmetic is simple, and the hard part is to keep every digit that matters."
+)
+
+
+def pretrained(loader, name):
+    try:
+        return getattr(require("transformers"), loader).from_pretrained(name)
+    except OSError as error:
+        return missing(f"{name} from Hugging Face ({str(error).splitlines()[0]})")
+
+
+def record_layers(model, kind, loss):
+    """Each layer of a kind as it was beforehand, with its input and the gradient at its output."""
+    layers = []
+
+    def record(module, inputs, output):
+        entry = {"module": before[module], "x": inputs[0].detach().clone()}
+        layers.append(entry)
+        output.register_hook(lambda dy: entry.update(dy=dy.contiguous().clone()))
+        return output.clone()  # so that what follows cannot change it in place
+
+    before = {
+        module: copy.deepcopy(module) for module in model.modules() if isinstance(module, kind)
+    }
+    for module in before:
+        module.register_forward_hook(record)
+    loss(model).backward()
+    return layers
+
+
+@pytest.fixture(scope="module")
+def resnet_layers():
+    torch = require("torch")
+    rows, columns = np.mgrid[:160, :160] / 160
+    waves = [
+        [np.sin(9 * (k + 1) * rows + c) * np.cos(23 * columns**2 + k) for c in range(3)]
+        for k in range(2)
+    ]
+    images = torch.tensor(np.array(waves), dtype=torch.float32)
+    model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50").train()
+    return record_layers(
+        model, torch.nn.BatchNorm2d, lambda m: m(images, labels=torch.tensor([1, 7])).loss
+    )
+
+
+@pytest.fixture(scope="module")
+def gpt_layers():
+    torch = require("torch")
+    tokens = pretrained("AutoTokenizer", "distilbert/distilgpt2")(
+        TEXT, return_tensors="pt"
+    ).input_ids
+    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2").eval()
+    return record_layers(model, torch.nn.LayerNorm, lambda m: m(tokens, labels=tokens).loss)
+
+
+def pytorch_results(layer, training):
+    """In float64, so that PyTorch's own rounding does not count against us."""
+    module = copy.deepcopy(layer["module"]).double().train(training)
+    x = layer["x"].double().requires_grad_()
+    y = module(x)
+    y.backward(layer["dy"].double())
+    results = {"y": y, "dx": x.grad, "dscale": module.weight.grad, "dshift": module.bias.grad}
+    return {
+        name: t.detach().numpy() for name, t in (results | dict(module.named_buffers())).items()
+    }
+
+
+def assert_agree(device, layer, wanted, **ours):
+    for name, array in ours.items():
+        size = abs(wanted[name]).max()
+        if name == "dshift":  # the next batch norm can make it cancel to nothing
+            size = max(size, float(layer["dy"].abs().max()))
+        np.testing.assert_allclose(get(device, array), wanted[name], 0, 2e-5 * size, err_msg=name)
+
+
+def on_device(device, layer):
+    tensors = layer["x"], layer["dy"], *layer["module"].state_dict().values()
+    return [put(device, tensor.numpy()) for tensor in tensors]
+
+
+@pytest.mark.parametrize(("training", "tag"), [(True, "nchw"), (True, "nhwc"), (False, "nchw")])
+def test_resnet_50(device, resnet_layers, training, tag):
+    assert len(resnet_layers) == 53
+    for layer in resnet_layers:
+        x, dy, scale, shift, mean, variance, _ = on_device(device, layer)
+        names = ("running_mean", "running_variance") if training else ("mean", "variance")
+        statistics = dict(zip(names, (mean, variance), strict=True))
+        y, saved = ab.batch_norm_forward(
+            ab.reorder(x, tag), scale, shift, eps=layer["module"].eps, **statistics
+        )
+        grads = ab.batch_norm_backward(ab.reorder(dy, tag), saved)
+        wanted = pytorch_results(layer, training)
+        assert_agree(device, layer, wanted, y=y, running_mean=mean, running_var=variance)
+        assert_agree(device, layer, wanted, dx=grads.dx, dscale=grads.dscale, dshift=grads.dshift)
+
+
+def test_distilgpt2(device, gpt_layers):
+    assert len(gpt_layers) == 13
+    for layer in gpt_layers:
+        x, dy, scale, shift = on_device(device, layer)
+        y, saved = ab.layer_norm_forward(x, scale, shift, eps=layer["module"].eps)
+        grads = ab.layer_norm_backward(dy, saved)
+        wanted = pytorch_results(layer, training=True)
+        assert_agree(
+            device, layer, wanted, y=y, dx=grads.dx, dscale=grads.dscale, dshift=grads.dshift
+        )

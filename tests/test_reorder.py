@@ -1,0 +1,69 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import amd_backend as ab
+from tests.support import BF16, FLOATS, check, get, normal, put
+
+
+@pytest.mark.parametrize("order", ["".join(order) for order in itertools.permutations("abcd")])
+def test_every_order_of_four_axes(device, order):
+    assert check(f"reorder x=f32:3x20x9x16 layout={order}", device).largest == 0
+
+
+@pytest.mark.parametrize(("source", "result"), list(itertools.product(FLOATS, repeat=2)))
+def test_every_pair_of_floats(device, source, result):
+    assert check(f"reorder x={source}:48x80 layout=ba dtype={result}", device).share <= 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "x=f32:",
+        "x=f32:0x5 layout=ba",
+        "x=f32:5x0 dtype=f16",
+        "x=f32:1x1x1",
+        "x=f16:20x30:0,1 layout=ba",
+        "x=f16:20x32:1,0",
+        "x=f16:20x30:-1,-20",
+        "x=f16:64x64+1 out=f16:64x64:ba+3",
+        "x=f32:40x48 out=f32:40x48:1,50",
+        "x=f32:40x48 out=f16:40x48:100,2",
+        "x=u8:2x2x2x2x2x2x2x2x2x2x2x3 layout=lkjihgfedcba",
+        "x=u8:9x2000 layout=ba",
+        "x=u8:2000x16 layout=ba",
+        "x=f64:2000x8 layout=ba",
+    ],
+)
+def test_awkward_layouts(device, arguments):
+    assert check(f"reorder {arguments}", device).share <= 1
+
+
+def test_a_tag_changes_only_the_memory_order(device):
+    x = put(device, normal(2, 3, 4, 5))
+    y = ab.reorder(x, "nhwc")
+    assert type(y) is type(x)
+    assert (y.shape, y.strides) == ((2, 3, 4, 5), (240, 4, 60, 12))
+    assert ab.reorder(y).strides == (240, 80, 20, 4)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "uint64", "complex64", "complex128", BF16])
+@pytest.mark.parametrize("layout", ["ab", "ba"])
+def test_keeping_the_type_moves_any_bits(device, dtype, layout):
+    size = np.dtype(dtype).itemsize
+    x = np.random.default_rng(0).integers(0, 256, (24, 40 * size), np.uint8).view(dtype)
+    y = get(device, ab.reorder(put(device, x), layout))
+    assert y.dtype == x.dtype
+    assert y.tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize(
+    "dtype", ["S3", ">f4", "datetime64[s]", [("a", "u1"), ("b", "f4")]], ids=str
+)
+def test_keeping_the_type_moves_numpy_oddities(host, dtype):
+    size = np.dtype(dtype).itemsize
+    x = np.random.default_rng(0).integers(1, 100, (9, 11 * size), np.uint8).view(dtype)
+    y = ab.reorder(x, "ba")
+    assert (y.dtype, y.flags.f_contiguous) == (x.dtype, True)
+    assert y.tobytes() == x.tobytes()

@@ -1,0 +1,48 @@
+"""Every primitive's sample problems, against float64, by function and by executor."""
+
+import copy
+import dataclasses
+
+import pytest
+
+from amd_backend.checking.records import PRIMITIVES, all_samples
+from amd_backend.checking.trial import Trial, check, plan
+from amd_backend.core import plan as planning
+from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
+
+
+@pytest.mark.parametrize("problem", all_samples(), ids=str)
+def test_sample(problem, device):
+    assert check(problem, device).share <= 1
+
+
+@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+def test_samples_reach_every_variant(record, device):
+    reached = {plan(problem, device)._choice.variant for problem in record.samples}
+    assert reached == {variant.__name__ for variant in record.variants}
+
+
+def test_samples_launch_every_kernel(device):
+    plans = [plan(problem, device)._choice.plan for problem in all_samples()]
+    launched = {(p.file, kernel) for p in plans for kernel, _ in p.grid(device.target)}
+    files = [path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")]
+    assert launched == {(file, kernel) for file in files for kernel in kernel_names(expand(file))}
+
+
+@pytest.mark.parametrize("problem", all_samples(), ids=str)
+def test_sample_with_few_blocks(problem, device):
+    """Each block takes many tiles and each tile many batches, as on inputs of gigabytes."""
+    small = copy.copy(device)
+    small.target = dataclasses.replace(device.target, compute_units=1, max_blocks=2)
+    trial = Trial(problem, small)
+    assert trial.verify().share <= 1
+    trial.verify_guards()
+
+
+@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+def test_every_variant_with_64_bit_indices(record, device, monkeypatch):
+    monkeypatch.setattr(planning, "INDEX_LIMIT", 0)
+    for problem in {plan(p, device)._choice.variant: p for p in record.samples}.values():
+        trial = Trial(problem, device)
+        assert "using Index = s64" in trial.executor._aligned.source.constants
+        assert trial.verify().share <= 1

@@ -1,0 +1,88 @@
+"""The norms on data that breaks naive statistics."""
+
+import numpy as np
+import pytest
+
+import amd_backend as ab
+from tests.support import check, get, normal, put
+
+# Six groups each, in every variant of both norms. The axis is that of the groups.
+ARRANGEMENTS = {
+    "rows_in_registers": ("layer_norm", (6, 1000), 0),
+    "split_rows": ("layer_norm", (6, 70004), 0),
+    "channels_in_registers": ("batch_norm", (10, 6, 100), 1),
+    "split_channels_first": ("batch_norm", (2, 6, 30000), 1),
+    "split_channels_last": ("batch_norm", (9000, 6), 1),
+}
+
+
+@pytest.fixture(params=ARRANGEMENTS)
+def arrangement(request):
+    return Arrangement(request.param, *ARRANGEMENTS[request.param])
+
+
+class Arrangement:
+    """Lays a matrix with a group on each row into the input of one variant."""
+
+    def __init__(self, variant, norm, shape, axis):
+        self.variant, self.norm, self.shape, self.axis = variant, norm, shape, axis
+        self.members = int(np.prod(shape)) // 6
+
+    def lay(self, groups):
+        others = [n for axis, n in enumerate(self.shape) if axis != self.axis]
+        laid = np.moveaxis(groups.reshape(6, *others), 0, self.axis)
+        return np.ascontiguousarray(laid, np.float32)
+
+    def check(self, groups, device):
+        for way in ("forward", "backward"):
+            line = f"{self.norm}_{way} x=f32:{'x'.join(map(str, self.shape))}"
+            assert check(line, device, x=self.lay(groups)).share <= 1
+
+    def run(self, groups, device, **options):
+        function, x = getattr(ab, f"{self.norm}_forward"), put(device, self.lay(groups))
+        assert f"variant    {self.variant} " in ab.explain(function, x)
+        y, saved = function(x, **options)
+        y = np.moveaxis(get(device, y), self.axis, 0).reshape(6, -1)
+        return y, get(device, saved.mean), get(device, saved.variance)
+
+
+def test_large_mean(arrangement, device):
+    means = np.array([1e3, -1e4, 1e5, 1e6, -1e7, 1e15])[:, None]
+    spreads = np.array([1, 1, 1, 1, 10, 1e10])[:, None]
+    arrangement.check(means + spreads * normal(6, arrangement.members), device)
+
+
+@pytest.mark.parametrize("outlier", [1e8, -1e20])
+def test_one_huge_outlier_anywhere(arrangement, device, outlier):
+    """The square of 1e20 does not fit in f32, but the variance does."""
+    groups = normal(6, arrangement.members) + 3
+    groups[range(6), [0, 1, 4, 257, arrangement.members // 2, -1]] = outlier
+    arrangement.check(groups, device)
+
+
+@pytest.mark.parametrize("eps", [1e-5, 0])
+def test_constant_groups(arrangement, device, eps):
+    constants = np.float32([0, 0.1, 1000.1, -7e12, 1e30, 3e38])
+    groups = np.repeat(constants[:, None], arrangement.members, 1)
+    y, mean, variance = arrangement.run(groups, device, eps=eps)
+    assert np.array_equal(mean, constants)
+    assert not variance.any()
+    assert not y.any()
+
+
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf])
+def test_nan_spoils_only_its_own_group(arrangement, device, spoiler):
+    groups = normal(6, arrangement.members)
+    clean, _, _ = arrangement.run(groups, device)
+    groups[1, 0] = groups[4, -1] = spoiler
+    y, _, variance = arrangement.run(groups, device)
+    assert np.isnan(y[[1, 4]]).all()
+    assert np.isnan(variance[[1, 4]]).all()
+    assert np.array_equal(y[[0, 2, 3, 5]], clean[[0, 2, 3, 5]])
+
+
+@pytest.mark.parametrize("width", [1000, 70004])
+def test_rms_norm_of_values_whose_squares_overflow(device, width):
+    x = normal(2, width)
+    x[0, 0] = x[1, -1] = 1e20
+    assert check(f"rms_norm_forward x=f32:2x{width}", device, x=x).share <= 1
