@@ -16,14 +16,14 @@ import numpy as np
 
 from amd_backend import BackendError
 from amd_backend.checking import timing
-from amd_backend.checking.problem import Problem, read_problems
+from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.devices import gpu_device
+from benchmark import brief, cases
 
 if TYPE_CHECKING:
     from amd_backend.devices.gpu import GpuDevice
 
-CASES = Path(__file__).parent / "benchmark" / "cases.txt"
 CONTENDERS = ("ours", "torch", "vendor")
 
 
@@ -61,12 +61,10 @@ def main() -> int:
     parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     try:
-        problems = [p for p in read_problems(CASES) if re.search(options.match, p.line)]
+        problems = cases(options.match)
         gpu = gpu_device()
-    except (re.error, BackendError) as error:
+    except (re.error, ValueError, BackendError) as error:
         parser.error(str(error))
-    if not problems:
-        parser.error(f"no case in {CASES} matches {options.match!r}")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"there is no folder {options.json.parent} for --json")
     peers = not options.no_peers and importlib.util.find_spec("torch") is not None
@@ -76,10 +74,8 @@ def main() -> int:
     rows = []
     for number, problem in enumerate(problems, start=1):
         rows.append(row := run_case(problem, gpu, peers))
-        brief = re.sub(r" (scale|shift|running_\w+)=\S+", "", problem.line)
-        print(
-            f"{number:3}/{len(problems):<3}{row['copy']:9.1f}{ratios([row])}  {brief}", flush=True
-        )
+        progress = f"{number:3}/{len(problems):<3}"
+        print(f"{progress}{row['copy']:9.1f}{ratios([row])}  {brief(problem)}", flush=True)
 
     print(f"\n{'geometric mean':24}{heading}")
     for family in dict.fromkeys(row["family"] for row in rows):

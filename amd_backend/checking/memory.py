@@ -6,6 +6,7 @@ import numpy as np
 
 from amd_backend.checking.problem import ArraySpec
 from amd_backend.core.dtypes import DType
+from amd_backend.core.operands import VECTOR_BYTES
 from amd_backend.devices import Device
 
 GUARD_BYTES = 256
@@ -35,13 +36,17 @@ class Guarded:
     """An array with poison before it, after it and in its gaps."""
 
     def __init__(
-        self, device: Device, spec: ArraySpec, values: np.ndarray[Any, Any] | None = None
+        self,
+        device: Device,
+        spec: ArraySpec,
+        values: np.ndarray[Any, Any] | None = None,
+        guard_bytes: int = GUARD_BYTES,
     ) -> None:
         self._device, self.layout = device, spec.layout
         low, high = spec.layout.bounds
-        before = GUARD_BYTES - low
-        self._start = before + -before % GUARD_BYTES + spec.offset * spec.layout.element.itemsize
-        self._initial = np.full(self._start + high + GUARD_BYTES, POISON, np.uint8)
+        before = guard_bytes - low
+        self._start = before + -before % VECTOR_BYTES + spec.offset * spec.layout.element.itemsize
+        self._initial = np.full(self._start + high + guard_bytes, POISON, np.uint8)
         if values is not None:
             self._elements(self._initial)[...] = values
         self.buffer = device.upload(self._initial)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import DType
@@ -26,6 +27,8 @@ class Primitive:
     """The arrays that any kernel must move, for the bytes that a problem is timed against."""
     sample_arguments: Sequence[str]
     """Small problems that between them reach every variant, type and option on any target."""
+    draw_arguments: Callable[[Dice, Shape], list[str]]
+    """Random arguments for an x of this shape, which has at least two axes."""
     forward: "Primitive | None" = None
     """For a backward pass."""
     own_arguments: tuple[str, ...] = ()
@@ -38,6 +41,9 @@ class Primitive:
     @property
     def samples(self) -> list[Problem]:
         return [Problem.parse(f"{self.name} {line}") for line in self.sample_arguments]
+
+    def draw(self, dice: Dice, shape: Shape) -> Problem:
+        return Problem.parse(" ".join([self.name, *self.draw_arguments(dice, shape)]))
 
     def divide(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments of the forward pass, if this is a backward one, and this function's own."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.checking.memory import Guarded, random_values
+from amd_backend.checking.memory import GUARD_BYTES, Guarded, random_values
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
 from amd_backend.checking.record import Primitive
 from amd_backend.checking.records import record_of
@@ -69,9 +69,14 @@ class Trial:
     """A problem's arrays on a device, guarded and ready to execute. Scratch starts as NaN."""
 
     def __init__(
-        self, problem: Problem, device: Device, seed: int = 0, values: Values | None = None
+        self,
+        problem: Problem,
+        device: Device,
+        seed: int = 0,
+        values: Values | None = None,
+        guard_bytes: int = GUARD_BYTES,
     ) -> None:
-        self.problem, self.device = problem, device
+        self.problem, self.device, self._guard_bytes = problem, device, guard_bytes
         self._random, self._values = np.random.default_rng(seed), values or {}
         self._passes = passes = _Passes(problem, device)
         self.executor = passes.executor
@@ -95,12 +100,13 @@ class Trial:
             if isinstance(spec, Alias):
                 memory[port] = memory[spec.argument]
             elif port in ports.produced.values():
-                memory[port] = Guarded(self.device, spec)
+                memory[port] = Guarded(self.device, spec, None, self._guard_bytes)
             elif port in inherited and port not in given:
                 memory[port] = inherited[port]
             else:
                 values = random_values(port, layout.shape, layout.element, self._random)
-                memory[port] = Guarded(self.device, spec, self._values.get(port, values))
+                values = self._values.get(port, values)
+                memory[port] = Guarded(self.device, spec, values, self._guard_bytes)
         return memory
 
     @property

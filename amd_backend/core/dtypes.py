@@ -50,6 +50,7 @@ _NAMED = {
 }
 F64, F32, F16, BF16, U8 = (_NAMED[name] for name in ("f64", "f32", "f16", "bf16", "u8"))
 FLOATS = (F64, F32, F16, BF16)
+CONVERTIBLE = FLOATS
 
 # NumPy would count the digits of these as bytes, and we count them as bits.
 _SHORT_NAME = re.compile(r"[a-zA-Z]{1,2}[0-9]+")

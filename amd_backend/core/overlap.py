@@ -19,7 +19,7 @@ def overlaps(a: Layout, a_address: int, b: Layout, b_address: int) -> bool:
 
 def overlaps_itself(layout: Layout) -> bool:
     """Whether two of the elements are at one address."""
-    if layout == layout.dense():
+    if not layout.size or _nests(layout):
         return False
     # Two such elements first differ on some axis, and can be moved to 0 on the axes before it.
     array = _stand_in(layout, _ANY_ADDRESS)
@@ -28,6 +28,16 @@ def overlaps_itself(layout: Layout) -> bool:
             return True
         array = array[0, ...]
     return False
+
+
+def _nests(layout: Layout) -> bool:
+    """Whether each axis steps over all that the faster ones span, as in any slice of an array."""
+    span = 0
+    for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
+        if extent > 1 and stride <= span:
+            return False
+        span += stride * (extent - 1)
+    return True
 
 
 def _stand_in(layout: Layout, address: int) -> np.ndarray[Any, Any]:

@@ -10,7 +10,6 @@ from amd_backend.devices.gpu import GpuDevice
 
 class CudaDevice(GpuDevice):
     kind = "cuda"
-    compiler_options = ("--std=c++17",)
     compiler_remedy = 'CuPy needs NVRTC, which the "cuda12" and "cuda13" extras install.'
 
     def __init__(self, index: int) -> None:

@@ -12,7 +12,7 @@ from cupy.cuda import runtime
 
 from amd_backend.devices.device import Device, Fill
 from amd_backend.devices.errors import BackendError
-from amd_backend.devices.source import Source, expand
+from amd_backend.devices.source import COMPILER_OPTIONS, Source, expand
 from amd_backend.devices.target import FEWEST_REGISTERS, TARGETS, Target
 
 _RUNTIME_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
@@ -27,7 +27,6 @@ class _Stream(NamedTuple):
 class GpuDevice(Device):
     """CuPy keeps compiled kernels on disk, renamed into place and with a checksum."""
 
-    compiler_options: tuple[str, ...]
     compiler_remedy: str
 
     def __init__(self, index: int) -> None:
@@ -70,7 +69,7 @@ class GpuDevice(Device):
     def _compile(self, file: str, text: str) -> Any:
         # CuPy's cache key does not tell all AMD architectures apart, but it covers the text.
         code = f"// for {self.target.architecture}\n{text}"
-        module = cupy.RawModule(code=code, options=self.compiler_options)
+        module = cupy.RawModule(code=code, options=COMPILER_OPTIONS[self.kind])
         try:
             with cupy.cuda.Device(self.index):
                 module.compile()

@@ -25,7 +25,6 @@ _FAULTS = (
     "some of a wave's lanes missed a shuffle",
     "a shuffle reached outside the wave",
 )
-_ALIGNMENT = 64
 
 # The runtime, and each module's shared memory, serve one launch at a time.
 _running = threading.Lock()
@@ -101,9 +100,8 @@ class HostDevice(Device):
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
-        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        skip = -memory.ctypes.data % _ALIGNMENT
-        return np.ndarray(shape, dtype, memory, skip, strides), memory.ctypes.data + skip
+        memory = np.empty(nbytes, np.uint8)
+        return np.ndarray(shape, dtype, memory, 0, strides), memory.ctypes.data
 
     def view(
         self,

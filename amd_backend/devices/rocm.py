@@ -8,12 +8,13 @@ from amd_backend.devices.errors import BackendError
 from amd_backend.devices.gpu import GpuDevice
 
 _RUNTIME = "libamdhip64.so"
+_SEARCH_REMEDY = (
+    "set ROCM_PATH to the ROCm that CuPy uses, and put its lib folder first in LD_LIBRARY_PATH."
+)
 
 
 class RocmDevice(GpuDevice):
     kind = "rocm"
-    # CuPy asks for denormals to be flushed, and conversions must keep them.
-    compiler_options = ("-std=c++17", "-O3", "-fdenormal-fp-math=ieee")
     compiler_remedy = "CuPy needs ROCm's root in ROCM_HOME and its hipcc on PATH."
 
     def __init__(self, index: int) -> None:
@@ -48,15 +49,13 @@ def _load_memset() -> Any:
         ) from error
     except RuntimeError as error:
         raise BackendError(
-            f"hip-python cannot open {_RUNTIME} ({error}): add ROCm's lib folder to "
-            "LD_LIBRARY_PATH."
+            f"hip-python cannot open {_RUNTIME} ({error}): {_SEARCH_REMEDY}"
         ) from error
     if before and (others := _loaded_runtimes() - before or _remembered_others):
         _remembered_others.update(others)
         raise BackendError(
             f"CuPy uses {', '.join(sorted(before - others))} but hip-python opened "
-            f"{', '.join(sorted(others))}: put the folder of the first at the front of "
-            f"LD_LIBRARY_PATH, with a link named {_RUNTIME} in it."
+            f"{', '.join(sorted(others))}: {_SEARCH_REMEDY}"
         )
     return hip.hipMemsetD32Async
 

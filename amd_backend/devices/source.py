@@ -7,6 +7,12 @@ from pathlib import Path
 
 KERNEL_ROOT = Path(__file__).resolve().parents[2] / "hip_kernels"
 
+COMPILER_OPTIONS = {
+    # CuPy asks for denormals to be flushed, and conversions must keep them.
+    "rocm": ("-std=c++17", "-O3", "-fdenormal-fp-math=ieee"),
+    "cuda": ("--std=c++17",),
+}
+
 _INCLUDE = re.compile(r'#include "(.+)"')
 _PLAN_HEADER = "common/plan.h"
 

@@ -6,6 +6,8 @@ from amd_backend.core.operands import Divisor
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 
+_EXACT_PACKS = 4  # above this, the size classes go in steps of two packs
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -31,7 +33,7 @@ class Team(NamedTuple):
         coalescing = min(next_power_of_two(row_packs), ceil_div(tuning.MIN_TEAM_BYTES, pack_bytes))
         lanes = min(max(next_power_of_two(ceil_div(row_packs, packs_each)), coalescing), max_lanes)
         packs = ceil_div(row_packs, lanes)
-        return Team(lanes, packs + packs % 2 if packs > 4 else packs)
+        return Team(lanes, packs + packs % 2 if packs > _EXACT_PACKS else packs)
 
     def threads(self, target: Target) -> int:
         """Teams of several waves meet at barriers, so each has a block to itself."""
@@ -39,7 +41,8 @@ class Team(NamedTuple):
 
     @property
     def constants(self) -> dict[str, int]:
-        return {"LANES": self.lanes, "PACKS": self.packs}
+        full = self.packs - (2 if self.packs > _EXACT_PACKS else 1)
+        return {"LANES": self.lanes, "PACKS": self.packs, "FULL_PACKS": full}
 
 
 class Split(NamedTuple):

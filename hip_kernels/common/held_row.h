@@ -2,6 +2,7 @@
 //
 // A team of LANES threads takes a row, and a block takes TEAMS rows: a tile. Each thread holds up
 // to PACKS packs of VEC elements, a team's width apart, so that the team's accesses coalesce.
+// The first FULL_PACKS are inside any row of this size class, and need no check.
 #pragma once
 #include "common/reduce.h"
 #include "common/view.h"
@@ -10,6 +11,16 @@ constexpr int TEAMS = THREADS / LANES;
 
 template <class Operand>
 using Held = Vec<PackOf<Operand, VEC>, PACKS>;
+
+// Between two passes: widening a pack again is cheaper than the registers to keep it widened.
+template <class T>
+DEVICE void keep_packed(Vec<Pack<T, VEC>, PACKS>& held) {
+  if constexpr (VEC * sizeof(T) >= 4) {
+    UNROLL for (int k = 0; k < PACKS; ++k) {
+      UNROLL for (u32& word : held[k].words) forget_derived(word);
+    }
+  }
+}
 
 struct HeldRow {
   Index index;
@@ -26,7 +37,7 @@ struct HeldRow {
   DEVICE void each(Visit visit) const {
     UNROLL for (int k = 0; k < PACKS; ++k) {
       const Index column = Index(threadIdx.x % LANES + k * LANES) * VEC;
-      if (column < width) visit(k, At{index, column});
+      if (k < FULL_PACKS ? exists() : column < width) visit(k, At{index, column});
     }
   }
 

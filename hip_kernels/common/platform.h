@@ -19,8 +19,10 @@ struct bf16 { u16 bits; };
 #if defined(ON_HOST)
 constexpr int WAVE = HOST_WAVE;
 #elif defined(__HIPCC_RTC__) && defined(__GFX9__)
+#define ON_AMD
 constexpr int WAVE = 64;
 #elif defined(__HIPCC_RTC__)
+#define ON_AMD
 constexpr int WAVE = 32;
 #else
 #define ON_NVIDIA
@@ -53,6 +55,25 @@ DEVICE T& shared_memory() {
   host::poison_once_per_block(storage);
 #endif
   return storage;
+}
+
+// Two hints for AMD's compilers, which change no value.
+
+// hipRTC 6 can lose track of a pointer inside a struct, and then uses slower flat accesses.
+template <class T>
+DEVICE T* in_global_memory(T* pointer) {
+#ifdef ON_AMD
+  return (T*)(__attribute__((address_space(1))) T*)u64(pointer);
+#else
+  return pointer;
+#endif
+}
+
+// Makes the compiler derive values from this word afresh, rather than keep them all in registers.
+DEVICE void forget_derived(u32& word) {
+#ifdef ON_AMD
+  asm volatile("" : "+v"(word));
+#endif
 }
 
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }

@@ -51,7 +51,9 @@ struct View {
   Outer outer;
   Inner inner;
 
-  DEVICE T* address(At at, int i = 0) const { return data + (outer(at.outer) + inner(at.inner + i)); }
+  DEVICE T* address(At at, int i = 0) const {
+    return in_global_memory(data) + (outer(at.outer) + inner(at.inner + i));
+  }
 
   // The N elements from `at` on, in their own type.
   template <int N>

@@ -39,7 +39,7 @@ KERNEL row_gradients(const Args a) {
 
   for (Index tile = blockIdx.x; tile * TEAMS < a.rows; tile += gridDim.x) {
     const HeldRow row(tile, a.rows, a.width);
-    const RowData data = PREFETCH ? next : fetch(a, tile);
+    RowData data = PREFETCH ? next : fetch(a, tile);
     if constexpr (PREFETCH) next = fetch(a, tile + gridDim.x);
     const Statistics statistics = statistics_from(data.mean, data.variance, a.population.eps);
 
@@ -56,6 +56,9 @@ KERNEL row_gradients(const Args a) {
     const Sums means = sums * a.population.inverse_count;
 
     // Second pass: dx.
+    keep_packed(data.x);
+    keep_packed(data.dy);
+    if constexpr (PREFETCH && present<Scale>) keep_packed(held_scale);
     row.each([&](int k, At at) {
       const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
       a.dx.write(at, input_gradient(g, statistics.normalize(widen(data.x[k])), means, statistics));

@@ -1,10 +1,19 @@
 """The records of batch norm."""
 
+from functools import partial
 from typing import Any
 
 from amd_backend import reference
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records.norm import backward_sizes, expected, forward_sizes, pick
+from amd_backend.checking.records.norm import (
+    backward_sizes,
+    draw_backward,
+    draw_forward,
+    expected,
+    forward_sizes,
+    pick,
+)
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import DType
 from amd_backend.primitives.batch_norm import functions, variants
@@ -38,6 +47,21 @@ def _expect_backward(arguments: dict[str, Any], real: DType) -> dict[str, Expect
     return expected(values, sizes, real, channels.count)
 
 
+def _draw(dice: Dice, shape: Shape) -> list[str]:
+    axis = dice.pick(range(len(shape))) if dice.chance(0.3) else 1
+    channels = (shape[axis],)
+    return [
+        f"axis={axis}",
+        f"activation={dice.pick(('None', 'relu'))}",
+        *dice.arrays(channels, 0.7, "scale"),
+        *dice.arrays(channels, 0.6, "shift"),
+        *(
+            dice.arrays(channels, 0.25, "mean", "variance")
+            or dice.arrays(channels, 0.4, *_RUNNING, written=True)
+        ),
+    ]
+
+
 # Each runs forward and backward.
 _SAMPLES = (
     "x=f32:8x16x14x14 scale=f32:16 shift=f32:16 running_mean=f32:16 running_variance=f32:16",
@@ -65,6 +89,7 @@ FORWARD = Primitive(
         "x=f32:4x8x4x4 out=@x",
         "x=f16:4x8x4x4 out=f16:4x8x4x4:nhwc out.mean=f32:8:2",
     ),
+    draw_arguments=partial(draw_forward, _draw),
 )
 BACKWARD = Primitive(
     function=functions.batch_norm_backward,
@@ -77,6 +102,7 @@ BACKWARD = Primitive(
         "x=f32:4x8x4x4:nhwc scale=f32:8 dy=f32:4x8x4x4:nhwc out=@dy params=False",
         "x=f16:4x8x4x4 scale=f16:8 activation=relu dy=f32:4x8x4x4:nhwc",
     ),
+    draw_arguments=partial(draw_backward, _draw),
     forward=FORWARD,
     own_arguments=("dy", "params", "out"),
 )

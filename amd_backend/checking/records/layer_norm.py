@@ -4,8 +4,16 @@ from functools import partial
 from typing import Any
 
 from amd_backend import reference
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records.norm import backward_sizes, expected, forward_sizes, pick
+from amd_backend.checking.records.norm import (
+    backward_sizes,
+    draw_backward,
+    draw_forward,
+    expected,
+    forward_sizes,
+    pick,
+)
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import DType
 from amd_backend.primitives.layer_norm import functions, variants
@@ -32,6 +40,16 @@ def _expect_backward(rms: bool, arguments: dict[str, Any], real: DType) -> dict[
     leading = tuple(range(rows.axes[0]))
     sizes = backward_sizes(rows, arguments["dy"], arguments.get("scale", 1), leading)
     return expected(values, sizes, real, max(rows.count, rows.mean.size))
+
+
+def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
+    axis = dice.pick(range(len(shape))) if dice.chance(0.3) else -1
+    return [
+        f"axis={axis}",
+        *dice.arrays(shape[axis:], 0.7, "scale"),
+        *dice.arrays(shape[axis:], 0.6, "shift"),
+        *dice.arrays(shape[:axis], 0.15, *(("variance",) if rms else ("mean", "variance"))),
+    ]
 
 
 # Each runs forward and backward.
@@ -71,6 +89,7 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         expect=partial(_expect_forward, rms),
         traffic=("x", "y"),
         sample_arguments=(*samples, *_FORWARD_SAMPLES),
+        draw_arguments=partial(draw_forward, partial(_draw, rms)),
     )
     backward = Primitive(
         function=functions.rms_norm_backward if rms else functions.layer_norm_backward,
@@ -79,6 +98,7 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         expect=partial(_expect_backward, rms),
         traffic=("dy", "x", "dx"),
         sample_arguments=(*samples, *_BACKWARD_SAMPLES),
+        draw_arguments=partial(draw_backward, partial(_draw, rms)),
         forward=forward,
         own_arguments=("dy", "params", "out"),
     )

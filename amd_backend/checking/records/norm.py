@@ -1,12 +1,16 @@
 """The sizes of the terms in the norms' formulas, which their tolerances are relative to."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.tolerance import Expected, roundings
 from amd_backend.core.dtypes import DType
 from amd_backend.reference.norm import Normalized, Values
+
+Draw = Callable[[Dice, Shape], list[str]]
 
 
 def pick(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -46,3 +50,15 @@ def _size_of_h(norm: Normalized, rounded_mean: bool) -> Values:
     """A mean that was stored is half a unit off, which moves h by that over the deviation."""
     stored = abs(norm.mean) * norm.inverse_deviation / 8 if rounded_mean else 0
     return abs(norm.h) + 1 + stored
+
+
+def draw_forward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
+    """`draw` gives the arguments that a forward problem shares with a backward one."""
+    dtype = dice.pick(FLOAT_NAMES)
+    out = [f"out={dice.array(shape, dtype, written=True)}"] if dice.chance(0.3) else []
+    return [f"x={dice.array(shape, dtype)}", *draw(dice, shape), *out]
+
+
+def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
+    params = ["params=False"] if dice.chance(0.2) else []
+    return [*draw_forward(draw, dice, shape), *dice.arrays(shape, 0.4, "dy"), *params]

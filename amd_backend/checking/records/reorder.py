@@ -3,6 +3,7 @@
 from typing import Any
 
 from amd_backend import reference
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import DType
@@ -14,6 +15,13 @@ def _expect(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
     return {"y": Expected(reference.reorder(arguments["x"])["y"])}
 
 
+def _draw(dice: Dice, shape: Shape) -> list[str]:
+    source, result = dice.pick(FLOAT_NAMES), dice.pick(FLOAT_NAMES)
+    if dice.chance(0.4):
+        source = result = dice.pick((source, "u8", "s32"))
+    return [f"x={dice.array(shape, source)}", f"out={dice.array(shape, result, written=True)}"]
+
+
 RECORDS = (
     Primitive(
         function=functions.reorder,
@@ -21,6 +29,7 @@ RECORDS = (
         variants=variants.VARIANTS,
         expect=_expect,
         traffic=("x", "y"),
+        draw_arguments=_draw,
         sample_arguments=(
             "x=f32:33x257 dtype=bf16",
             "x=f16:9000+1 dtype=f64",

@@ -1,6 +1,13 @@
 """The executor of reorder."""
 
-from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type, as_dtype, word_type
+from amd_backend.core.dtypes import (
+    CONVERTIBLE,
+    DType,
+    DTypeLike,
+    arithmetic_type,
+    as_dtype,
+    word_type,
+)
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.ports import OutLayouts, Ports
@@ -52,10 +59,10 @@ def _problem(x: Layout, y: Layout) -> ReorderProblem:
 
 
 def _convertible(name: str, element: DType) -> DType:
-    if element not in FLOATS:
+    if element not in CONVERTIBLE:
         argument = "x has type" if name == "x" else "dtype is"
         raise TypeError(
             f"{argument} {element}; a reorder that changes the type converts among "
-            f"{', '.join(map(str, FLOATS))}"
+            f"{', '.join(map(str, CONVERTIBLE))}"
         )
     return element

@@ -1,0 +1,56 @@
+"""Dice: random arguments for problems, as the words of their lines."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+from amd_backend.core.tags import format_tag
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+FLOAT_NAMES = ("f32", "bf16", "f16", "f64")
+
+
+class Dice:
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+
+    def chance(self, probability: float) -> bool:
+        return self._random.random() < probability
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return self._random.choice(choices)
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        return tuple(self._random.sample(range(rank), rank))
+
+    def array(self, shape: Shape, dtype: str | None = None, written: bool = False) -> str:
+        """Often row-major. Otherwise in any order, perhaps with gaps, reversals and repeats."""
+        text = f"{dtype or self.pick(FLOAT_NAMES)}:{'x'.join(map(str, shape))}"
+        if not shape or self.chance(0.5):
+            return text
+        order = self.order(len(shape))
+        if self.chance(0.5):
+            return f"{text}:{format_tag(order)}"
+        strides, step = [0] * len(shape), self.pick((1, 1, 1, 2))
+        for axis in order:
+            strides[axis] = step * self.pick((1, 1, 1, 1, -1, -1 if written else 0))
+            step = step * max(shape[axis], 1) + self.pick((0, 0, 0, 1, 8))
+        return f"{text}:{','.join(map(str, strides))}+{self.pick((0, 0, 1, 3))}"
+
+    def arrays(
+        self, shape: Shape, probability: float, *names: str, written: bool = False
+    ) -> list[str]:
+        """All of these arguments, or none."""
+        chosen = names if self.chance(probability) else ()
+        return [f"{name}={self.array(shape, written=written)}" for name in chosen]
+
+    def shape(self, most: int, min_rank: int = 1) -> Shape:
+        """Of up to `most` elements, with every order of magnitude about as likely as another."""
+        rank = self._random.randint(min_rank, 5)
+        bits = self._random.uniform(0, math.log2(most))
+        cuts = sorted(self._random.uniform(0, bits) for _ in range(rank - 1))
+        extents = [int(2 ** (b - a)) for a, b in zip([0, *cuts], [*cuts, bits], strict=True)]
+        # Round extents take the vector paths.
+        return tuple(n - n % 8 if n > 8 and self.chance(0.6) else n for n in extents)

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Runs every primitive's samples under a memory checker, each array in an allocation of its own."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.records import all_samples
+from amd_backend.checking.trial import Trial
+from amd_backend.devices import Device, gpu_device, host_device
+from amd_backend.devices.host import Emulation, HostDevice
+from amd_backend.devices.toolchain import find_compiler
+
+SANITIZED = Emulation(flags=("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"))
+
+
+def host_environment() -> dict[str, str] | None:
+    """What a process needs to load sanitized kernels, or None if the compiler has no libasan."""
+    command = [*find_compiler().command, "-print-file-name=libasan.so"]
+    library = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    if not os.path.isabs(library):
+        return None
+    # Python never frees everything, and a fiber's frames must stay on its own stack.
+    return {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"}
+
+
+def run_problems(problems: list[Problem], device: Device) -> None:
+    os.environ.pop("LD_PRELOAD", None)  # it would slow the compiler down
+    for problem in problems:
+        print(problem, flush=True)
+        Trial(problem, device, guard_bytes=0).verify()
+    print(f"{len(problems)} problems ran")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "tool",
+        choices=("host", "memcheck", "racecheck"),
+        help="host is ASan with UBSan; the others are compute-sanitizer's, for an NVIDIA GPU",
+    )
+    parser.add_argument("--primitive", default="", help="only those whose name starts so")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    problems = [p for p in all_samples() if p.primitive.startswith(options.primitive)]
+    if not problems:
+        parser.error(f"no primitive's name starts with {options.primitive!r}")
+
+    if options.inside and options.tool == "host":
+        run_problems(problems, HostDevice(host_device().target, SANITIZED))
+        return 0
+    if options.inside:
+        import cupy
+
+        cupy.cuda.set_allocator(None)  # inside a pool's block, a stray access would go unseen
+        run_problems(problems, gpu_device())
+        return 0
+
+    again = [sys.executable, *sys.argv, "--inside"]
+    if options.tool == "host":
+        if (environment := host_environment()) is None:
+            parser.error("the compiler has no libasan: install g++, and name it in CXX")
+        return subprocess.run(again, env=os.environ | environment).returncode
+    if not shutil.which("compute-sanitizer"):
+        parser.error("compute-sanitizer is not on PATH: it comes with the CUDA toolkit")
+    checker = ["compute-sanitizer", "--tool", options.tool, "--error-exitcode", "1"]
+    return subprocess.run([*checker, *again]).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,111 @@
+"""The vendors' own compilers build every kernel, and AMD's build them as planned."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from amd_backend import BackendError
+from amd_backend.core.dtypes import CONVERTIBLE
+from amd_backend.devices.host import HostDevice
+from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
+from amd_backend.devices.target import TARGETS
+from benchmark import cases
+from kernel_report import report
+from offline.code_object import faults, read_kernels
+from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC
+from tests.portability.covering import covering_sources
+from tests.portability.support import require_toolchain
+from tests.support import ROOT, plan, run_python
+
+pytestmark = pytest.mark.portability
+
+
+def builds(chosen):
+    ids = [f"{toolchain.name}-{architecture}" for toolchain, architecture in chosen]
+    return pytest.mark.parametrize(("toolchain", "architecture"), chosen, ids=ids)
+
+
+@builds(ALL_BUILDS)
+def test_a_covering_set_compiles(toolchain, architecture, monkeypatch):
+    require_toolchain(*toolchain.parts)
+    sources = covering_sources(TARGETS[architecture], monkeypatch)
+    files = {path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")}
+    assert {source.file for source in sources.values()} == files
+    for line, source in sources.items():
+        code = toolchain.compile(source.text, architecture).read_bytes()
+        assert all(name.encode() in code for name in kernel_names(source.text)), line
+
+
+@builds(ALL_BUILDS)
+def test_all_conversions_compile(toolchain, architecture):
+    require_toolchain(*toolchain.parts)
+    seen = set()
+    types = f"#define TYPES {', '.join(element.name for element in CONVERTIBLE)}\n"
+    text = (
+        types
+        + expand("common/plan.h", seen)
+        + expand(str(Path(__file__).with_name("conversions.hip")), seen)
+    )
+    assert b"convert_all" in toolchain.compile(text, architecture).read_bytes()
+
+
+@builds(AMD_BUILDS)
+def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    reports = [report(toolchain, architecture, problem) for problem in cases()]
+    assert not [text for text, found in reports if found]
+
+
+def test_the_report_is_one_command():
+    require_toolchain(*CLANG.parts)
+    output = run_python(
+        ROOT / "scripts/kernel_report.py", "--target=gfx950", "--match=x=bf16:8x4096"
+    )
+    assert all(
+        word in output for word in ("VGPRs", "LDS", "waves/SIMD", "row_gradients", "0 faults")
+    )
+
+
+@builds([(HIPRTC, "gfx1100"), (CLANG, "gfx1201")])
+def test_a_plan_for_the_wrong_wave_size_does_not_build(toolchain, architecture):
+    require_toolchain(*toolchain.parts)
+    source = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"]))._aligned.source
+    with pytest.raises(BackendError, match="planned for another wave size"):
+        toolchain.compile(source.text, architecture)
+
+
+@pytest.mark.parametrize(
+    ("fault", "old", "new"),
+    [
+        (
+            "has no 16-byte load",
+            "using X = View<f32, VECTOR, Map<1, false>, Map<1, true>>",
+            "using X = View<f32, SCATTERED, Map<1, false>, Map<1, false>>",
+        ),
+        (
+            "has no 16-byte store",
+            "using Y = View<f32, VECTOR, Map<1, false>, Map<1, true>>",
+            "using Y = View<f32, SCATTERED, Map<1, false>, Map<1, false>>",
+        ),
+        ("spills", "constexpr int PACKS = 8;", "constexpr int PACKS = 40;"),
+        ("scratch memory", "constexpr int PACKS = 8;", "constexpr int PACKS = 40;"),
+    ],
+)
+def test_planted_faults_show_in_the_code_object(fault, old, new):
+    require_toolchain(*CLANG.parts)
+    executor = plan("layer_norm_forward x=f32:64x32768", HostDevice(TARGETS["gfx942"]))
+    text = executor._aligned.source.text
+    assert old in text
+    kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
+    assert fault in " ".join(faults(executor, kernels))
+
+
+def test_flushed_denormals_show_in_the_code_object():
+    require_toolchain(*CLANG.parts)
+    executor = plan("reorder x=f32:64 dtype=bf16", HostDevice(TARGETS["gfx942"]))
+    careless = dataclasses.replace(
+        CLANG, options=tuple(o for o in CLANG.options if "ieee" not in o)
+    )
+    kernels = read_kernels(careless.compile(executor._aligned.source.text, "gfx942"))
+    assert list(faults(executor, kernels)) == ["copy_packs flushes denormals"]
