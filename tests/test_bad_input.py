@@ -59,6 +59,7 @@ CASES = [
     case(ValueError, "eps is -1", lambda a: ab.layer_norm(a.x, eps=-1, out=a.out)),
     case(ValueError, "eps is nan", lambda a: ab.batch_norm(a.x, eps=np.nan, out=a.out)),
     case(ValueError, "eps is inf", lambda a: ab.rms_norm(a.x, eps=np.inf, out=a.out)),
+    case(ValueError, "eps is 1000", lambda a: ab.rms_norm(a.x, eps=10**400, out=a.out)),
     case(TypeError, "eps is '1e-5'", lambda a: ab.layer_norm(a.x, eps="1e-5", out=a.out)),
     case(ValueError, "momentum is 2", lambda a: ab.batch_norm_forward(a.x, momentum=2, out=a.out)),
     case(ValueError, "activation is 'gelu'", lambda a: ab.batch_norm(a.x, activation="gelu")),

@@ -62,14 +62,15 @@ class Operation:
     def __call__(
         self, inputs: dict[str, Array | None], options: tuple[Any, ...], out: Out
     ) -> Outcome:
-        if isinstance(out, DryRun):
-            call, _, addresses = self._look_up(inputs, options, out.out)
-            raise Planned(call.executor, addresses)
-        call, results, addresses = self._look_up(inputs, options, out)
+        dry = out if isinstance(out, DryRun) else None
+        call, results, addresses = self._look_up(inputs, options, dry.out if dry else out)
         executor = call.executor
         if call.writes_callers_memory:
             given = inputs | {call.ports[name]: array for name, array in results.items()}
             executor._check_memory(given, call.layouts, addresses)
+        if dry:
+            executor._ports.check_alignment(addresses)
+            raise Planned(executor, addresses)
         allocate = executor._device.allocate
         for name, port, arguments in call.allocations:
             results[name], addresses[port] = allocate(*arguments)

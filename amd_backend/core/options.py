@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,18 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if not is_number(value):
         raise TypeError(f"{name} is {value!r}; it must be a number")
-    if not (low <= float(value) <= high and math.isfinite(value)):
+    number = float(value) if isinstance(value, np.generic) else value
+    if not max(low, -sys.float_info.max) <= number <= min(high, sys.float_info.max):
         raise ValueError(f"{name} is {value}; it must be a finite number from {low:g} to {high:g}")
-    return float(value)
+    return float(number)
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, np.generic):  # ml_dtypes' scalars are not registered as numbers
+        return value.dtype.kind != "b" and np.can_cast(value.dtype, np.longdouble)
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -152,7 +152,7 @@ class Ports:
     def check_alignment(self, addresses: Mapping[str, int]) -> None:
         for name, layout in self.layouts.items():
             alignment = self._byte_alignments.get(name, layout.element.word)
-            if addresses[name] % alignment and layout.size:
+            if addresses.get(name, 0) % alignment and layout.size:
                 raise ValueError(
                     f"{self.label(name)} is at address {addresses[name]:#x}; it must be aligned "
                     f"to {alignment} bytes"

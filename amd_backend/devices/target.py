@@ -23,10 +23,6 @@ class Target:
     def __str__(self) -> str:
         return f"{self.architecture}, wave {self.wave_size}, {self.compute_units} compute units"
 
-    def registers_per_thread(self, threads: int) -> int:
-        """The most that each thread of a block of this size can have."""
-        return min(256, self.registers // threads)
-
 
 _KIB = 1024
 TARGETS = {

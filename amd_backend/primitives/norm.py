@@ -22,7 +22,7 @@ from amd_backend.primitives.geometry import Split, Team, ceil_div, finishing, re
 # The sizes of the kernels' structs, in units of Real.
 MOMENTS_REALS = 4
 STATISTICS_REALS = 4
-SUMS_REALS = 2
+SUMS_REALS = 3
 SUMMARY_REALS = 8
 
 

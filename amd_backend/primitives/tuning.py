@@ -26,6 +26,8 @@ GRADIENT_THREADS = 512
 GRADIENT_COLUMNS = 16
 # Registers that go to addresses and temporaries.
 SPARE_REGISTERS = 28
+# The temporaries grow with the data: past this estimate AMD's compilers spill, with 256 to use.
+MAX_GRADIENT_REGISTERS = 192
 
 # --- Streaming ---
 

@@ -38,7 +38,9 @@ class Normalized:
                 self.mean += self.average(x - self.mean)  # what rounding the first sum lost
             self.variance = self.average((x - self.mean) ** 2)
         spread = self.variance + eps
-        self.inverse_deviation = 1 / np.sqrt(np.where(spread == 0, np.inf, spread))
+        if not self.given:
+            spread = np.where(spread == 0, np.inf, spread)  # constant data normalizes to 0
+        self.inverse_deviation = 1 / np.sqrt(spread)
         self.h = (x - self.mean) * self.inverse_deviation
 
     def average(self, values: Values) -> Values:

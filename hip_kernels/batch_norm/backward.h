@@ -17,7 +17,7 @@ struct Channel {
 // All that dx needs to know of a channel.
 struct alignas(16) ChannelSummary {
   Channel channel;
-  Sums means;
+  Projection projection;
   Real gain;
 };
 
@@ -46,12 +46,14 @@ struct Backward {
   DEVICE Channel channel(Index c) const { return {workspace_mean.get(c), workspace_inv_std.get(c)}; }
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Sums& total) const {
-    return {channel, total * inverse_count, scale.get(c) * channel.inverse_deviation};
+    Projection projection = total.projection(inverse_count);
+    projection.mean_g -= projection.offset * projection.mean_gh;  // once, rather than from each h
+    return {channel, projection, scale.get(c) * channel.inverse_deviation};
   }
 
   DEVICE void save(Index c, const Sums& total) const {
-    dscale.set(c, total.weighted);
-    dshift.set(c, total.plain);
+    dscale.set(c, total.true_gh(inverse_count));
+    dshift.set(c, total.g);
   }
 
   // A pack is of one channel, or of VEC.
@@ -59,7 +61,7 @@ struct Backward {
   DEVICE void write_result(At at, const Inputs& in, const Vec<ChannelSummary, CHANNELS>& of) const {
     const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
     dx.write(at, vec_of<VEC>([&](int i) {
-      return project(g[i], of[i].channel.normalize(input[i]), of[i].means) * of[i].gain;
+      return of[i].projection(g[i], of[i].channel.normalize(input[i])) * of[i].gain;
     }));
   }
 };

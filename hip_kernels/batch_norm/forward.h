@@ -35,8 +35,9 @@ struct Forward {
   }
 
   DEVICE Affine affine(Index channel, const Statistics& statistics) const {
-    const Real gain = scale.get(channel) * statistics.inverse_deviation;
-    return {statistics.mean, gain, shift.get(channel) - statistics.mean_rest * gain};
+    const Real factor = scale.get(channel);
+    const Real bias = shift.get(channel) - (GLOBAL_STATISTICS ? 0 : statistics.offset * factor);
+    return {statistics.mean, factor * statistics.inverse_deviation, bias};
   }
 
   DEVICE void save(Index channel, const Statistics& statistics) const {

@@ -39,13 +39,9 @@ constexpr int WAVE = 32;
 #define UNROLL _Pragma("unroll")
 #endif
 
+// Not memcpy, which hipRTC 6 does byte by byte.
 template <class To, class From>
-DEVICE To bit_cast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
-}
+DEVICE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
 
 // The block's one shared T, uninitialized.
 template <class T>

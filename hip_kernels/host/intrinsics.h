@@ -9,7 +9,6 @@
 #define threadIdx (host::context->thread)
 #define blockIdx (host::context->block)
 #define gridDim (host::context->blocks)
-#define memcpy __builtin_memcpy
 
 // Exports a kernel as a host::Entry.
 #define HOST_ENTRY(kernel)                                                    \
@@ -17,7 +16,7 @@
       const host::Context* context, const void* arguments) {                  \
     host::context = context;                                                  \
     Args copy;                                                                \
-    memcpy(&copy, arguments, sizeof copy);                                    \
+    __builtin_memcpy(&copy, arguments, sizeof copy);                          \
     kernel(copy);                                                             \
   }
 

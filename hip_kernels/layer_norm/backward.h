@@ -10,6 +10,26 @@
 
 constexpr bool PARAMETER_GRADIENTS = present<Dscale> || present<Dshift>;
 
+struct alignas(2 * sizeof(Real)) ColumnSums {
+  Real dscale;
+  Real dshift;
+
+  DEVICE ColumnSums operator+(const ColumnSums& other) const {
+    return {dscale + other.dscale, dshift + other.dshift};
+  }
+};
+
+// All that the second pass needs to know of a row.
+struct alignas(16) RowSummary {
+  Statistics statistics;
+  Projection projection;
+};
+
+DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>& scale) {
+  if constexpr (present<Scale>) return dy * widen(scale);
+  else return dy;
+}
+
 struct Backward {
   Dy dy;  // rows by columns
   X x;
@@ -19,7 +39,7 @@ struct Backward {
   Variance variance;
   Dscale dscale;  // one for each column
   Dshift dshift;
-  Sums* column_partials;  // [part][column]
+  ColumnSums* column_partials;  // [part][column]
   Split column_finish;
   Population population;
 
@@ -27,36 +47,39 @@ struct Backward {
     return statistics_from(mean.get(row), variance.get(row), population.eps);
   }
 
-  DEVICE void save_parameter_gradients(Index column, const Sums& total) const {
-    dscale.set(column, total.weighted);
-    dshift.set(column, total.plain);
+  DEVICE RowSummary summarize(Statistics statistics, const Sums& total) const {
+    const Projection projection = total.projection(population.inverse_count);
+    statistics.offset = projection.offset;
+    return {statistics, projection};
+  }
+
+  // The second pass over a pack: writes its dx, and adds it to the sums down its columns.
+  DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
+                           const PackOf<Scale, VEC>& scale, const RowSummary& row,
+                           Vec<ColumnSums, VEC>& columns) const {
+    const Vec<Real, VEC> g = scaled(dy, scale), h = row.statistics.normalize(x);
+    const auto projected = vec_of<VEC>([&](int i) { return row.projection(g[i], h[i]); });
+    dx.write(at, projected * row.statistics.inverse_deviation);
+    UNROLL for (int i = 0; i < VEC; ++i) {
+      if constexpr (present<Dscale>) columns[i].dscale += dy[i] * h[i];
+      if constexpr (present<Dshift>) columns[i].dshift += dy[i];
+    }
+  }
+
+  DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {
+    dscale.set(column, total.dscale);
+    dshift.set(column, total.dshift);
   }
 
   // A column that is all in one part needs no further launch.
-  DEVICE void save_column(Index part, Index column, const Sums& total) const {
+  DEVICE void save_column(Index part, Index column, const ColumnSums& total) const {
     if (column_finish.members == 1) save_parameter_gradients(column, total);
     else column_partials[part * column_finish.groups + column] = total;
   }
 
   DEVICE void finish_columns() const {
-    finish_partials(column_finish, column_partials, Add{},
-                    [&](Index column, const Sums& total) { save_parameter_gradients(column, total); });
+    finish_partials(column_finish, column_partials, Add{}, [&](Index column, const ColumnSums& total) {
+      save_parameter_gradients(column, total);
+    });
   }
 };
-
-DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>& scale) {
-  if constexpr (present<Scale>) return dy * widen(scale);
-  else return dy;
-}
-
-DEVICE void add_to_columns(Vec<Sums, VEC>& columns, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& h) {
-  UNROLL for (int i = 0; i < VEC; ++i) {
-    if constexpr (present<Dshift>) columns[i].plain += dy[i];
-    if constexpr (present<Dscale>) columns[i].weighted += dy[i] * h[i];
-  }
-}
-
-DEVICE Vec<Real, VEC> input_gradient(const Vec<Real, VEC>& g, const Vec<Real, VEC>& h,
-                                     const Sums& means, const Statistics& statistics) {
-  return vec_of<VEC>([&](int i) { return project(g[i], h[i], means) * statistics.inverse_deviation; });
-}

@@ -26,7 +26,7 @@ DEVICE RowData fetch(const Args& a, Index tile) {
 
 KERNEL row_gradients(const Args a) {
   Team<LANES> team;
-  Vec<Vec<Sums, VEC>, PACKS> columns{};
+  Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
 
   // With registers to spare, the scale stays in them and the next row loads during this one.
   Held<Scale> held_scale;
@@ -43,31 +43,30 @@ KERNEL row_gradients(const Args a) {
     if constexpr (PREFETCH) next = fetch(a, tile + gridDim.x);
     const Statistics statistics = statistics_from(data.mean, data.variance, a.population.eps);
 
-    // First pass: the sums along the row and down the columns.
+    // First pass: the sums along the row.
     Sums sums{};
-    row.each([&](int k, At at) {
-      const Vec<Real, VEC> dy = widen(data.dy[k]), h = statistics.normalize(widen(data.x[k]));
-      const Vec<Real, VEC> g = scaled(dy, scale(k, at));
-      UNROLL for (int i = 0; i < VEC; ++i) sums.add(g[i], h[i]);
-      add_to_columns(columns[k], dy, h);
-    });
-    if constexpr (!CENTRED) sums.plain = 0;
-    if constexpr (!GLOBAL_STATISTICS) sums = team.reduce(sums, Add{});
-    const Sums means = sums * a.population.inverse_count;
+    if constexpr (!GLOBAL_STATISTICS) {
+      row.each([&](int k, At at) {
+        const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
+        const Vec<Real, VEC> h = statistics.normalize(widen(data.x[k]));
+        UNROLL for (int i = 0; i < VEC; ++i) sums.add(g[i], h[i]);
+      });
+      sums = team.reduce(sums, Add{});
+    }
+    const RowSummary summary = a.summarize(statistics, sums);
 
-    // Second pass: dx.
+    // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
     keep_packed(data.dy);
     if constexpr (PREFETCH && present<Scale>) keep_packed(held_scale);
     row.each([&](int k, At at) {
-      const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
-      a.dx.write(at, input_gradient(g, statistics.normalize(widen(data.x[k])), means, statistics));
+      a.write_result(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), summary, columns[k]);
     });
   }
 
   if constexpr (PARAMETER_GRADIENTS) {
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      reduce_columns<LANES>(columns[k], Add{}, [&](int offset, const Sums& total) {
+      reduce_columns<LANES>(columns[k], Add{}, [&](int offset, const ColumnSums& total) {
         const Index column = k * LANES * VEC + offset;
         if (column < a.width) a.save_column(blockIdx.x, column, total);
       });

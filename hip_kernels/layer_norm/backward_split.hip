@@ -4,11 +4,6 @@
 // and summing the parameter gradients. Reads x and dy twice and writes dx once.
 #include "layer_norm/backward.h"
 
-struct RowSummary {
-  Statistics statistics;
-  Sums means;
-};
-
 struct Args : Backward {
   Sums* row_partials;     // [part][row]
   RowSummary* summaries;  // [row]
@@ -41,7 +36,7 @@ KERNEL partial_row_sums(const Args a) {
 
 KERNEL finish_row_sums(const Args a) {
   finish_partials(a.finish, a.row_partials, Add{}, [&](Index row, const Sums& total) {
-    a.summaries[row] = {a.statistics(row), total * a.population.inverse_count};
+    a.summaries[row] = a.summarize(a.statistics(row), total);
   });
 }
 
@@ -50,17 +45,16 @@ KERNEL column_gradients(const Args a) {
   for_each_tile_backwards<ColumnWalk>(a.apply, [&](const ColumnWalk& walk) {
     PackOf<Scale, VEC> scale{};
     if (walk.has_work()) scale = a.scale.load<VEC>(walk.start());
-    Vec<Sums, VEC> columns{};
+    Vec<ColumnSums, VEC> columns{};
     const auto write = [&](At at, const Inputs& in) {
       const RowSummary row = a.summaries[at.outer];
-      const Vec<Real, VEC> dy = widen(in.dy), h = row.statistics.normalize(widen(in.x));
-      add_to_columns(columns, dy, h);
-      a.dx.write(at, input_gradient(scaled(dy, scale), h, row.means, row.statistics));
+      a.write_result(at, widen(in.dy), widen(in.x), scale, row, columns);
     };
     walk.each([&](At at) { return load_inputs(a, at); }, write);
     if constexpr (PARAMETER_GRADIENTS) {
-      walk.reduce(columns, Add{},
-                  [&](Index column, const Sums& total) { a.save_column(walk.part, column, total); });
+      walk.reduce(columns, Add{}, [&](Index column, const ColumnSums& total) {
+        a.save_column(walk.part, column, total);
+      });
     }
   });
 }

@@ -1,25 +1,46 @@
-// The two sums that every norm's backward pass needs, of a gradient g and the normalized input h.
+// What every norm's backward pass does with g, the gradient at the normalized input h:
+//
+//   projected = g - E[g] - h * E[g * h]
+//
+// RMS norm has no E[g] term. Global statistics are constants, and leave g as it is.
 #pragma once
 
-struct alignas(2 * sizeof(Real)) Sums {
-  Real plain;     // of g
-  Real weighted;  // of g * h
+// The coefficients of that formula for one row or channel.
+struct Projection {
+  Real mean_g;
+  Real mean_gh;
+  Real offset;  // to be taken from h
 
-  DEVICE void add(Real g, Real h) {
-    plain += g;
-    weighted += g * h;
+  DEVICE Real operator()(Real g, Real h) const {
+    if constexpr (GLOBAL_STATISTICS) return g;
+    else if constexpr (CENTRED) return g - mean_g - h * mean_gh;
+    else return g - h * mean_gh;
+  }
+};
+
+// The saved mean is rounded, and under a large mean that shifts every h noticeably. The true h sums
+// to 0, so summing it too measures the shift.
+struct Sums {
+  Real g;
+  Real gh;
+  Real h;
+
+  DEVICE void add(Real one_g, Real one_h) {
+    if constexpr (CENTRED) g += one_g;
+    gh += one_g * one_h;
+    if constexpr (CENTRED && !GLOBAL_STATISTICS) h += one_h;
   }
 
   DEVICE Sums operator+(const Sums& other) const {
-    return {plain + other.plain, weighted + other.weighted};
+    if constexpr (CENTRED) return {g + other.g, gh + other.gh, h + other.h};
+    else return {0, gh + other.gh, 0};
   }
-  DEVICE Sums operator*(Real factor) const { return {plain * factor, weighted * factor}; }
-};
 
-// What remains of g once the statistics have taken their share: g - E[g] - h * E[g * h].
-// Global statistics are constants, and take none.
-DEVICE Real project(Real g, Real h, const Sums& means) {
-  if constexpr (GLOBAL_STATISTICS) return g;
-  else if constexpr (CENTRED) return g - means.plain - h * means.weighted;
-  else return g - h * means.weighted;
-}
+  DEVICE Real true_gh(Real inverse_count) const {
+    return CENTRED && !GLOBAL_STATISTICS ? gh - h * inverse_count * g : gh;
+  }
+
+  DEVICE Projection projection(Real inverse_count) const {
+    return {g * inverse_count, true_gh(inverse_count) * inverse_count, h * inverse_count};
+  }
+};

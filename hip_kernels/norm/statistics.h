@@ -16,12 +16,12 @@ struct Population {
 
 struct alignas(16) Statistics {
   Real mean;
-  Real mean_rest;  // what rounding the mean left out: under a large mean, it matters to x - mean
   Real variance;
   Real inverse_deviation;
+  Real offset;  // what rounding the mean left out, in deviations: under a large mean, it matters
 
   DEVICE Real normalize(Real x) const {
-    if constexpr (CENTRED) return (x - mean) * inverse_deviation - mean_rest * inverse_deviation;
+    if constexpr (CENTRED) return (x - mean) * inverse_deviation - offset;
     else return x * inverse_deviation;
   }
 
@@ -33,7 +33,8 @@ struct alignas(16) Statistics {
 
 DEVICE Statistics statistics_from(Real mean, Real variance, Real eps) {
   const Real spread = variance + eps;
-  return {mean, 0, variance, spread == 0 ? Real(0) : inverse_root(spread)};
+  const bool constant_data = !GLOBAL_STATISTICS && spread == 0;  // it normalizes to 0, not NaN
+  return {mean, variance, constant_data ? Real(0) : inverse_root(spread), 0};
 }
 
 // Sums of (value - pivot) and of its square, over shrunk values.
@@ -61,10 +62,10 @@ struct alignas(16) Moments {
 
   DEVICE Statistics statistics(const Population& population) const {
     const Real base = pivot * population.grow;
-    const Real offset = sum * population.inverse_count * population.grow;
-    const Real variance = squares * population.square_weight - offset * offset;
-    Statistics result = statistics_from(base + offset, variance < 0 ? 0 : variance, population.eps);
-    result.mean_rest = offset - (result.mean - base);
+    const Real rest = sum * population.inverse_count * population.grow;
+    const Real variance = squares * population.square_weight - rest * rest;
+    Statistics result = statistics_from(base + rest, variance < 0 ? 0 : variance, population.eps);
+    result.offset = (rest - (result.mean - base)) * result.inverse_deviation;
     return result;
   }
 };

@@ -1,11 +1,13 @@
 """The vendors' own compilers build every kernel, and AMD's build them as planned."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 
 import pytest
 
 from amd_backend import BackendError
+from amd_backend.checking.problem import Problem
 from amd_backend.core.dtypes import CONVERTIBLE
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
@@ -55,6 +57,28 @@ def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
     reports = [report(toolchain, architecture, problem) for problem in cases()]
     assert not [text for text, found in reports if found]
+
+
+@builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
+@pytest.mark.parametrize("way", ["forward", "backward"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "layer_norm_{way} x={t}:4096x{width} scale={t}:{width} shift={t}:{width}",
+        "batch_norm_{way} x={t}:{images}x512x{pixels} activation=relu",
+    ],
+)
+def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architecture, way, line):
+    require_toolchain("clang-22", *toolchain.parts)
+    device = HostDevice(TARGETS[architecture])
+    for t, odd in itertools.product(("bf16", "f32", "f64"), (0, 1)):
+        sizes = [
+            {"width": 1024 * n - odd, "images": 16 * n, "pixels": 64 - odd} for n in range(1, 70)
+        ]
+        lines = [line.format(way=way, t=t, **size) for size in sizes]
+        held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
+        text, found = report(toolchain, architecture, Problem.parse(held[-1]))
+        assert not found, text
 
 
 def test_the_report_is_one_command():

@@ -18,7 +18,7 @@ def pick(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def forward_sizes(norm: Normalized, scale: Values, shift: Values) -> dict[str, Values]:
-    h = _size_of_h(norm, rounded_mean=norm.given)
+    h = _size_of_h(norm)
     return {
         "y": abs(scale) * h + abs(shift),
         "mean": (abs(norm.mean) + np.sqrt(abs(norm.variance))).squeeze(norm.axes),
@@ -29,7 +29,7 @@ def forward_sizes(norm: Normalized, scale: Values, shift: Values) -> dict[str, V
 def backward_sizes(
     norm: Normalized, dy: Values, scale: Values, summed: tuple[int, ...]
 ) -> dict[str, Values]:
-    h, g = _size_of_h(norm, rounded_mean=True), abs(dy * scale)
+    h, g = _size_of_h(norm), abs(dy * scale)
     terms = g if norm.given else g + norm.average(g) + h * norm.average(g * h)
     return {
         "dx": terms * norm.inverse_deviation,
@@ -46,9 +46,9 @@ def expected(
     return {name: Expected(value, sizes[name] * share + flushed) for name, value in values.items()}
 
 
-def _size_of_h(norm: Normalized, rounded_mean: bool) -> Values:
-    """A mean that was stored is half a unit off, which moves h by that over the deviation."""
-    stored = abs(norm.mean) * norm.inverse_deviation / 8 if rounded_mean else 0
+def _size_of_h(norm: Normalized) -> Values:
+    """A given mean is rounded to the arithmetic type, which moves h by that over the deviation."""
+    stored = abs(norm.mean) * norm.inverse_deviation / 8 if norm.given else 0
     return abs(norm.h) + 1 + stored
 
 

@@ -196,7 +196,7 @@ class BatchNormBackward(Executor):
                 place = scratch.take(port, channels.count * F32.itemsize)
                 arguments[port] = View.of_list(place, F32, channels.count)
 
-        streamed = [x.element, dy.element]
+        streamed = [x.element, dy.element, *([U8] if forward._relu else [])]
         problem = NormProblem(
             channels.count,
             members,

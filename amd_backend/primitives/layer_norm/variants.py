@@ -23,6 +23,8 @@ from amd_backend.primitives.norm import (
     NormProblem,
 )
 
+_COLUMN_SUMS_REALS = 2
+
 
 def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
     return problem.in_registers("layer_norm/forward_in_registers.hip", "normalize_rows", target)
@@ -54,9 +56,9 @@ def gradient_rows_in_registers(problem: NormProblem, target: Target) -> Plan | s
     )
 
     # Counted for the fullest call on this type, so that options do not change the order of sums.
-    sums = team.packs * problem.pack * SUMS_REALS * registers_for(problem.real.itemsize)
+    sums = team.packs * problem.pack * _COLUMN_SUMS_REALS * registers_for(problem.real.itemsize)
     needed = tuning.SPARE_REGISTERS + sums + 2 * team.packs * x_registers
-    available = target.registers_per_thread(threads)
+    available = min(target.registers // threads, tuning.MAX_GRADIENT_REGISTERS)
     if needed > available or team.packs > tuning.MAX_HELD_PACKS:
         return f"{problem.members} elements and their sums do not fit in the registers of a block"
     with_prefetch = needed + team.packs * (problem.pack_registers + x_registers)
@@ -105,7 +107,9 @@ def _column_finish(
     """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
     needed = parts != 1 and not {"dscale", "dshift"}.isdisjoint(problem.arguments)
     split, constants = finishing(problem.members, parts, threads, tuning.GRADIENT_FINISH_LANES)
-    arguments = problem.take("column_partials", needed * parts * problem.members, SUMS_REALS)
+    arguments = problem.take(
+        "column_partials", needed * parts * problem.members, _COLUMN_SUMS_REALS
+    )
     launch = Launch("finish_parameter_gradients", needed * split.tiles)
     return constants, {**arguments, "column_finish": split.fields}, launch
 
