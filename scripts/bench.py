@@ -31,7 +31,6 @@ def run_case(problem: Problem, gpu: "GpuDevice", peers: bool) -> dict[str, Any]:
     """Checks our result against float64, and returns each contender's microseconds."""
     trial = Trial(problem, gpu)
     trial.verify(widen=lambda array: array.astype(np.float64))
-    gpu.release_memory()
     nbytes = bytes_moved(problem, gpu)
     seconds = {"copy": timing.time_copy(gpu, nbytes)}
     sets = timing.array_sets(trial, gpu)

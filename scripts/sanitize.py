@@ -69,7 +69,10 @@ def main() -> int:
         return subprocess.run(again, env=os.environ | environment).returncode
     if not shutil.which("compute-sanitizer"):
         parser.error("compute-sanitizer is not on PATH: it comes with the CUDA toolkit")
-    checker = ["compute-sanitizer", "--tool", options.tool, "--error-exitcode", "1"]
+    # cuda-bindings probes the driver for newer functions, and each miss would count as an error.
+    # A failed call of ours raises anyway.
+    checker = ["compute-sanitizer", "--tool", options.tool, "--report-api-errors", "no"]
+    checker += ["--error-exitcode", "1"]
     return subprocess.run([*checker, *again]).returncode
 
 

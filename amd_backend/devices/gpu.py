@@ -140,8 +140,8 @@ class GpuDevice(Device):
         source = array.data.ptr - before
         runtime.memcpy(into.ctypes.data, source, into.size, runtime.memcpyDeviceToHost)
 
-    def queue_copy(self, to: Any, source: Any) -> None:
-        to.data.copy_from_device_async(source.data, source.nbytes)
+    def queue_copy(self, x: Any, y: Any) -> None:
+        y.data.copy_from_device_async(x.data, x.nbytes)
 
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from offline.toolchains import HOME
-from tests.portability.standin import libraries
 from tests.portability.support import require_toolchain
-from tests.support import run_python
+from tests.support import require, run_python
 
 pytestmark = pytest.mark.portability
 both_versions = pytest.mark.parametrize("version", ["7.2", "10"])
@@ -28,9 +27,10 @@ for attempt in range(2):
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
+    require("elftools")
     require_toolchain("cupy-rocm", "hip-python-7.2", "hip-python-10")
     folder = tmp_path_factory.mktemp("rocm")
-    libraries.build(HOME / "cupy-rocm", folder)
+    require("tests.portability.standin.libraries").build(HOME / "cupy-rocm", folder)
     return folder
 
 
