@@ -1,7 +1,9 @@
 """oneDNN's primitives for AMD GPUs, on CuPy and NumPy arrays."""
 
+from amd_backend import post
 from amd_backend.core.explain import explain
 from amd_backend.core.layout import Layout
+from amd_backend.core.packed import Packed
 from amd_backend.devices import BackendError
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.batch_norm.functions import (
@@ -30,6 +32,7 @@ __all__ = [
     "LayerNormBackward",
     "LayerNormForward",
     "Layout",
+    "Packed",
     "Reorder",
     "batch_norm",
     "batch_norm_backward",
@@ -38,6 +41,7 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "layer_norm_forward",
+    "post",
     "reorder",
     "rms_norm",
     "rms_norm_backward",

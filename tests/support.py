@@ -12,7 +12,7 @@ import pytest
 
 from amd_backend import Layout
 from amd_backend.checking import trial
-from amd_backend.checking.memory import Guarded
+from amd_backend.checking.memory import Guarded, download
 from amd_backend.checking.problem import ArraySpec, Problem
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,11 +32,13 @@ def plan(line, device):
 def put(device, values, dtype=None, offset=0):
     """A NumPy array's values on the device, with its strides and with NaN all round."""
     values = np.asarray(values, dtype)
-    return Guarded(device, ArraySpec(Layout.of(values), offset), values).array
+    four_bit = values.dtype.name.endswith("int4")
+    layout = Layout(values.shape, values.dtype) if four_bit else Layout.of(values)
+    return Guarded(device, ArraySpec(layout, offset), values).array
 
 
 def get(device, array):
-    return device.download(array)
+    return download(device, array)
 
 
 def normal(*shape, dtype=np.float32, seed=0):

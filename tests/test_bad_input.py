@@ -24,6 +24,11 @@ class Arrays:
     def saved(self, forward=ab.layer_norm_forward):
         return forward(self.x)[1]
 
+    def backward(self, **options):
+        return ab.layer_norm_backward(
+            self.x, ab.layer_norm_forward(self.x, **options)[1], out=self.out
+        )
+
     def unchanged(self):
         return all(np.array_equal(get(self.device, array), values) for array, values in self._made)
 
@@ -108,6 +113,59 @@ CASES = [
             a.x, out=a.device.view(a.device.buffer(999), 0, (4, 6, 8), "f4", (4, 16, 32))
         ),
     ),
+    case(ValueError, "only they, must be in capitals", lambda a: ab.reorder(a.x, "abc8b")),
+    case(TypeError, "dtype is int16", lambda a: ab.reorder(a.x, dtype="int16")),
+    case(TypeError, "out has type int16", lambda a: ab.reorder(a.x, out=a.new((4, 6, 8), "i2"))),
+    case(TypeError, "dtype is s32", lambda a: ab.layer_norm(a.x, dtype="s32")),
+    case(ValueError, r"broadcast to \(4, 6, 8\)", lambda a: ab.reorder(a.x, src_scale=a.channels)),
+    case(
+        ValueError, r"\(4, 6, 3\), which is", lambda a: ab.reorder(a.x, dst_scale=a.row, group=[3])
+    ),
+    case(ValueError, r"group is \(0,\)", lambda a: ab.reorder(a.x, dst_scale=2, group=(0,))),
+    case(TypeError, "group is 4", lambda a: ab.reorder(a.x, dst_scale=2, group=4)),
+    case(ValueError, "no scale or zero point", lambda a: ab.reorder(a.x, group=(2,), out=a.out)),
+    case(ValueError, "dst_scale is 0", lambda a: ab.reorder(a.x, dst_scale=0, out=a.out)),
+    case(ValueError, "src_scale is nan", lambda a: ab.rms_norm(a.x, src_scale=np.nan, out=a.out)),
+    case(TypeError, "src_zero_point is a list", lambda a: ab.reorder(a.x, src_zero_point=[1])),
+    case(TypeError, "dst_scale is a str", lambda a: ab.reorder(a.x, dst_scale="dynamic")),
+    case(TypeError, "saturate is 'no'", lambda a: ab.reorder(a.x, saturate="no", out=a.out)),
+    case(TypeError, "give an 8-bit dtype", lambda a: ab.rms_norm_forward(a.x, dst_scale="dynamic")),
+    case(
+        ValueError, "no way to return", lambda a: ab.rms_norm(a.x, dtype="s8", dst_scale="dynamic")
+    ),
+    case(ValueError, "dst_scale is 'auto'", lambda a: ab.rms_norm_forward(a.x, dst_scale="auto")),
+    case(ValueError, r"residual has shape \(8,\)", lambda a: ab.batch_norm(a.x, residual=a.row)),
+    case(
+        ValueError, "out overlaps residual", lambda a: ab.batch_norm(a.x, residual=a.out, out=a.out)
+    ),
+    case(
+        ValueError,
+        r"out\['x'\] overlaps x",
+        lambda a: ab.layer_norm_forward(a.x, residual=a.out, out={"x": a.x}),
+    ),
+    case(TypeError, "post_ops is a PostOp", lambda a: ab.reorder(a.x, post_ops=ab.post.sum())),
+    case(TypeError, r"post_ops\[0\] is a str", lambda a: ab.batch_norm(a.x, post_ops=["relu"])),
+    case(ValueError, "has a sum.*give out", lambda a: ab.layer_norm(a.x, post_ops=[ab.post.sum()])),
+    case(
+        ValueError, "the limit is 32", lambda a: ab.reorder(a.x, post_ops=[ab.post.prelu(1)] * 33)
+    ),
+    case(
+        ValueError,
+        r"post_ops\[0\] has shape \(6,\)",
+        lambda a: ab.batch_norm(a.x, post_ops=[ab.post.prelu(a.channels)], out=a.out),
+    ),
+    case(
+        ValueError,
+        r"out overlaps post_ops\[0\]",
+        lambda a: ab.reorder(a.x, post_ops=[ab.post.binary("add", a.out)], out=a.out),
+    ),
+    case(ValueError, "op is 'gelu'.*gelu_erf", lambda a: ab.post.eltwise("gelu")),
+    case(ValueError, "tanh has no alpha", lambda a: ab.post.eltwise("tanh", alpha=2)),
+    case(ValueError, "alpha <= beta", lambda a: ab.post.eltwise("clip", alpha=2, beta=1)),
+    case(TypeError, "array is a list", lambda a: ab.post.binary("add", [1.0])),
+    case(ValueError, "had post_ops", lambda a: a.backward(post_ops=[ab.post.eltwise("relu")])),
+    case(ValueError, "had a quantized y", lambda a: a.backward(dtype="f8_e4m3")),
+    case(ValueError, "had src_scale or dst_scale", lambda a: a.backward(dst_scale=2)),
     case(TypeError, "saved is a tuple", lambda a: ab.layer_norm_backward(a.x, (a.x,), out=a.out)),
     case(
         ValueError, "comes from layer_norm_forward", lambda a: ab.rms_norm_backward(a.x, a.saved())

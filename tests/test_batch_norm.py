@@ -116,3 +116,34 @@ def test_any_channel_count_fills_the_compute_units(target, tag, channels):
         launches = plan(line, HostDevice(target))._choice.plan.grid(target)
         large = [blocks for kernel, blocks in launches if not kernel.startswith("finish")]
         assert min(large) >= target.compute_units
+
+
+@pytest.mark.parametrize("axis", [0, 2, 3])
+def test_any_channel_axis(device, axis):
+    for way in ("forward", "backward"):
+        line = f"batch_norm_{way} x=f32:8x8x8x8 axis={axis} scale=f32:8 activation=relu"
+        assert check(line, device).share <= 1
+
+
+@pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw16c"])
+@pytest.mark.parametrize("statistics", ["", "mean=f32:20 variance=f32:20"])
+def test_add_and_relu(device, tag, statistics):
+    for way, more in (("forward", ""), ("backward", "dy=f16:3x20x4x4:chwn")):
+        arguments = f"x=f32:3x20x4x4:{tag} residual=bf16:3x20x4x4 scale=f32:20 {statistics} {more}"
+        assert check(f"batch_norm_{way} {arguments} activation=relu", device).share <= 1
+
+
+def test_the_residual_is_added_after_normalizing(device):
+    x, residual = put(device, [[1], [3]], np.float32), put(device, [[3], [-3]], np.float32)
+    y, saved = ab.batch_norm_forward(x, residual=residual, activation="relu", eps=0)
+    assert get(device, y).tolist() == [[2], [0]]
+    assert get(device, ab.batch_norm_backward(x, saved).dresidual).tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_relu_record_is_compact(host, dtype, tag):
+    for shape, bits in (((8, 64, 8, 8), 2), ((3, 5, 7, 7), 8)):
+        x = ab.Layout(shape, dtype, tag)
+        executor = ab.BatchNormForward(x, residual=x, activation="relu", device="host")
+        assert 8 * executor.partition["relu"][1] <= bits * np.prod(shape)

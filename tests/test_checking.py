@@ -9,7 +9,7 @@ from amd_backend.checking.records import PRIMITIVES
 from amd_backend.checking.tolerance import measure
 from amd_backend.checking.trial import Trial, WrongResultError
 from amd_backend.core.dtypes import BF16, F32
-from tests.support import normal
+from tests.support import normal, plan
 
 SHAPE = (3, 4, 5)
 GIVEN = {"mean": normal(4, dtype=float), "variance": np.full(4, 2.0)}
@@ -41,10 +41,11 @@ def test_reference_backward_agrees_with_finite_differences(norm, parameter_shape
 
 
 @pytest.mark.parametrize("name", [name for name in PRIMITIVES if "norm" in name])
-def test_tolerances_reject_one_percent_and_truncation(name):
+def test_tolerances_reject_one_percent_and_truncation(host, name):
     shape = (2048, 64)
     arguments = {key: normal(*shape, seed=len(key)).astype(float) for key in ("x", "dy")}
-    for result, expected in PRIMITIVES[name].expect(arguments, F32).items():
+    executor = plan(f"{name} x=f32:2048x64", host)
+    for result, expected in PRIMITIVES[name].expect(arguments, {}, executor).items():
         if not expected.value.any():
             continue
         single = expected.value.astype(np.float32)
@@ -68,5 +69,5 @@ def test_a_stray_write_is_caught(host, port, byte):
     trial.verify()
     trial.verify_guards()
     trial.memory[port].buffer[byte] ^= 1
-    with pytest.raises(WrongResultError, match=f"round {port} was changed"):
+    with pytest.raises(WrongResultError, match=f"round {port} is wrong"):
         trial.verify_guards()

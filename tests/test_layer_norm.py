@@ -78,3 +78,56 @@ def test_backward_reads_once_where_the_row_fits(device):
     lines = ab.explain(ab.layer_norm_backward, x, saved).splitlines()
     launches = [line.split()[1] for line in lines if line.split()[0] == "launch"]
     assert launches == ["row_gradients:", "finish_parameter_gradients:"]
+
+
+@pytest.mark.parametrize("width", [96, 70004])
+def test_the_residual_is_added_first_and_the_sum_saved(device, width):
+    x, residual = normal(3, width, dtype=BF16), normal(3, width, seed=1)
+    total = (x.astype(np.float32) + residual).astype(BF16)
+    y, saved = ab.rms_norm_forward(put(device, x), residual=put(device, residual))
+    assert np.array_equal(get(device, saved.x), total)
+    assert np.array_equal(get(device, y), get(device, ab.rms_norm(put(device, total))))
+    grads = ab.rms_norm_backward(y, saved)
+    assert (grads.dx.dtype, grads.dresidual.dtype) == (BF16, np.float32)
+    assert np.array_equal(get(device, grads.dresidual).astype(BF16), get(device, grads.dx))
+
+
+@pytest.mark.parametrize("width", [96, 70004])
+def test_everything_in_place_with_a_residual(device, width):
+    x, residual, dy = (put(device, normal(3, width, seed=seed)) for seed in range(3))
+    wanted_y, wanted = ab.layer_norm_forward(x, residual=residual)
+    wanted_dx = ab.layer_norm_backward(dy, wanted).dx
+    _, saved = ab.layer_norm_forward(x, residual=residual, out={"y": x, "x": residual})
+    assert saved.x is residual
+    assert ab.layer_norm_backward(dy, saved, out=dy).dx is dy
+    for got, expected in ((x, wanted_y), (residual, wanted.x), (dy, wanted_dx)):
+        assert np.array_equal(get(device, got), get(device, expected))
+
+
+@pytest.mark.parametrize("width", [48, 35002])
+@pytest.mark.parametrize(("dtype", "top"), [("s8", 127), ("f8_e4m3", 448), ("f8_e4m3fnuz", 240)])
+def test_dynamic_scales(device, dtype, top, width):
+    values = normal(3, 2, width)
+    values[1], values[2, 0, 0] = 0, np.nan
+    x = put(device, values)
+    y, saved = ab.rms_norm_forward(x, axis=1, dtype=dtype, dst_scale="dynamic")
+    scales, plain = get(device, saved.dst_scale), get(device, ab.rms_norm(x, axis=1))
+    assert (scales.shape, scales.dtype) == ((3, 1, 1), np.float32)
+    np.testing.assert_allclose(scales.ravel(), [abs(plain[0]).max() / top, 1, np.nan], rtol=1e-6)
+    assert abs(get(device, y)[:2].astype(float)).max((1, 2)).tolist() == [top, 0]
+
+
+@pytest.mark.parametrize("result", ["s8", "u8", "f8_e4m3", "f8_e5m2", "f8_e5m2fnuz", "f64", "f16"])
+@pytest.mark.parametrize("source", ["s8", "bf16"])
+def test_quantized_types(device, source, result):
+    line = (
+        f"layer_norm_forward x={source}:5x64 shift=f32:64 dtype={result} src_scale=3 dst_scale=0.05"
+    )
+    assert check(line, device).share <= 1
+
+
+@pytest.mark.parametrize("tag", ["aBc8b", "abC16c", "CbA3a5c2c"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_packed_input(device, tag, axis):
+    for way in ("forward", "backward"):
+        assert check(f"layer_norm_{way} x=f32:4x11x24:{tag} axis={axis}", device).share <= 1

@@ -67,3 +67,26 @@ def test_keeping_the_type_moves_numpy_oddities(host, dtype):
     y = ab.reorder(x, "ba")
     assert (y.dtype, y.flags.f_contiguous) == (x.dtype, True)
     assert y.tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("tag", ["abc", "cab", "aBc4b"])
+@pytest.mark.parametrize("shape", ["6x1x1", "10x1", "24", "6x1x24", "6x10x24:cba", ""])
+def test_scales_and_zero_points_on_any_axes(device, shape, tag):
+    quantities = f"src_scale=f32:{shape} src_zero_point=s8:{shape} dst_zero_point=f16:{shape}"
+    assert check(f"reorder x=u8:6x10x24 layout={tag} dtype=f32 {quantities}", device).share <= 1
+
+
+@pytest.mark.parametrize("tag", ["ab", "ba", "AB4a8b", "Ba24b"])
+@pytest.mark.parametrize(("group", "groups"), [("1,32", "21x4"), ("4,7", "6x15"), ("999,", "21x1")])
+def test_groups(device, group, groups, tag):
+    quantities = f"group={group} dst_scale=f32:{groups} dst_zero_point=u4:{groups}"
+    assert check(f"reorder x=f32:21x100 layout={tag} dtype=u4 {quantities}", device).share <= 1
+
+
+def test_a_group_by_hand(device):
+    x, scales = (
+        put(device, np.ones((2, 5), np.int8)),
+        put(device, [[1, 2, 3], [4, 5, 6]], np.float32),
+    )
+    y = ab.reorder(x, dtype="f32", src_scale=scales, src_zero_point=0.5, group=(1, 2))
+    assert get(device, y).tolist() == [[0.5, 0.5, 1, 1, 1.5], [2, 2, 2.5, 2.5, 3]]

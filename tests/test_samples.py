@@ -23,7 +23,7 @@ def test_samples_reach_every_variant(record, device):
 
 
 def test_samples_launch_every_kernel(device):
-    plans = [plan(problem, device)._choice.plan for problem in all_samples()]
+    plans = [p.plan for problem in all_samples() for p in plan(problem, device)._programs]
     launched = {(p.file, kernel) for p in plans for kernel, _ in p.grid(device.target)}
     files = [path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")]
     assert launched == {(file, kernel) for file in files for kernel in kernel_names(expand(file))}

@@ -5,11 +5,12 @@ import random
 from collections.abc import Sequence
 from typing import TypeVar
 
-from amd_backend.core.tags import format_tag
+from amd_backend.core.tags import Block, Format
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
 FLOAT_NAMES = ("f32", "bf16", "f16", "f64")
+_BLOCK_SIZES = (2, 3, 4, 8, 16, 16, 24)
 
 
 class Dice:
@@ -26,13 +27,17 @@ class Dice:
         return tuple(self._random.sample(range(rank), rank))
 
     def array(self, shape: Shape, dtype: str | None = None, written: bool = False) -> str:
-        """Often row-major. Otherwise in any order, perhaps with gaps, reversals and repeats."""
+        """Often row-major. Otherwise in any order, blocked, or with gaps and repeats."""
         text = f"{dtype or self.pick(FLOAT_NAMES)}:{'x'.join(map(str, shape))}"
         if not shape or self.chance(0.5):
             return text
         order = self.order(len(shape))
-        if self.chance(0.5):
-            return f"{text}:{format_tag(order)}"
+        if self.chance(0.6) or dtype in ("s4", "u4"):
+            blocks = (
+                Block(self.pick(order), self.pick(_BLOCK_SIZES))
+                for _ in range(self.pick((0, 0, 0, 1, 1, 2, 3)))
+            )
+            return f"{text}:{Format(order, tuple(blocks))}+{self.pick((0, 0, 0, 1))}"
         strides, step = [0] * len(shape), self.pick((1, 1, 1, 2))
         for axis in order:
             strides[axis] = step * self.pick((1, 1, 1, 1, -1, -1 if written else 0))

@@ -1,45 +1,58 @@
 """Test data on a device, in buffers that show any access outside an array's own elements."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from amd_backend.checking.problem import ArraySpec
-from amd_backend.core.dtypes import DType
+from amd_backend.core.arrays import Array
+from amd_backend.core.dtypes import DType, is_integer, value_range
 from amd_backend.core.operands import VECTOR_BYTES
+from amd_backend.core.packed import Packed
 from amd_backend.devices import Device
+from amd_backend.reference import pack, unpack
+
+HostArray = np.ndarray[Any, Any]
 
 GUARD_BYTES = 256
-POISON = 0xFF  # NaN in every float type
+POISON = 0xFF  # NaN in f64, f32, f16 and bf16
 # Larger arrays repeat their values. A prime, so that the period matches no shape.
 _PERIOD = 1_000_003
 
 
 def random_values(
     name: str, shape: tuple[int, ...], element: DType, random: np.random.Generator
-) -> np.ndarray[Any, Any]:
-    """Ordinary data for an argument: off centre, and positive for a variance."""
-    count = min(int(np.prod(shape)), _PERIOD)
-    if element.numpy.kind in "iu":
-        limits = np.iinfo(element.numpy)
-        values = random.integers(
-            max(limits.min, -(2**40)), min(limits.max, 2**40), count, endpoint=True
-        )
-    elif name.endswith("variance"):
-        values = random.uniform(0.25, 4, count)  # type: ignore[assignment]
+) -> HostArray:
+    """Ordinary data for an argument: off centre, and positive where it must be."""
+    count = min(math.prod(shape), _PERIOD)
+    if name.endswith(("variance", "_scale")):
+        values = random.uniform(1 if is_integer(element) else 0.25, 4, count)
+    elif is_integer(element) and not name.endswith("zero_point"):
+        low, high = value_range(element)
+        values = random.uniform(max(low, -(2**40)), min(high, 2**40) + 1, count) // 1
     else:
-        values = random.normal(0.5, 2, count)  # type: ignore[assignment]
-    return np.resize(values.astype(element.numpy), shape)
+        values = np.maximum(random.normal(0.5, 2, count), value_range(element)[0])
+    return np.resize(
+        values.astype(np.int64 if is_integer(element) else float).astype(element.numpy), shape
+    )
+
+
+def download(device: Device, array: Array) -> HostArray:
+    """The values of an array or a Packed."""
+    if isinstance(array, Packed):
+        return unpack(device.download(array.data), array.layout)
+    return device.download(array)
 
 
 class Guarded:
-    """An array with poison before it, after it and in its gaps."""
+    """An array or a Packed, with poison before it, after it and in its gaps."""
 
     def __init__(
         self,
         device: Device,
         spec: ArraySpec,
-        values: np.ndarray[Any, Any] | None = None,
+        values: HostArray | None = None,
         guard_bytes: int = GUARD_BYTES,
     ) -> None:
         self._device, self.layout = device, spec.layout
@@ -48,25 +61,31 @@ class Guarded:
         self._start = before + -before % VECTOR_BYTES + spec.offset * spec.layout.element.itemsize
         self._initial = np.full(self._start + high + guard_bytes, POISON, np.uint8)
         if values is not None:
-            self._elements(self._initial)[...] = values
+            stored = pack(values, self.layout) if self.layout.is_packed else values
+            self._elements(self._initial)[...] = stored
         self.buffer = device.upload(self._initial)
         self.array = self.view(self.buffer)
 
-    def view(self, buffer: Any) -> Any:
+    def view(self, buffer: Any) -> Array:
         """The array within this buffer, or within a copy of it."""
-        layout = self.layout
-        return self._device.view(
-            buffer, self._start, layout.shape, layout.element.numpy, layout.byte_strides
-        )
+        array = self._device.view(buffer, self._start, *self.layout.storage)
+        return Packed(array, self.layout) if self.layout.is_packed else array
 
     def is_intact(self, written: bool) -> bool:
-        """Whether every byte is as it was, but for the elements of an array that is `written`."""
+        """Whether every byte is as it was, but for the elements of an array that is `written`.
+
+        The padding of one that is written must be zero.
+        """
         now = self._device.download(self.buffer)
+        if written and self.layout.is_packed:
+            data = self._elements(now)
+            if not np.array_equal(data, pack(unpack(data, self.layout), self.layout)):
+                return False
         if written:
             self._elements(now, raw=True)[...] = self._elements(self._initial, raw=True)
         return np.array_equal(now, self._initial)
 
-    def _elements(self, buffer: np.ndarray[Any, Any], raw: bool = False) -> np.ndarray[Any, Any]:
-        element = self.layout.element
-        dtype = np.dtype((np.void, element.itemsize)) if raw else element.numpy
-        return np.ndarray(self.layout.shape, dtype, buffer, self._start, self.layout.byte_strides)
+    def _elements(self, buffer: HostArray, raw: bool = False) -> HostArray:
+        shape, dtype, strides = self.layout.storage
+        dtype = np.dtype((np.void, dtype.itemsize)) if raw else dtype
+        return np.ndarray(shape, dtype, buffer, self._start, strides)

@@ -5,7 +5,9 @@
 The first word names a primitive, and the rest are its function's arguments; a backward pass has
 its forward's too. An array is `type:shape`, then optionally `:tag` or `:stride,stride`, then
 optionally `+n` to start n elements past an aligned address. `out.mean=` gives one entry of `out`,
-and `out=@x` puts the result on x. Any other value is a Python literal or a bare word.
+and `out=@x` puts the result on x. Post-ops are joined by slashes, as in
+`post_ops=relu(0.1)/add(f32:64x1x1)/prelu(0.25)/sum(0.5,3)`.
+Any other value is a Python literal or a bare word.
 """
 
 import ast
@@ -15,7 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from amd_backend.core import post_ops
 from amd_backend.core.layout import Layout
+from amd_backend.core.post_ops import PostOp
 
 _ARRAY = re.compile(r"(\w+):([0-9x]*)(?::(?:([-0-9,]+)|(\w+)))?(?:\+([0-9]+))?")
 
@@ -48,7 +52,9 @@ class Problem:
             name, equals, text = word.partition("=")
             if not equals or name in arguments:
                 raise ValueError(f"{word!r} in {line!r} must be name=value, with each name once")
-            arguments[name] = _value(text)
+            arguments[name] = (
+                tuple(map(_post_op, text.split("/"))) if name == "post_ops" else _value(text)
+            )
         return Problem(" ".join(line.split()), primitive, arguments)
 
 
@@ -64,6 +70,24 @@ def _value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
+
+
+def _post_op(text: str) -> PostOp:
+    step = re.fullmatch(r"(\w+)(?:\((.*)\))?", text)
+    if step is None:
+        raise ValueError(f"{text!r} must be a post-op, such as relu(0.1) or add(f32:64)")
+    name, inside = step[1], step[2] or ""
+    if name == "prelu" or name in post_ops.BINARY:
+        operand = _value(inside)
+        if isinstance(operand, ArraySpec):
+            return PostOp("binary", name, (), operand)
+        return post_ops.prelu(operand) if name == "prelu" else post_ops.binary(name, operand)
+    numbers = [float(number) for number in inside.split(",") if number]
+    if len(numbers) > 2:
+        raise ValueError(f"{text!r} has {len(numbers)} numbers; a post-op takes at most 2")
+    if name == "sum":
+        return post_ops.sum(*numbers)
+    return post_ops.eltwise(name, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
 def read_problems(path: Path) -> list[Problem]:

@@ -7,13 +7,13 @@ from typing import Any
 from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import DType
 from amd_backend.core.executor import Executor
 
-Expectation = Callable[[dict[str, Any], DType], dict[str, Expected]]
-"""From the arguments, with arrays in float64, and the arithmetic type: what each result should be.
+Expectation = Callable[[dict[str, Any], dict[str, Any], Executor], dict[str, Expected]]
+"""From the arguments and the results, with arrays in float64: what each result should have been.
 
-That of a backward pass also finds the forward's arguments there, and its result as "y".
+A result that others are computed from, such as a rounded sum, is checked and then taken as given.
+A backward pass's arguments include its forward's, with that one's result as "y".
 """
 
 

@@ -38,7 +38,7 @@ def median_seconds(gpu: "GpuDevice", replay: Callable[[], object], sets: int) ->
 
 def time_executor(trial: Trial, gpu: "GpuDevice", sets: list[dict[str, Array]]) -> float:
     """The executor must have run before, so that its kernels are loaded."""
-    replay = gpu.capture(trial.executor.execute, sets)
+    replay = gpu.capture(trial.execute, [{"arrays": arrays} for arrays in sets])
     return median_seconds(gpu, replay, len(sets))
 
 
@@ -53,4 +53,6 @@ def time_copy(gpu: "GpuDevice", nbytes: int) -> float:
     sets = [{"x": gpu.buffer(half), "y": gpu.buffer(half)} for _ in range(count)]
     kernel = Reorder(Layout((half,), "u8"), device=gpu).execute
     kernel(**sets[0])
-    return min(median_seconds(gpu, gpu.capture(copy, sets), count) for copy in (gpu.queue_copy, kernel))
+    return min(
+        median_seconds(gpu, gpu.capture(copy, sets), count) for copy in (gpu.queue_copy, kernel)
+    )

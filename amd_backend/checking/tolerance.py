@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import DType, is_integer, value_range
 from amd_backend.reference.norm import Values
 
 _finfo: Any = ml_dtypes.finfo  # it has no annotations
@@ -21,6 +21,8 @@ class Expected(NamedTuple):
     value: Values
     slack: Values = 0.0
     """What the arithmetic may be off by, before the result is rounded."""
+    saturates: bool = True
+    """If its type is fp8."""
 
 
 class Error(NamedTuple):
@@ -41,21 +43,21 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
         raise ValueError(f"the result has shape {got.shape}, not {expected.value.shape}")
     if not got.size:
         return Error(0.0, 0.0)
-    value, reach = expected.value, abs(expected.value) + expected.slack
+    (value, slack, saturates), (low, high) = expected, value_range(element)
     with np.errstate(all="ignore"):
-        half_unit, largest = _half_unit(reach, element.numpy)
-        overflowed = np.isinf(got) & (got * value > 0) & (reach >= largest + half_unit)
-        agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed
+        if is_integer(element):
+            value, half_unit = np.clip(np.where(np.isnan(value), 0.0, value), low, high), 0.5
+        else:
+            if element.bits == 8 and saturates:
+                value = np.clip(value, low, high)
+            info = _finfo(element.numpy)
+            _, exponent = np.frexp(np.clip(abs(value) + slack, float(info.smallest_normal), high))
+            half_unit = np.ldexp(float(info.eps) / 4, exponent)
+        # Past its range, a type gives infinity or, if it has none, NaN.
+        beyond = (np.isinf(got) & (got * value > 0)) | (np.isnan(got) & (element.bits == 8))
+        overflowed = beyond & (abs(value) + slack - high >= half_unit)
+        agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed | np.isinf(slack)
         error = np.where(agrees, 0.0, abs(got - value))
-        share = np.where(agrees, 0.0, error / (half_unit + expected.slack))
+        share = np.where(agrees, 0.0, error / (half_unit + slack))
         share = np.where(np.isnan(share), np.inf, share)
     return Error(float(error.max()), float(share.max()))
-
-
-def _half_unit(magnitude: Values, dtype: np.dtype[Any]) -> tuple[Values, float]:
-    """Half the spacing of the type at each magnitude, and its largest value."""
-    if dtype.kind in "iub":
-        return 0.5, math.inf
-    info = _finfo(dtype)
-    _, exponent = np.frexp(np.maximum(magnitude, float(info.smallest_normal)))
-    return np.ldexp(float(info.eps) / 4, exponent), float(info.max)

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.checking.memory import GUARD_BYTES, Guarded, random_values
+from amd_backend.checking.memory import GUARD_BYTES, Guarded, HostArray, download, random_values
+from amd_backend.checking.passes import Pass, passes_of
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
-from amd_backend.checking.record import Primitive
 from amd_backend.checking.records import record_of
 from amd_backend.checking.tolerance import Error, measure
 from amd_backend.core.arrays import Array
+from amd_backend.core.dtypes import DType
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.devices import Device
 
-Values = Mapping[str, np.ndarray[Any, Any]]
+Values = Mapping[str, HostArray]
+Generator = Callable[[str, tuple[int, ...], DType, np.random.Generator], HostArray]
 
 
 class WrongResultError(AssertionError):
@@ -24,12 +26,12 @@ class WrongResultError(AssertionError):
 
 def plan(problem: Problem, device: Device) -> Executor:
     """The problem's executor. This allocates nothing, so the problem may be of any size."""
-    return _Passes(problem, device).executor
+    return passes_of(problem, device)[-1].executor
 
 
 def bytes_moved(problem: Problem, device: Device) -> int:
     layouts = plan(problem, device)._ports.layouts
-    return sum(layouts[name].nbytes for name in record_of(problem).traffic)
+    return sum(layouts[name].nbytes for name in record_of(problem).traffic if name in layouts)
 
 
 def check(problem: Problem, device: Device, seed: int = 0, values: Values | None = None) -> Error:
@@ -40,29 +42,13 @@ def check(problem: Problem, device: Device, seed: int = 0, values: Values | None
     trial = Trial(problem, device, seed, values)
     error = trial.verify()
     trial.verify_guards()
-    by_executor = {name: device.download(array) for name, array in trial.results.items()}
     by_function = Trial(problem, device, seed, values).call_function()
-    for name, result in by_executor.items():
-        other = device.download(by_function[name])
-        if Layout.of(other) != Layout.of(result) or other.tobytes() != result.tobytes():
+    for name, result in trial.results.items():
+        other = by_function[name]
+        same_bits = download(device, other).tobytes() == download(device, result).tobytes()
+        if Layout.of(other) != Layout.of(result) or not same_bits:
             raise WrongResultError(f"{name} differs between function and executor: {problem}")
     return error
-
-
-class _Passes:
-    """A problem's executor, and that of the forward pass before it if there is one."""
-
-    def __init__(self, problem: Problem, device: Device) -> None:
-        self.record = record = record_of(problem)
-        self.forward_arguments, self.arguments = record.divide(problem.arguments)
-        self.forward: Executor | None = None
-        if record.forward is None:
-            self.executor = record.executor(**_layouts(self.arguments), device=device)
-        else:
-            self.forward = record.forward.executor(
-                **_layouts(self.forward_arguments), device=device
-            )
-            self.executor = record.executor(self.forward, **_layouts(self.arguments))
 
 
 class Trial:
@@ -75,157 +61,111 @@ class Trial:
         seed: int = 0,
         values: Values | None = None,
         guard_bytes: int = GUARD_BYTES,
+        generate: Generator = random_values,
     ) -> None:
-        self.problem, self.device, self._guard_bytes = problem, device, guard_bytes
-        self._random, self._values = np.random.default_rng(seed), values or {}
-        self._passes = passes = _Passes(problem, device)
-        self.executor = passes.executor
-        self._earlier: dict[str, Guarded] = {}
-        if passes.forward is not None:
-            self._earlier = self._stage(passes.forward, passes.forward_arguments, {})
-            passes.forward.execute(**_arrays(self._earlier))
-        made = passes.forward._ports.produced if passes.forward else {}
-        inherited = self._earlier | {name: self._earlier[port] for name, port in made.items()}
-        self.memory = self._stage(self.executor, passes.arguments, inherited)
+        self.problem, self.device = problem, device
+        self._random, self._generate = np.random.default_rng(seed), generate
+        self._values, self._guard_bytes = values or {}, guard_bytes
+        *earlier, self._pass = passes_of(problem, device)
+        self.executor = self._pass.executor
+        self._forward: tuple[Pass, dict[str, Guarded]] | None = None
+        inherited: dict[str, Guarded] = {}
+        for forward in earlier:
+            memory = self._stage(forward, {})
+            forward.execute(_arrays(memory))
+            self._forward = forward, memory
+            inherited = memory | {
+                name: memory[port] for name, port in forward.ports.produced.items()
+            }
+        self.memory = self._stage(self._pass, inherited)
         self._inherited = [name for name in self.memory if self.memory[name] is inherited.get(name)]
 
-    def _stage(
-        self, executor: Executor, arguments: Mapping[str, Any], inherited: Mapping[str, Guarded]
-    ) -> dict[str, Guarded]:
-        ports = executor._ports
+    def _stage(self, a_pass: Pass, inherited: Mapping[str, Guarded]) -> dict[str, Guarded]:
+        ports, given = a_pass.ports, a_pass.arrays_by_port
+        sums = any(op.kind == "sum" for op in ports.post_ops)
         memory: dict[str, Guarded] = {}
-        given = _by_port(executor, arguments)
         for port, layout in ports.layouts.items():
             spec = given.get(port, ArraySpec(layout))
             if isinstance(spec, Alias):
                 memory[port] = memory[spec.argument]
-            elif port in ports.produced.values():
+            elif port in ports.produced.values() and not (sums and port == ports.main_result):
                 memory[port] = Guarded(self.device, spec, None, self._guard_bytes)
             elif port in inherited and port not in given:
                 memory[port] = inherited[port]
             else:
-                values = random_values(port, layout.shape, layout.element, self._random)
+                values = self._generate(port, layout.shape, layout.element, self._random)
                 values = self._values.get(port, values)
                 memory[port] = Guarded(self.device, spec, values, self._guard_bytes)
         return memory
 
-    @property
-    def arrays(self) -> dict[str, Array]:
-        """The arguments of `executor.execute`."""
-        return _arrays(self.memory)
+    def execute(self, arrays: Mapping[str, Array] | None = None) -> None:
+        """On the trial's own arrays, or on others like them."""
+        self._pass.execute(arrays or _arrays(self.memory))
 
     @property
     def results(self) -> dict[str, Array]:
         """The results and the inputs that are updated, under the function's names for them."""
-        ports = self.executor._ports
+        ports = self._pass.ports
         names = {port: name for name, port in ports.produced.items()}
         written = [port for port in ports.layouts if port in ports.written and port != "scratch"]
         return {names.get(port, port): self.memory[port].array for port in written}
 
     def verify(self, widen: Callable[[Array], Any] | None = None) -> Error:
         """Executes, and compares with float64. `widen` may keep the reference on the device."""
-        widen = widen or (lambda array: self.device.download(array).astype(np.float64))
-        passes = self._passes
-        arrays = {name: m for name, m in self._earlier.items() if name in passes.forward_arguments}
-        arrays |= {name: m for name, m in self._earlier.items() if name == "y"}
-        arrays |= {name: self.memory[name] for name in self._own_inputs()}
+        widen = widen or (lambda array: download(self.device, array).astype(np.float64))
         with np.errstate(all="ignore"):
-            arguments = {name: widen(memory.array) for name, memory in arrays.items()}
-            real = self.executor._choice.plan.real
-            expected = passes.record.expect({**self.problem.arguments, **arguments}, real)
-        self.executor.execute(**self.arrays)
-
+            arguments = self._reference_arguments(widen)
+            self.execute()
+            got = {name: widen(a) for name, a in self.results.items() if name != "workspace"}
+            expected = self._pass.record.expect(arguments, got, self.executor)
         errors = {}
-        for name, array in self.results.items():
-            if name != "workspace":  # opaque: the backward pass is its check
-                errors[name] = error = measure(
-                    widen(array), Layout.of(array).element, expected[name]
+        for name, values in got.items():  # the workspace is opaque: backward is its check
+            errors[name] = error = measure(
+                values, Layout.of(self.results[name]).element, expected[name]
+            )
+            if error.share > 1:
+                raise WrongResultError(
+                    f"{name} is off by up to {error.largest:.3g}, {error.share:.3g} times its "
+                    f"tolerance: {self.problem}"
                 )
-                if error.share > 1:
-                    raise WrongResultError(
-                        f"{name} is off by up to {error.largest:.3g}, {error.share:.3g} times its "
-                        f"tolerance: {self.problem}"
-                    )
-        return errors[self.executor._ports.main_result]
+        return errors[self._pass.ports.main_result]
+
+    def _reference_arguments(self, widen: Callable[[Array], Any]) -> dict[str, Any]:
+        arguments = {}
+        if self._forward:
+            forward, memory = self._forward
+            arguments = forward.keywords(lambda port: widen(memory[port].array))
+            arguments["y"] = widen(memory["y"].array)
+            arguments["x"] = widen(self.memory["x"].array)
+        arguments |= self._pass.keywords(lambda port: widen(self.memory[port].array))
+        return arguments | {port: widen(self.memory[port].array) for port in self._implied_inputs()}
 
     def verify_guards(self) -> None:
-        written = {id(self.memory[port]) for port in self.executor._ports.written}
+        written = {id(self.memory[port]) for port in self._pass.ports.written}
         for port, memory in self.memory.items():
             if not memory.is_intact(id(memory) in written or port in self._inherited):
-                raise WrongResultError(f"memory in or round {port} was changed: {self.problem}")
+                raise WrongResultError(f"memory in or round {port} is wrong: {self.problem}")
 
     def call_function(self) -> dict[str, Array]:
         """Runs the problem through the public functions, and returns what `results` would."""
-        passes, record = self._passes, self._passes.record
-        arguments = self._keywords(passes.arguments, self.executor, self.memory)
-        arguments |= {name: self.memory[name].array for name in self._own_inputs()}
-        if record.forward is not None and passes.forward is not None:
-            earlier = self._keywords(passes.forward_arguments, passes.forward, self._earlier)
-            arguments["saved"] = record.forward.function(**earlier)[1]
-        return _named_results(record, record.function(**arguments), arguments, self.results)
+        arguments = self._pass.keywords(lambda port: self.memory[port].array)
+        arguments |= {port: self.memory[port].array for port in self._implied_inputs()}
+        if self._forward is None:
+            returned = self._pass.record.function(**arguments)
+            y, saved = returned if isinstance(returned, tuple) else (returned, None)
+            return {name: getattr(saved, name, arguments.get(name)) for name in self.results} | {
+                "y": y
+            }
+        forward, memory = self._forward
+        _, saved = forward.record.function(**forward.keywords(lambda port: memory[port].array))
+        gradients = self._pass.record.function(saved=saved, **arguments)
+        return {name: getattr(gradients, name) for name in self.results}
 
-    def _own_inputs(self) -> list[str]:
-        produced = self.executor._ports.produced.values()
-        return [
-            port for port in self.memory if port not in produced and port not in self._inherited
-        ]
-
-    @staticmethod
-    def _keywords(
-        arguments: Mapping[str, Any], executor: Executor, memory: Mapping[str, Guarded]
-    ) -> dict[str, Any]:
-        def real(name: str, value: Any) -> Any:
-            is_array = isinstance(value, ArraySpec | Alias)
-            return memory[_port(executor, name)].array if is_array else value
-
-        return _nest_out({name: real(name, value) for name, value in arguments.items()})
-
-
-def _named_results(
-    record: Primitive, returned: Any, arguments: Mapping[str, Any], like: Mapping[str, Array]
-) -> dict[str, Array]:
-    main, rest = returned if isinstance(returned, tuple) else (returned, None)
-    if record.forward is not None:
-        return {name: getattr(returned, name) for name in like}
-    return {
-        name: main
-        if name == "y"
-        else getattr(rest, name)
-        if hasattr(rest, name)
-        else arguments[name]
-        for name in like
-    }
+    def _implied_inputs(self) -> list[str]:
+        """Those that the problem leaves to their default layout, such as dy."""
+        known = {*self._pass.ports.produced.values(), *self._inherited, *self._pass.arrays_by_port}
+        return [port for port in self.memory if port not in known]
 
 
 def _arrays(memory: Mapping[str, Guarded]) -> dict[str, Array]:
     return {port: guarded.array for port, guarded in memory.items()}
-
-
-def _port(executor: Executor, argument: str) -> str:
-    head, _, result = argument.partition(".")
-    ports = executor._ports
-    return ports.produced[result or ports.main_result] if head == "out" else argument
-
-
-def _by_port(executor: Executor, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {_port(executor, name): value for name, value in arguments.items()}
-
-
-def _layouts(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    def layout(value: Any) -> Any:
-        value = arguments[value.argument] if isinstance(value, Alias) else value
-        return value.layout if isinstance(value, ArraySpec) else value
-
-    return _nest_out({name: layout(value) for name, value in arguments.items()})
-
-
-def _nest_out(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Gathers `out.name` entries into one dict, whose main result is dx if there is a dy."""
-    entries = {name[4:]: value for name, value in arguments.items() if name.startswith("out.")}
-    if not entries:
-        return arguments
-    if "out" in arguments:
-        entries["dx" if "dy" in arguments else "y"] = arguments["out"]
-    return {n: value for n, value in arguments.items() if not n.startswith("out.")} | {
-        "out": entries
-    }

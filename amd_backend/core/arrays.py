@@ -9,10 +9,10 @@ import numpy as np
 from amd_backend.devices import Device, gpu_device, host_device
 
 Array = Any
-"""A NumPy or CuPy array."""
+"""A NumPy or CuPy array, or a Packed."""
 
-Description = tuple[Device, tuple[int, ...], tuple[int, ...], np.dtype[Any]]
-"""An array's device, shape, strides in bytes and dtype: cheap to make, and hashable."""
+Description = tuple[Device, tuple[int, ...], tuple[int, ...] | str, np.dtype[Any]]
+"""An array's device, shape, strides in bytes (or a Packed's tag) and dtype. It is hashable."""
 
 _Describer = Callable[[Array], tuple[Description, int]]
 
@@ -29,12 +29,16 @@ def _describe_cupy(array: Array) -> tuple[Description, int]:
 _describers: dict[type, _Describer] = {np.ndarray: _describe_numpy}
 
 
+def register(kind: type, describer: _Describer) -> None:
+    _describers[kind] = describer
+
+
 def describe(array: Array, argument: str) -> tuple[Description, int]:
     """An array's description, and the address of its first element."""
     describer = _describers.get(type(array)) or _find_describer(array)
     if describer is None:
         kind = f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins.")
-        raise TypeError(f"{argument} is a {kind}; it must be a NumPy or CuPy array")
+        raise TypeError(f"{argument} is a {kind}; it must be a NumPy or CuPy array, or a Packed")
     return describer(array)
 
 
@@ -52,7 +56,8 @@ def _find_describer(array: Array) -> _Describer | None:
 
 
 def is_writable(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) or array.flags.writeable
+    memory = array if isinstance(array, np.ndarray) else array.data  # a Packed's may be NumPy's
+    return not isinstance(memory, np.ndarray) or memory.flags.writeable
 
 
 def stream_handle(stream: Any) -> int | None:

@@ -8,10 +8,12 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-from amd_backend.core.arrays import Array, Description, describe
+from amd_backend.core.arrays import Array, Description, describe, is_array
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.packed import Packed
 from amd_backend.core.ports import out_label
+from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
 
 Out = Array | Mapping[str, Array | None] | None
 """A function's `out`: the main result's array, or arrays by the names of the results."""
@@ -60,8 +62,15 @@ class Operation:
         self.kept = kept
 
     def __call__(
-        self, inputs: dict[str, Array | None], options: tuple[Any, ...], out: Out
+        self,
+        inputs: dict[str, Array | None],
+        options: tuple[Any, ...],
+        out: Out,
+        post_ops: Any = (),
+        **quantities: Any,
     ) -> Outcome:
+        """`quantities` are the arguments that may be either numbers or arrays."""
+        options = (_separate(post_ops, quantities, inputs), *options)
         dry = out if isinstance(out, DryRun) else None
         call, results, addresses = self._look_up(inputs, options, dry.out if dry else out)
         executor = call.executor
@@ -74,6 +83,8 @@ class Operation:
         allocate = executor._device.allocate
         for name, port, arguments in call.allocations:
             results[name], addresses[port] = allocate(*arguments)
+        for name, layout in call.packed:
+            results[name] = Packed(results[name], layout)
         executor._run(addresses, None)
         return Outcome(executor, results, addresses)
 
@@ -111,6 +122,25 @@ class Operation:
         return call, results, addresses
 
 
+_Extras = tuple[tuple[Any, ...], tuple[tuple[str, type, Any], ...]]
+
+
+def _separate(post_ops: Any, quantities: Mapping[str, Any], inputs: dict[str, Any]) -> _Extras:
+    """Moves these arguments' arrays to `inputs`, and returns the rest in a hashable form."""
+    numbers = []
+    for name, value in quantities.items():
+        if value is not None:
+            if is_array(value):
+                inputs[name] = value
+            else:
+                numbers.append((name, type(value), value))
+    if type(post_ops) is tuple and not post_ops:
+        return (), tuple(numbers)
+    steps = as_post_ops(post_ops)
+    inputs |= operands_of(steps)
+    return tuple(step.signature for step in steps), tuple(numbers)
+
+
 _Described = tuple[tuple[str, Description], ...]
 
 
@@ -118,7 +148,12 @@ class _Call:
     """An executor, and what a function must do round it for these arguments."""
 
     def __init__(
-        self, operation: Operation, inputs: _Described, out: _Described, *options: Any
+        self,
+        operation: Operation,
+        inputs: _Described,
+        out: _Described,
+        extras: _Extras,
+        *options: Any,
     ) -> None:
         labels = {name: out_label(name, operation.main_result) for name, _ in out}
         first, (device, *_) = inputs[0]
@@ -128,8 +163,23 @@ class _Call:
                     f"{name} is on {other}, but {first} is on {device}; all the arrays must be "
                     "on one device"
                 )
+        keywords: dict[str, Any] = {
+            name: layout_from(d, name) for name, d in inputs if name not in operation.kept
+        }
+        signatures, numbers = extras
+        for name, kind, value in numbers:
+            if issubclass(kind, Layout):
+                raise TypeError(f"{name} is a Layout; it must be a number or an array")
+            keywords[name] = value
+        steps = [
+            PostOp(kind, algorithm, values, keywords.pop(port_of(i), None))
+            for i, (kind, algorithm, values) in enumerate(signatures)
+        ]
+        if any(step.kind == "sum" for step in steps) and operation.main_result not in labels:
+            raise ValueError("post_ops has a sum, which adds what out holds; give out")
         self.executor = executor = operation.build(
-            **{name: layout_from(d, name) for name, d in inputs if name not in operation.kept},
+            **keywords,
+            **({"post_ops": steps} if steps else {}),
             **dict(zip(operation.options, options, strict=True)),
             out={name: layout_from(d, labels[name]) for name, d in out},
             device=device,
@@ -139,18 +189,18 @@ class _Call:
         self.layouts = {port: executor._accept(port, description) for port, description in given}
         self.writes_callers_memory = not executor._ports.written.isdisjoint(self.layouts)
         self.blank_addresses = executor._ports.blank_addresses
-        self.allocations = [
-            (name, port, _allocation(executor._ports.layouts[port]))
+        fresh = {
+            name: executor._ports.layouts[port]
             for name, port in self.ports.items()
             if port not in self.layouts
+        }
+        self.allocations = [
+            (n, self.ports[n], (*new.storage, new.nbytes)) for n, new in fresh.items()
         ]
+        self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]
 
 
 _cached_call = functools.lru_cache(MAX_CACHED_EXECUTORS, typed=True)(_Call)
-
-
-def _allocation(layout: Layout) -> tuple[Any, ...]:
-    return layout.shape, layout.element.numpy, layout.byte_strides, layout.nbytes
 
 
 def _hashable(key: Hashable) -> bool:

@@ -26,6 +26,11 @@ class DType:
         return self.numpy.itemsize
 
     @property
+    def bits(self) -> int:
+        """In memory. NumPy gives a 4-bit element a byte, so those are always in a Packed."""
+        return 4 if self.name in ("s4", "u4") else 8 * self.numpy.itemsize
+
+    @property
     def word(self) -> int:
         """The bytes that move as one when an element is copied, and its alignment."""
         size = self.itemsize // 2 if self.numpy.kind == "c" else self.itemsize
@@ -42,6 +47,8 @@ _NAMED = {
         "s32": np.int32,
         "s8": np.int8,
         "u8": np.uint8,
+        "s4": ml_dtypes.int4,
+        "u4": ml_dtypes.uint4,
         "f8_e4m3": ml_dtypes.float8_e4m3fn,
         "f8_e5m2": ml_dtypes.float8_e5m2,
         "f8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
@@ -50,7 +57,9 @@ _NAMED = {
 }
 F64, F32, F16, BF16, U8 = (_NAMED[name] for name in ("f64", "f32", "f16", "bf16", "u8"))
 FLOATS = (F64, F32, F16, BF16)
-CONVERTIBLE = FLOATS
+CONVERTIBLE = tuple(_NAMED.values())
+EIGHT_BIT = tuple(element for element in CONVERTIBLE if element.bits == 8)
+BYTE_INTEGERS = (_NAMED["s8"], U8)
 
 # NumPy would count the digits of these as bytes, and we count them as bits.
 _SHORT_NAME = re.compile(r"[a-zA-Z]{1,2}[0-9]+")
@@ -88,9 +97,21 @@ def _from_numpy(numpy: np.dtype[Any]) -> DType:
 
 def arithmetic_type(source: DType) -> DType:
     """The type in which kernels compute on data of this type."""
-    return F64 if source == F64 else F32
+    return F64 if source.name in ("f64", "s32") else F32
+
+
+def is_integer(element: DType) -> bool:
+    return element.numpy.kind in "iu" or element.bits == 4
+
+
+def value_range(element: DType) -> tuple[float, float]:
+    """The lowest and the highest finite value of a numeric type."""
+    info: Any = ml_dtypes.iinfo if is_integer(element) else ml_dtypes.finfo
+    return float(info(element.numpy).min), float(info(element.numpy).max)
 
 
 def word_type(element: DType) -> DType:
     """The unsigned type in which an element's bits are copied."""
+    if element.bits < 8:
+        return element
     return DType(f"u{8 * element.word}", np.dtype(f"u{element.word}"))

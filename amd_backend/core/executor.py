@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from amd_backend.core.arrays import Array, Description, describe, is_writable, stream_handle
 from amd_backend.core.layout import Layout, layout_from
-from amd_backend.core.operands import VECTOR_BYTES, Arena, Place, View
+from amd_backend.core.operands import VECTOR_BYTES, Arena, Place
+from amd_backend.core.padding import clearing_plans
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Variant, choose
 from amd_backend.core.ports import Ports
 from amd_backend.core.program import Program
@@ -19,6 +20,7 @@ class Executor:
     """Holds launches and sizes, never an array, so many threads and streams may share one."""
 
     _variants: ClassVar[Sequence[Variant[Any]]]
+    _writes_padding: ClassVar[bool] = False
 
     def __init__(
         self, problem: Any, ports: Ports, device: DeviceLike, workspace: Arena | None = None
@@ -37,11 +39,17 @@ class Executor:
             ports.add_bytes("scratch", self._scratch_size, alignment=1, written=True)
         self._vectors = [
             (view.place, view.alignment)
-            for view in plan.arguments.values()
-            if isinstance(view, View) and view.pack > 1 and view.access == "VECTOR"
+            for view in plan.views
+            if view.pack > 1 and view.access == "VECTOR"
         ]
         self._aligned = Program(plan, self._device.target)
         self._narrowed: dict[tuple[Place, ...], Program] = {(): self._aligned}
+        self._clearing = [
+            Program(clearing, self._device.target)
+            for port, layout in ports.results.items()
+            if not self._writes_padding
+            for clearing in clearing_plans(port, layout)
+        ]
         self._accepted: dict[tuple[str, Description], Layout] = {}
 
     @property
@@ -69,11 +77,12 @@ class Executor:
         """The layout that each result must have."""
         return MappingProxyType(self._ports.results)
 
-    def execute(self, *inputs: Array, stream: Any = None, **arrays: Array | None) -> None:
+    def execute(self, *inputs: Array, stream: Any = None, **arrays: Any) -> None:
         """Queues the work on `stream`, or on the current stream. Allocates nothing.
 
         The arrays go by name: those that the constructor had layouts for, the results, and
-        `workspace` and `scratch` unless their size is 0.
+        `workspace` and `scratch` unless their size is 0. If any post-op has an array, `post_ops`
+        is the constructor's list with arrays in place of its layouts.
         """
         given = self._ports.bind(type(self).__name__, inputs, arrays)
         addresses, layouts = self._ports.blank_addresses.copy(), {}
@@ -112,6 +121,16 @@ class Executor:
             low_bits |= address
         program = self._narrow(addresses) if low_bits % VECTOR_BYTES else self._aligned
         program.run(self._device, addresses, stream)
+        for clearing in self._clearing:
+            if addresses[
+                clearing.plan.arguments["y"].place.array
+            ]:  # null if the result is declined
+                clearing.run(self._device, addresses, stream)
+
+    @property
+    def _programs(self) -> list[Program]:
+        """All that runs when the addresses are aligned."""
+        return [self._aligned, *self._clearing]
 
     def _narrow(self, addresses: dict[str, int]) -> Program:
         """The program for addresses that are not all aligned: only its accesses are narrower."""

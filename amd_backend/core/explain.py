@@ -5,7 +5,6 @@ from typing import Any
 
 from amd_backend.core.calls import DryRun, Planned
 from amd_backend.core.executor import Executor
-from amd_backend.core.operands import View
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -34,12 +33,13 @@ def _lines(name: str, executor: Executor, addresses: Mapping[str, int]) -> Itera
     yield f"  types      {plan.real} arithmetic, {plan.index_bits}-bit indices"
     for fill in plan.scratch.fills:
         yield f"  memset     {fill.words} words of {fill.bits:#010x}"
-    for kernel, blocks in plan.grid(target):
-        yield f"  launch     {kernel}: {blocks} blocks of {plan.threads} threads"
+    for program in executor._programs:
+        for kernel, blocks in program.plan.grid(target):
+            yield f"  launch     {kernel}: {blocks} blocks of {program.plan.threads} threads"
     misaligned = executor._misaligned(addresses)
-    for operand, view in plan.arguments.items():
-        if isinstance(view, View) and view.pack > 1:
+    for view in plan.views:
+        if view.pack > 1:
             access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()
-            yield f"  operand    {operand}: {view.pack} x {view.element}, {access}"
+            yield f"  operand    {view.place.array}: {view.pack} x {view.element}, {access}"
     yield f"  constants  {', '.join(f'{key}={value}' for key, value in plan.constants.items())}"
     yield f"  memory     workspace {executor.workspace_size} B, scratch {executor.scratch_size} B"

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from amd_backend.core.arrays import Description, describe
-from amd_backend.core.dtypes import DType, DTypeLike, as_dtype
-from amd_backend.core.tags import MAX_RANK, format_tag, parse_tag
+from amd_backend.core.dtypes import CONVERTIBLE, DType, DTypeLike, as_dtype
+from amd_backend.core.options import as_integers
+from amd_backend.core.tags import MAX_RANK, Format, parse_tag
 
 _MAX_BYTES = 2**62
+
+
+class Digit(NamedTuple):
+    """One place of a mixed-radix index, and how many elements a step in it moves."""
+
+    extent: int
+    stride: int
+
+
+Digits = tuple[Digit, ...]
+"""Fastest first, and never empty."""
 
 
 class Layout:
@@ -21,7 +35,7 @@ class Layout:
     Layouts are equal if they put the same elements in the same places.
     """
 
-    __slots__ = ("_element", "_order", "_shape", "_strides")
+    __slots__ = ("_digits", "_element", "_format", "_shape")
 
     def __init__(
         self,
@@ -31,7 +45,7 @@ class Layout:
         *,
         strides: Sequence[int] | None = None,
     ) -> None:
-        self._shape = _integers("shape", shape if isinstance(shape, Iterable) else (shape,))
+        self._shape = as_integers("shape", shape if isinstance(shape, Iterable) else (shape,))
         self._element = as_dtype(dtype)
         rank = len(self._shape)
         if min(self._shape, default=0) < 0:
@@ -39,13 +53,16 @@ class Layout:
         if rank > MAX_RANK:
             raise ValueError(f"shape {self._shape} has {rank} axes; the limit is {MAX_RANK}")
         if strides is None:
-            self._order = tuple(range(rank)) if tag is None else parse_tag(tag, rank)
-            self._strides = _dense_strides(self._shape, self._order)
+            self._format = Format(tuple(range(rank))) if tag is None else parse_tag(tag, rank)
+            self._digits = _dense_digits(self._shape, self._format)
         elif tag is None:
-            self._strides = _integers("strides", strides)
-            if len(self._strides) != rank:
-                raise ValueError(f"strides is {self._strides}; shape {self._shape} needs {rank}")
-            self._order = _memory_order(self._shape, self._strides)
+            steps = as_integers("strides", strides)
+            if len(steps) != rank:
+                raise ValueError(f"strides is {steps}; shape {self._shape} needs {rank}")
+            self._format = Format(_memory_order(self._shape, steps))
+            self._digits = tuple((Digit(*pair),) for pair in zip(self._shape, steps, strict=True))
+            if self.is_packed and self.tag is None:
+                raise ValueError(f"strides is {steps}; {self.dtype} must be stored without gaps")
         else:
             raise ValueError(f"tag is {tag!r} and strides is {strides}; give only one of them")
         if max(self.size, self.nbytes) > _MAX_BYTES:
@@ -53,7 +70,7 @@ class Layout:
 
     @staticmethod
     def of(array: Any) -> Layout:
-        """The layout of a NumPy or CuPy array."""
+        """The layout of an array or a Packed."""
         return layout_from(describe(array, "array")[0], "array")
 
     @property
@@ -67,17 +84,18 @@ class Layout:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
-        return self._strides
+        """In elements. Along a blocked axis, from one block to the next."""
+        return tuple(digits[-1].stride for digits in self._digits)
 
     @property
     def tag(self) -> str | None:
         """The format tag, in letters, or None if the strides are not those of any tag."""
-        return format_tag(self._order) if self == self.dense() else None
+        dense = _dense_digits(self._shape, self._format)
+        return str(self._format) if self._moving(self._digits) == self._moving(dense) else None
 
     @property
     def nbytes(self) -> int:
-        """The bytes from the lowest element to the end of the highest."""
+        """The bytes from the lowest element to the end of the highest, padding included."""
         low, high = self.bounds
         return high - low
 
@@ -88,9 +106,18 @@ class Layout:
         return self._element
 
     @property
-    def order(self) -> tuple[int, ...]:
-        """The axes from slowest to fastest."""
-        return self._order
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def digits(self) -> tuple[Digits, ...]:
+        """For each axis: its blocks, if it has any, and then the axis itself."""
+        return self._digits
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether strides cannot express it."""
+        return bool(self._format.blocks) or self._element.bits < 8
 
     @property
     def size(self) -> int:
@@ -101,44 +128,64 @@ class Layout:
         """The range of bytes that the elements span, from the address of the first."""
         if not self.size:
             return 0, 0
-        reaches = [(n - 1) * stride for n, stride in zip(self._shape, self._strides, strict=True)]
+        reaches = [(n - 1) * stride for digits in self._digits for n, stride in digits]
         low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
-        return low * self._element.itemsize, high * self._element.itemsize
+        return low * self._element.bits // 8, -(-high * self._element.bits // 8)
 
     @property
-    def byte_strides(self) -> tuple[int, ...]:
-        return tuple(stride * self._element.itemsize for stride in self._strides)
+    def storage(self) -> tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]:
+        """The shape, dtype and byte strides of the array that holds it: for a Packed, its data."""
+        if self.is_packed:
+            return (self.nbytes,), np.dtype(np.uint8), (1,)
+        strides = tuple(stride * self._element.itemsize for stride in self.strides)
+        return self._shape, self._element.numpy, strides
+
+    @property
+    def placement(self) -> tuple[Any, ...]:
+        """Equal for layouts that give each element the same bits of memory."""
+        return self._shape, self._element.bits, self._moving(self._digits)
 
     def dense(self, dtype: DType | None = None) -> Layout:
         """The same shape and memory order, without gaps."""
-        return Layout(self._shape, dtype or self._element, format_tag(self._order))
+        return Layout(self._shape, dtype or self._element, str(self._format))
 
-    def broadcast(self, shape: tuple[int, ...], first_axis: int) -> Layout:
-        """This array seen as `shape`, with its own axes from `first_axis` on."""
-        strides = [0] * len(shape)
-        for axis, (n, stride) in enumerate(zip(self._shape, self._strides, strict=True)):
-            strides[first_axis + axis] = stride if n > 1 else 0
-        return Layout(shape, self._element, strides=strides)
-
-    def _identity(self) -> tuple[Any, ...]:
-        pairs = zip(self._shape, self._strides, strict=True)
-        strides = tuple(stride for n, stride in pairs if n > 1) if self.size else ()
-        return self._shape, self._element, strides
+    def _moving(self, digits: tuple[Digits, ...]) -> tuple[Digits, ...]:
+        return tuple(tuple(d for d in axis if d.extent > 1) for axis in digits) if self.size else ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self._identity() == other._identity()
+        return isinstance(other, Layout) and (self._element, self.placement) == (
+            other._element,
+            other.placement,
+        )
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash((self._element, self.placement))
 
     def __repr__(self) -> str:
-        memory = f"strides={self._strides}" if self.tag is None else repr(self.tag)
+        memory = f"strides={self.strides}" if self.tag is None else repr(self.tag)
         return f"Layout({self._shape}, {self.dtype!r}, {memory})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By the public constructor, so that a pickle outlasts any change in here."""
+        dtype = self.dtype if self._element in CONVERTIBLE else self._element.numpy
+        if self.tag is None:
+            return functools.partial(Layout, strides=self.strides), (self._shape, dtype)
+        return Layout, (self._shape, dtype, self.tag)
+
+
+Layout.__module__ = "amd_backend"  # so that pickles name it by its public path
 
 
 def layout_from(description: Description, argument: str) -> Layout:
     _, shape, byte_strides, numpy = description
     element = as_dtype(numpy, argument)
+    if isinstance(byte_strides, str):
+        return Layout(shape, element, byte_strides)
+    if element.bits < 8:
+        raise TypeError(
+            f"{argument} has type {numpy}, with a byte for each element; it must be a Packed, as "
+            f'reorder({argument}.astype("int8"), dtype="{element}") makes'
+        )
     if len(shape) > MAX_RANK:
         raise ValueError(f"{argument} has {len(shape)} axes; the limit is {MAX_RANK}")
     if any(
@@ -151,25 +198,23 @@ def layout_from(description: Description, argument: str) -> Layout:
     return Layout(shape, element, strides=[stride // element.itemsize for stride in byte_strides])
 
 
-def _integers(argument: str, values: Any) -> tuple[int, ...]:
-    try:
-        return tuple(operator.index(value) for value in values)
-    except TypeError:
-        raise TypeError(f"{argument} is {values!r}; it must be a sequence of integers") from None
-
-
-def _dense_strides(shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, ...]:
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis] = step
-        step *= max(shape[axis], 1)
-    return tuple(strides)
+def _dense_digits(shape: tuple[int, ...], memory: Format) -> tuple[Digits, ...]:
+    digits: list[list[Digit]] = [[] for _ in shape]
+    step = 1
+    for axis, size in reversed(memory.blocks):
+        digits[axis].append(Digit(size, step))
+        step *= size
+    for axis in reversed(memory.order):
+        extent = -(-shape[axis] // math.prod(block.extent for block in digits[axis]))
+        digits[axis].append(Digit(extent, step))
+        step *= max(extent, 1)
+    return tuple(map(tuple, digits))
 
 
 def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
     axes = range(len(shape))
     order = sorted(axes, key=lambda axis: (-strides[axis], shape[axis] == 1))
-    if _dense_strides(shape, order) == strides:
+    if tuple(d.stride for (d,) in _dense_digits(shape, Format(tuple(order)))) == strides:
         return tuple(order)
     # Axes that never move through memory say nothing about its order, and keep their places.
     moving = [axis for axis in axes if shape[axis] > 1 and strides[axis]]

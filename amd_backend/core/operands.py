@@ -1,11 +1,13 @@
 """The values that a plan hands to its kernels. hip_kernels/common/view.h is their other half."""
 
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from amd_backend.core.axes import NOWHERE, Digit, Digits, digits_of
+from amd_backend.core.axes import NOWHERE, Addressing, Axis, IndexMap, addressing, locate
 from amd_backend.core.dtypes import DType
-from amd_backend.core.layout import Layout
+from amd_backend.core.layout import Digit, Digits, Layout
 
 VECTOR_BYTES = 16
 
@@ -42,53 +44,104 @@ class View:
 
     place: Place
     element: DType
-    outer: Digits
-    inner: Digits
+    outer: IndexMap
+    inner: IndexMap
     pack: int = 1
 
     @staticmethod
     def of_list(place: Place, element: DType, length: int) -> "View":
-        return View(place, element, NOWHERE, (Digit(length, 1),))
+        return View(place, element, NOWHERE, IndexMap((Digit(length, 1),)))
 
     @property
     def alignment(self) -> int:
         """The bytes to which a pack's address must be aligned for vector access."""
-        return min(VECTOR_BYTES, self.pack * self.element.itemsize)
+        return min(VECTOR_BYTES, -(-self.pack * self.element.bits // 8))
 
-    @property
+    @functools.cached_property
     def access(self) -> str:
         """How a pack lies in memory, provided that the array's address is aligned."""
-        first, *higher = self.inner
         if self.pack == 1:
             return "VECTOR"
-        if higher and first.extent % self.pack:
+        (first, *higher), terms = self.inner
+        if not _is_steady(self.inner.digits, self.pack):
             return "SCATTERED"
+        for coordinate, block, _ in terms:  # a pack must also stay within each block
+            starts = (block, *(digit.stride for digit in coordinate[1:]))
+            within = coordinate[0].stride == 1 and all(start % self.pack == 0 for start in starts)
+            if not _is_steady(coordinate, self.pack) or (coordinate[0].stride and not within):
+                return "SCATTERED"
         if first.stride == 0:
             return "UNIFORM"
-        steps = [d.stride * self.element.itemsize for d in (*higher, *self.outer) if d.extent > 1]
-        aligned = all(step % self.alignment == 0 for step in steps)
+        steps = [digit.stride for digit in (*higher, *self.outer.digits) if digit.extent > 1]
+        steps += [term.jump for term in (*terms, *self.outer.terms)]
+        aligned = all(step * self.element.bits % (8 * self.alignment) == 0 for step in steps)
         return "VECTOR" if first.stride == 1 and aligned else "SCATTERED"
 
-    @property
-    def reach(self) -> int:
-        """A bound on every index and offset that a kernel forms for this view."""
-        size, distance = 1, 0
-        for extent, stride in (*self.outer, *self.inner):
-            size *= max(extent, 1)
-            distance += max(extent - 1, 1) * abs(stride)
-        return max(size, distance)
+
+def _is_steady(digits: Digits, pack: int) -> bool:
+    """Whether only the first digit changes within a pack."""
+    return len(digits) == 1 or digits[0].extent % pack == 0
+
+
+class Operand(NamedTuple):
+    """One of a call's arrays, and how it lies along the problem's logical axes."""
+
+    port: str
+    element: DType
+    addressing: Addressing
+
+    @staticmethod
+    def of(
+        port: str,
+        layout: Layout,
+        shape: Sequence[int],
+        first_axis: int | None = None,
+        group: Sequence[int] = (),
+    ) -> "Operand":
+        """Its last axis is the problem's last, as in NumPy, unless `first_axis` says otherwise."""
+        first = len(shape) - len(layout.shape) if first_axis is None else first_axis
+        return Operand(port, layout.element, addressing(layout, shape, first, group))
 
 
 class Matrix(NamedTuple):
     """Which axes of a problem make the outer index and which the inner, fastest first."""
 
-    outer: tuple[int, ...]
-    inner: tuple[int, ...]
+    shape: tuple[int, ...]
+    outer: Sequence[Axis]
+    inner: Sequence[Axis]
     pack: int = 1
 
-    def view(self, array: str, layout: Layout) -> View:
-        outer = digits_of(layout, self.outer) if self.outer else NOWHERE
-        return View(Place(array), layout.element, outer, digits_of(layout, self.inner), self.pack)
+    def view(self, port: str, layout: Layout, first_axis: int | None = None) -> View:
+        return self.view_of(Operand.of(port, layout, self.shape, first_axis))
+
+    def view_of(self, operand: Operand) -> View:
+        outer, inner = locate(operand.addressing, self.outer, self.inner)
+        return View(Place(operand.port), operand.element, outer, inner, self.pack)
+
+    def list_along(self, axes: Sequence[Axis]) -> "Matrix":
+        """For the arrays that have one value for each position along these axes."""
+        return Matrix(self.shape, (), axes)
+
+    def bound(self, coordinate: Addressing, extent: int) -> "Instance":
+        """The kernels' Bound: elements whose `coordinate` reaches `extent` are padding."""
+        outer, inner = locate(coordinate, self.outer, self.inner)
+        steady = str(_is_steady(inner.digits, self.pack)).lower()
+        return Instance("Bound", (steady,), (outer, inner, extent))
+
+
+class Instance(NamedTuple):
+    """A value of one of the kernels' templates.
+
+    Its template arguments are `parameters`, and then the types of the fields that are not numbers.
+    """
+
+    template: str
+    parameters: tuple[str, ...]
+    fields: tuple[Any, ...]
+
+
+def chain(items: Sequence[Instance]) -> Instance | None:
+    return Instance("Chain", (), (items[0], chain(items[1:]))) if items else None
 
 
 class Divisor(NamedTuple):
@@ -102,3 +155,12 @@ class Divisor(NamedTuple):
         shift = (value - 1).bit_length()
         multiplier = (((1 << shift) - value) << bits) // value + 1
         return self.value, multiplier - (multiplier >> (bits - 1) << bits), shift
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The views, maps and numbers anywhere in a plan's arguments."""
+    if isinstance(value, Mapping | Instance):
+        for item in value.fields if isinstance(value, Instance) else value.values():
+            yield from leaves(item)
+    else:
+        yield value

@@ -2,7 +2,9 @@
 
 import math
 import numbers
+import operator
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -49,3 +51,16 @@ def require_together(**arguments: Any) -> bool:
         missing = next(name for name in arguments if name not in given)
         raise ValueError(f"{given[0]} is given without {missing}; give both or neither")
     return bool(given)
+
+
+def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+    return value
+
+
+def as_integers(argument: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(operator.index(value) for value in values)
+    except TypeError:
+        raise TypeError(f"{argument} is {values!r}; it must be a sequence of integers") from None

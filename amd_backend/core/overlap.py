@@ -19,7 +19,7 @@ def overlaps(a: Layout, a_address: int, b: Layout, b_address: int) -> bool:
 
 def overlaps_itself(layout: Layout) -> bool:
     """Whether two of the elements are at one address."""
-    if not layout.size or _nests(layout):
+    if not layout.size or layout.is_packed or _nests(layout):
         return False
     # Two such elements first differ on some axis, and can be moved to 0 on the axes before it.
     array = _stand_in(layout, _ANY_ADDRESS)
@@ -42,11 +42,12 @@ def _nests(layout: Layout) -> bool:
 
 def _stand_in(layout: Layout, address: int) -> np.ndarray[Any, Any]:
     """A NumPy array over memory that may be a GPU's. It must never be read."""
+    shape, dtype, strides = layout.storage
     interface = {
         "version": 3,
-        "shape": layout.shape,
-        "typestr": f"|V{layout.element.itemsize}",
-        "strides": layout.byte_strides,
+        "shape": shape,
+        "typestr": f"|V{dtype.itemsize}",
+        "strides": strides,
         "data": (address, True),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))

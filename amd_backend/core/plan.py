@@ -1,13 +1,15 @@
 """Plan: the kernels that a problem gets on a target, and how a primitive chooses them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from amd_backend.core.axes import IndexMap
 from amd_backend.core.dtypes import F32, DType
-from amd_backend.core.operands import Arena, Divisor, View
+from amd_backend.core.operands import Arena, Divisor, View, leaves
 from amd_backend.devices import Target
 from amd_backend.devices.device import Fill
 
@@ -55,25 +57,33 @@ class Plan:
         return [(name, min(tiles, target.max_blocks)) for name, tiles in self.launches if tiles]
 
     @property
+    def views(self) -> list[View]:
+        return [value for value in leaves(self.arguments) if isinstance(value, View)]
+
+    @property
     def reach(self) -> int:
         """A bound on the counts and offsets that the kernels are given or derive."""
-        return max(_magnitudes(self.arguments))
+        return max(map(_magnitude, leaves(self.arguments)))
 
     @property
     def index_bits(self) -> int:
         return 32 if self.reach < INDEX_LIMIT else 64
 
 
-def _magnitudes(value: Any) -> Iterator[int]:
+def _magnitude(value: Any) -> int:
+    """A bound on every index and offset that a kernel forms from one argument."""
     if isinstance(value, View):
-        yield value.reach
-    elif isinstance(value, Divisor):
-        yield value.value
-    elif isinstance(value, int):
-        yield abs(value)
-    elif isinstance(value, Mapping):
-        for item in value.values():
-            yield from _magnitudes(item)
+        size = math.prod(max(d.extent, 1) for d in (*value.outer.digits, *value.inner.digits))
+        return max(size, _magnitude(value.outer) + _magnitude(value.inner))
+    if isinstance(value, IndexMap):
+        reach = sum(max(extent - 1, 1) * abs(stride) for extent, stride in value.digits)
+        for coordinate, block, jump in value.terms:
+            furthest = _magnitude(IndexMap(coordinate))
+            reach += furthest + block + furthest // block * abs(jump)
+        return reach
+    if isinstance(value, Divisor):
+        return value.value
+    return abs(value) if isinstance(value, int) else 0
 
 
 Problem = TypeVar("Problem")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import FLOATS, U8, DType
+from amd_backend.core.dtypes import FLOATS, U8, DType, DTypeLike, as_dtype
 from amd_backend.core.layout import Layout
 from amd_backend.core.overlap import overlaps, overlaps_itself
+from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of
 
 OutLayouts = Layout | Mapping[str, Layout | None] | None
 """An executor's `out`: the main result's layout, or layouts by the names of the results."""
@@ -27,6 +28,7 @@ class Ports:
         self.written: set[str] = set()
         self.blank_addresses = {"scratch": 0}
         """Null for each array that `execute` can do without."""
+        self.post_ops: tuple[PostOp, ...] = ()
         self._byte_alignments: dict[str, int] = {}
         self._counterparts: set[tuple[str, str]] = set()
 
@@ -58,6 +60,15 @@ class Ports:
         if name in self._out:
             _require_layout(out_label(name, self.main_result), self._out[name])
         return self._out.get(name)
+
+    def result_type(self, dtype: DTypeLike, default: DType, types: Sequence[DType] | None) -> DType:
+        """`dtype`, or else that of `out`, or the default. Any other must be one of `types`."""
+        out = self.requested(self.main_result)
+        element = as_dtype(dtype) if dtype is not None else out.element if out else default
+        if types is not None and element != default and element not in types:
+            given = "out has type" if dtype is None else "dtype is"
+            raise TypeError(f"{given} {element}; it must be one of {', '.join(map(str, types))}")
+        return element
 
     def add_result(
         self, name: str, default: Layout, over: Sequence[str] = (), optional: bool = False
@@ -119,6 +130,11 @@ class Ports:
     ) -> dict[str, Array]:
         """The arrays of one call to `execute`, by name."""
         arrays = {name: array for name, array in named.items() if array is not None}
+        if "post_ops" in arrays:
+            post_ops = as_post_ops(arrays.pop("post_ops"))
+            if [op.signature for op in post_ops] != [op.signature for op in self.post_ops]:
+                raise ValueError(f"post_ops differs from those that this {executor} was built with")
+            arrays |= operands_of(post_ops)
         first = next(iter(self.layouts))
         if len(inputs) > (first not in arrays):
             raise TypeError(f"{executor}.execute takes {first} once, and the other arrays by name")
@@ -140,7 +156,7 @@ class Ports:
         """The part of an array that is used, once it is seen to fit the plan."""
         planned = self.layouts[name]
         if name in self._byte_alignments:
-            if layout.tag is None or layout.nbytes < planned.nbytes:
+            if layout.is_packed or layout.tag is None or layout.nbytes < planned.nbytes:
                 raise ValueError(
                     f"{name} is {layout}; it must be at least {planned.nbytes} contiguous bytes"
                 )
@@ -168,7 +184,7 @@ class Ports:
                 at = addresses[other]
                 if at + bounds[other][0] >= high or at + bounds[other][1] <= low or other == name:
                     continue
-                exactly = at == start and _same_bytes(layout, layouts[name])
+                exactly = at == start and layout.placement == layouts[name].placement
                 if exactly and (name, other) in self._counterparts:
                     continue
                 if overlaps(layouts[name], start, layout, at):
@@ -185,12 +201,6 @@ class Ports:
 
 def out_label(result: str, main_result: str) -> str:
     return "out" if result == main_result else f"out[{result!r}]"
-
-
-def _same_bytes(a: Layout, b: Layout) -> bool:
-    """Whether each element of one takes the bytes of the same element of the other."""
-    same_size = a.element.itemsize == b.element.itemsize
-    return same_size and a == Layout(b.shape, a.element, strides=b.strides)
 
 
 def _require_layout(name: str, layout: Any) -> None:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from amd_backend.core.axes import Digits
-from amd_backend.core.operands import Divisor, Place, View
+from amd_backend.core.axes import IndexMap
+from amd_backend.core.layout import Digit, Digits
+from amd_backend.core.operands import Divisor, Instance, Place, View
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Device, Target
 from amd_backend.devices.source import Source, struct_fields
@@ -46,38 +47,66 @@ class _Encoder:
         self._scalars = {"Index": np.dtype(f"i{self.index_bits // 8}"), "Real": plan.real.numpy}
         self.aliases: dict[str, str] = {}
 
-    def encode(self, ctype: str, value: Any) -> _Encoded:
+    def field(self, ctype: str, value: Any) -> _Encoded:
+        """A field that the kernel file declares. For an operand, `ctype` becomes an alias."""
         if isinstance(value, Place):
             return _Encoded(bytes(8), 8, ((0, value),))
-        if isinstance(value, View):
-            return self._view(ctype, value)
         if isinstance(value, Divisor):
-            return _concatenate([self.encode("Index", n) for n in value.fields(self.index_bits)])
+            return _concatenate([self.field("Index", n) for n in value.fields(self.index_bits)])
         if ctype in self._scalars:
-            scalar = self._scalars[ctype]
-            return _Encoded(scalar.type(value).tobytes(), scalar.itemsize)
+            with np.errstate(over="ignore"):
+                number = self._scalars[ctype].type(value)
+            return _Encoded(number.tobytes(), number.itemsize)
+        if isinstance(value, Mapping):
+            base, fields = struct_fields(self._plan.file, ctype)
+            # One level only: a base that has a base would lend out its tail padding.
+            members = [self.field(base, value)] if base else []
+            return _concatenate(
+                members + [self.field(kind, value.get(name)) for kind, name in fields]
+            )
+        self.aliases[ctype], encoded = self._typed(value)
+        return encoded
+
+    def _typed(self, value: View | IndexMap | Instance | None) -> tuple[str, _Encoded]:
+        """A value whose C++ type depends on it, and that type."""
         if value is None:
-            self.aliases[ctype] = "Absent"
-            return _Encoded(bytes(1), 1)
-        base, fields = struct_fields(self._plan.file, ctype)
-        members = [self.encode(base, value)] if base else []
-        return _concatenate(members + [self.encode(kind, value.get(name)) for kind, name in fields])
+            return "Absent", _Encoded(bytes(1), 1)
+        if isinstance(value, IndexMap):
+            return self._map(value, may_be_unit=False)
+        if isinstance(value, View):
+            narrowed = (
+                value.access == "VECTOR" and value.pack > 1 and value.place in self._misaligned
+            )
+            outer, inner = self._map(value.outer, False), self._map(value.inner, True)
+            access = "SCATTERED" if narrowed else value.access
+            encoded = _concatenate([self.field("", value.place), outer[1], inner[1]])
+            return f"View<{value.element}, {access}, {outer[0]}, {inner[0]}>", encoded
+        parameters, members = list(value.parameters), []
+        for item in value.fields:
+            if isinstance(item, int | float):
+                members.append(self.field("Index" if isinstance(item, int) else "Real", item))
+            else:
+                ctype, encoded = self._typed(item)
+                parameters.append(ctype)
+                members.append(encoded)
+        template = f"{value.template}<{', '.join(parameters)}>" if parameters else value.template
+        return template, _concatenate(members)
 
-    def _view(self, ctype: str, view: View) -> _Encoded:
-        access = view.access
-        if access == "VECTOR" and view.pack > 1 and view.place in self._misaligned:
-            access = "SCATTERED"
-        unit_stride = str(view.inner[0].stride == 1).lower()
-        maps = f"Map<{len(view.outer)}, false>, Map<{len(view.inner)}, {unit_stride}>"
-        self.aliases[ctype] = f"View<{view.element}, {access}, {maps}>"
-        pointer = self.encode("void*", view.place)
-        return _concatenate([pointer, self._map(view.outer), self._map(view.inner)])
+    def _map(self, index_map: IndexMap, may_be_unit: bool) -> tuple[str, _Encoded]:
+        digits, terms = index_map
+        unit_stride = str(may_be_unit and digits[0].stride == 1).lower()
+        ctype, members = f"Map<{len(digits)}, {unit_stride}>", self._digits(digits)
+        if terms:
+            depth = max(len(term.coordinate) for term in terms)
+            ctype = f"BlockedMap<{ctype}, Map<{depth}, false>, {len(terms)}>"
+            for coordinate, block, jump in terms:
+                members += self._digits((*coordinate, *[Digit(1, 0)] * (depth - len(coordinate))))
+                members += [self.field("", Divisor(block)), self.field("Index", jump)]
+        return ctype, _concatenate(members)
 
-    def _map(self, digits: Digits) -> _Encoded:
-        pieces = [
-            (self.encode("Index", d.stride), self.encode("", Divisor(d.extent))) for d in digits
-        ]
-        return _concatenate([piece for pair in pieces for piece in pair])
+    def _digits(self, digits: Digits) -> list[_Encoded]:
+        pairs = [(self.field("Index", d.stride), self.field("", Divisor(d.extent))) for d in digits]
+        return [member for pair in pairs for member in pair]
 
 
 class Program:
@@ -85,7 +114,7 @@ class Program:
 
     def __init__(self, plan: Plan, target: Target, misaligned: Collection[Place] = ()) -> None:
         encoder = _Encoder(plan, misaligned)
-        encoded = encoder.encode("Args", plan.arguments)
+        encoded = encoder.field("Args", plan.arguments)
         if len(encoded.data) > MAX_ARGUMENT_BYTES:
             raise ValueError(
                 f"the operands need {len(encoded.data)} bytes to describe, and a launch carries "
@@ -100,7 +129,7 @@ class Program:
             f'static_assert(sizeof(Args) == {len(encoded.data)}, "Args is laid out otherwise");'
         )
         self.source = Source(plan.file, "\n".join(lines), checks)
-        self._plan = plan
+        self.plan = plan
         self._launches: list[Any] | None = None
 
         # The arguments are constant bytes and addresses by turns.
@@ -114,7 +143,7 @@ class Program:
 
     def run(self, device: Device, addresses: Mapping[str, int], stream: int | None) -> None:
         """Compiles on first use, and queues the work."""
-        plan = self._plan
+        plan = self.plan
         if self._launches is None:
             self._launches = [
                 device.prepare(self.source, kernel, blocks, plan.threads)

@@ -56,6 +56,8 @@ GRADIENT_FINISH_LANES = 16
 # --- Reorder ---
 
 DIRECT_BATCH = 2
+# A block that goes straight from x to y takes runs of at least a cache line from both.
+PATCH_BYTES = 128
 # A gather takes a load for each element, and wider packs spread a wave's loads over more lines.
 MAX_GATHER_PACK = 4
 # Four tiles fit in the 64 KiB of an AMD compute unit.
@@ -66,5 +68,5 @@ TILE_ROW_ELEMENTS = 64
 # Rows that start at odd addresses share their end sectors with other tiles, so they are longer.
 UNALIGNED_TILE_ROW_ELEMENTS = 128
 MAX_TILE_ACCESSES = 16
-# With shorter runs than this the caches serve a gather as well as a tile would.
+# With shorter runs of y than this, a gather reads whole lines of x anyway and writes in vectors.
 MIN_TRANSPOSED_RUN = 8

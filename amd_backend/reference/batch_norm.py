@@ -23,6 +23,7 @@ def batch_norm_forward(
     scale: Any = None,
     shift: Any = None,
     *,
+    residual: Any = None,
     activation: str | None = None,
     running_mean: Any = None,
     running_variance: Any = None,
@@ -32,6 +33,7 @@ def batch_norm_forward(
     """y, mean, variance and any running statistics. Options: axis, eps, mean and variance."""
     channels = normalized_channels(x, **options)
     y = per_channel(channels, scale, 1) * channels.h + per_channel(channels, shift, 0)
+    y = y + f64(residual)
     mean, variance = channels.mean.ravel(), channels.variance.ravel()
     results = {"y": np.maximum(y, 0) if activation else y, "mean": mean, "variance": variance}
     if running_mean is not None:
@@ -45,11 +47,12 @@ def batch_norm_forward(
 def batch_norm_backward(
     dy: Any, x: Any, scale: Any = None, *, relu_result: Any = None, **options: Any
 ) -> dict[str, Values]:
-    """dx, dscale and dshift. After a ReLU, `relu_result` is the forward pass's y."""
+    """dx, dresidual, dscale and dshift. After a ReLU, `relu_result` is the forward pass's y."""
     channels = normalized_channels(x, **options)
     g = f64(dy) if relu_result is None else np.where(f64(relu_result) <= 0, 0, f64(dy))
     return {
         "dx": per_channel(channels, scale, 1) * channels.input_gradient(g),
+        "dresidual": g,
         "dscale": (g * channels.h).sum(channels.axes),
         "dshift": g.sum(channels.axes),
     }

@@ -28,12 +28,16 @@ def layer_norm_forward(
     }
 
 
-def layer_norm_backward(dy: Any, x: Any, scale: Any = None, **options: Any) -> dict[str, Values]:
-    """dx, dscale and dshift. The options are those of the forward pass."""
+def layer_norm_backward(
+    dy: Any, x: Any, scale: Any = None, *, add_to_dx: Any = None, **options: Any
+) -> dict[str, Values]:
+    """dx, dresidual, dscale and dshift. The options are those of the forward pass."""
     rows, dy = normalized_rows(x, **options), f64(dy)
     leading = tuple(range(rows.axes[0]))
+    dx = rows.input_gradient(dy * f64(scale, 1)) + f64(add_to_dx)
     return {
-        "dx": rows.input_gradient(dy * f64(scale, 1)),
+        "dx": dx,
+        "dresidual": dx,
         "dscale": (dy * rows.h).sum(leading),
         "dshift": dy.sum(leading),
     }

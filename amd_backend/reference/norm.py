@@ -10,7 +10,9 @@ Values = Any
 
 
 def f64(array: Any, default: float = 0.0) -> Values:
-    return default if array is None else array.astype(np.float64, copy=False)
+    if array is None or isinstance(array, int | float):
+        return float(default if array is None else array)
+    return array.astype(np.float64, copy=False)
 
 
 class Normalized:

@@ -2,7 +2,7 @@
 // the result through and E the mean over a channel,
 //
 //   dx = (g - E[g] - h * E[g * h]) * scale / sqrt(variance + eps)
-//   dscale = sum of g * h,  dshift = sum of g
+//   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
 #pragma once
 #include "batch_norm/relu.h"
 #include "norm/gradient.h"
@@ -33,6 +33,7 @@ struct Backward {
   Dy dy;  // channels by members, or members by channels for channels-last
   X x;
   Dx dx;
+  Dresidual dresidual;
   Record record;
   Scale scale;  // from here on, one for each channel; what the caller lacks is in scratch
   WorkspaceMean workspace_mean;
@@ -60,6 +61,7 @@ struct Backward {
   template <int CHANNELS>
   DEVICE void write_result(At at, const Inputs& in, const Vec<ChannelSummary, CHANNELS>& of) const {
     const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
+    dresidual.write_if_wanted(at, g);
     dx.write(at, vec_of<VEC>([&](int i) {
       return of[i].projection(g[i], of[i].channel.normalize(input[i])) * of[i].gain;
     }));

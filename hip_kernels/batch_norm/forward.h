@@ -1,8 +1,9 @@
 // What the batch-norm forward kernels share. For each channel,
 //
-//   y = activation(scale * (x - mean) / sqrt(variance + eps) + shift)
+//   y = convert(post_ops(activation(scale * (x - mean) / sqrt(variance + eps) + shift + residual)))
 #pragma once
 #include "batch_norm/relu.h"
+#include "common/epilogue.h"
 #include "norm/statistics.h"
 
 // A channel's whole formula, as y = (x - centre) * gain + bias.
@@ -12,8 +13,14 @@ struct alignas(16) Affine {
   Real bias;
 };
 
+struct Inputs {
+  PackOf<X, VEC> x;
+  PackOf<Residual, VEC> residual;
+};
+
 struct Forward {
   X x;  // channels by members, or members by channels for channels-last
+  Residual residual;
   Y y;
   Record record;
   Scale scale;  // from here on, one for each channel; a missing scale or shift is filled scratch
@@ -26,9 +33,12 @@ struct Forward {
   WorkspaceInvStd workspace_inv_std;
   RunningMean running_mean;
   RunningVariance running_variance;
+  Epilogue epilogue;
   Population population;
   Real momentum;
   Real unbias;  // n / (n - 1)
+
+  DEVICE Inputs load(At at) const { return {x.load<VEC>(at), residual.load<VEC>(at)}; }
 
   DEVICE Statistics given_statistics(Index channel) const {
     return statistics_from(given_mean.get(channel), given_variance.get(channel), population.eps);
@@ -53,11 +63,12 @@ struct Forward {
 
   // A pack is of one channel, or of VEC.
   template <int CHANNELS>
-  DEVICE void write_result(At at, const PackOf<X, VEC>& input, const Vec<Affine, CHANNELS>& f) const {
-    const Vec<Real, VEC> in = widen(input);
+  DEVICE void write_result(At at, const Inputs& inputs, const Vec<Affine, CHANNELS>& f) const {
+    const Vec<Real, VEC> in = widen(inputs.x);
     Vec<Real, VEC> values =
         vec_of<VEC>([&](int i) { return (in[i] - f[i].centre) * f[i].gain + f[i].bias; });
+    if constexpr (present<Residual>) values = values + widen(inputs.residual);
     if constexpr (RELU) values = relu<Y::Element>(values, record, at);
-    y.write(at, values);
+    y.write(at, epilogue(at, values));
   }
 };

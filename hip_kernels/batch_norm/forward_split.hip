@@ -39,7 +39,7 @@ KERNEL normalize(const Args a) {
       const Index channel = walk.group + i;
       return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel)) : a.affines[channel];
     });
-    walk.each([&](At at) { return a.x.load<VEC>(at); },
-              [&](At at, const PackOf<X, VEC>& x) { a.write_result(at, x, affines); });
+    walk.each([&](At at) { return a.load(at); },
+              [&](At at, const Inputs& in) { a.write_result(at, in, affines); });
   });
 }

@@ -9,7 +9,7 @@ DEVICE At record_position(At at) { return {at.outer, Index(Unsigned<sizeof(Index
 // An element passes if its stored result is not 0. NaN passes, so that it is not hidden.
 template <class Result>
 DEVICE Vec<Real, VEC> relu(const Vec<Real, VEC>& values, const Record& record, At at) {
-  constexpr Real ROUNDS_TO_ZERO = same_type<Result, f16> ? 0x1p-25 : 0;
+  constexpr Real ROUNDS_TO_ZERO = same_type<Result, f16> && present<Record> ? 0x1p-25 : 0;
   u32 passed = 0;
   UNROLL for (int i = 0; i < VEC; ++i) passed |= u32(!(values[i] <= ROUNDS_TO_ZERO)) << i;
   record.store(record_position(at), Pack<u8, 1>{{u8(passed)}});

@@ -1,5 +1,40 @@
 // convert<To>(x): any element type to any other, rounded once, to nearest even.
+//
+// Integers saturate, and take NaN as 0. fp8 saturates unless told not to.
 #pragma once
+#include "common/fp8.h"
+#include "common/math.h"
+
+template <class T>
+constexpr bool is_nibble = same_type<T, s4> || same_type<T, u4>;
+
+// The range of an integer type, and nothing for the others.
+template <class T> constexpr s32 highest = 0;
+template <> constexpr s32 highest<s32> = 2147483647;
+template <> constexpr s32 highest<s8> = 127;
+template <> constexpr s32 highest<u8> = 255;
+template <> constexpr s32 highest<s4> = 7;
+template <> constexpr s32 highest<u4> = 15;
+template <class T>
+constexpr s32 lowest = same_type<T, u8> || same_type<T, u4> ? 0 : -highest<T> - 1;
+
+template <class T>
+DEVICE s32 to_integer(T x) {
+  if constexpr (same_type<T, s4>) return (x.bits ^ 8) - 8;
+  else if constexpr (same_type<T, u4>) return x.bits;
+  else return x;
+}
+
+template <class To, class Float>
+DEVICE To saturated(Float x) {
+  const Float whole = math::rint(x);
+  const s32 value = x != x                        ? 0
+                    : whole <= Float(lowest<To>)  ? lowest<To>
+                    : whole >= Float(highest<To>) ? highest<To>
+                                                  : s32(whole);
+  if constexpr (is_nibble<To>) return {u8(value & 15)};
+  else return To(value);
+}
 
 DEVICE f32 to_f32(f32 x) { return x; }
 DEVICE f32 to_f32(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
@@ -26,11 +61,16 @@ DEVICE f32 on_the_way_down(T x) {
   }
 }
 
-template <class To, class From>
+template <class To, bool SATURATE = true, class From>
 DEVICE To convert(From x) {
   if constexpr (same_type<To, From>) return x;
+  else if constexpr (same_type<From, s32> && !same_type<To, f32>) return convert<To, SATURATE>(f64(x));
+  else if constexpr (highest<From> != 0) return convert<To, SATURATE>(f32(to_integer(x)));
+  else if constexpr (highest<To> != 0 && same_type<From, f64>) return saturated<To>(x);
+  else if constexpr (highest<To> != 0) return saturated<To>(to_f32(x));
   else if constexpr (same_type<To, f64>) return to_f64(to_f32(x));
   else if constexpr (same_type<To, f32>) return to_f32(x);
   else if constexpr (same_type<To, f16>) return to_f16(on_the_way_down(x));
-  else return to_bf16(on_the_way_down(x));
+  else if constexpr (same_type<To, bf16>) return to_bf16(on_the_way_down(x));
+  else return to_fp8<SATURATE>(To{}, on_the_way_down(x));
 }

@@ -30,7 +30,7 @@ DEVICE Vec<Real, N> widen(const Pack<T, N>& pack) {
   }
 }
 
-template <class T, class From, int N>
+template <class T, bool SATURATE = true, class From, int N>
 DEVICE Pack<T, N> narrow(const Vec<From, N>& values) {
 #ifdef HAS_PAIR_CONVERSIONS
   if constexpr (same_type<From, f32> && (same_type<T, f16> || same_type<T, bf16>) && N > 1) {
@@ -38,5 +38,24 @@ DEVICE Pack<T, N> narrow(const Vec<From, N>& values) {
     return bit_cast<Pack<T, N>>(vec_of<N / 2>(pair));
   } else
 #endif
-    return pack_of(vec_of<N>([&](int i) { return convert<T>(values[i]); }));
+    return pack_of(vec_of<N>([&](int i) { return convert<T, SATURATE>(values[i]); }));
+}
+
+// In registers a 4-bit element has a byte to itself. In memory two share one, the first in the low
+// half.
+template <class T>
+DEVICE T nibble_of(T byte, bool high) { return {u8(byte.bits >> 4 * high & 15)}; }
+
+template <class T, int N, int BYTES>
+DEVICE Pack<T, N> split_nibbles(const Pack<T, BYTES>& stored) {
+  const Vec<T, BYTES> bytes = unpack(stored);
+  return pack_of(vec_of<N>([&](int i) { return nibble_of(bytes[i / 2], i % 2); }));
+}
+
+template <class T, int N>
+DEVICE Pack<T, N / 2> join_nibbles(const Pack<T, N>& pack) {
+  const Vec<T, N> items = unpack(pack);
+  return pack_of(vec_of<N / 2>([&](int i) {
+    return T{u8(items[2 * i].bits | items[2 * i + 1].bits << 4)};
+  }));
 }

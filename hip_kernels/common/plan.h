@@ -17,9 +17,24 @@ enum Access {
 
 template <int DIGITS, bool UNIT_STRIDE>
 struct Map;
+template <class Base, class Coordinate, int TERMS>
+struct BlockedMap;
 template <class T, Access ACCESS, class Outer, class Inner>
 struct View;
 struct Absent;
+struct Number;
+template <class First, class Rest>
+struct Chain;
+
+// For padding.h and epilogue.h.
+template <bool STEADY, class Outer, class Inner>
+struct Bound;
+template <class Algorithm>
+struct EltwiseOp;
+template <class Algorithm, class Operand>
+struct BinaryOp;
+template <class Result>
+struct SumOp;
 
 template <class A, class B>
 constexpr bool same_type = false;

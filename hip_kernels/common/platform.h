@@ -15,6 +15,16 @@ using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+struct s4 { u8 bits; };
+struct u4 { u8 bits; };
+
+// LARGEST is the code of the largest finite value.
+template <int MANTISSA, int BIAS, int LARGEST>
+struct Fp8 { u8 bits; };
+using f8_e4m3 = Fp8<3, 7, 0x7e>;
+using f8_e5m2 = Fp8<2, 15, 0x7b>;
+using f8_e4m3fnuz = Fp8<3, 8, 0x7f>;
+using f8_e5m2fnuz = Fp8<2, 16, 0x7f>;
 
 #if defined(ON_HOST)
 constexpr int WAVE = HOST_WAVE;
@@ -91,6 +101,16 @@ DEVICE f64 to_f64(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x));
 DEVICE f32 to_f32(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 DEVICE f16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
 
+#define EXACT_OPERATION(name, instruction, op)                            \
+  DEVICE f32 name(f32 a, f32 b) {                                         \
+    asm(instruction ".rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));            \
+    return a;                                                             \
+  }                                                                       \
+  DEVICE f64 name(f64 a, f64 b) {                                         \
+    asm(instruction ".rn.f64 %0, %0, %1;" : "+d"(a) : "d"(b));            \
+    return a;                                                             \
+  }
+
 #if __CUDA_ARCH__ >= 800
 #define HAS_PAIR_CONVERSIONS
 DEVICE u32 to_pair(f16, f32 low, f32 high) {
@@ -114,4 +134,19 @@ DEVICE f64 to_f64(f32 x) { return f64(x); }
 DEVICE f32 to_f32(f16 x) { return f32(bit_cast<_Float16>(x)); }
 DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
 
+#ifdef __clang__
+#define UNFUSED _Pragma("clang fp contract(off)")
+#else
+#define UNFUSED  // the host's flags see to it
 #endif
+#define EXACT_OPERATION(name, instruction, op)              \
+  DEVICE f32 name(f32 a, f32 b) { UNFUSED return a op b; } \
+  DEVICE f64 name(f64 a, f64 b) { UNFUSED return a op b; }
+
+#endif
+
+// The same bits on every device: correctly rounded, never fused, and with denormals kept.
+EXACT_OPERATION(exact_sum, "add", +)
+EXACT_OPERATION(exact_difference, "sub", -)
+EXACT_OPERATION(exact_product, "mul", *)
+EXACT_OPERATION(exact_quotient, "div", /)

@@ -4,74 +4,53 @@
 // Each index stands for several of the array's axes, and a Map turns it into an offset, so one
 // kernel serves any rank, strides and broadcast. core/operands.py builds these structs.
 #pragma once
+#include "common/map.h"
 #include "common/pack.h"
-
-// Divides non-negative numbers by a multiplication and a shift.
-struct Divisor {
-  Index value;
-  Index multiplier;
-  Index shift;
-
-  DEVICE Index divide(Index n) const {
-    using Bits = Unsigned<sizeof(Index)>;
-    return Index((multiply_high(Bits(n), Bits(multiplier)) + Bits(n)) >> shift);
-  }
-};
-
-// Reads an index as a mixed-radix number, lowest digit first, and weighs each digit by its stride.
-template <int DIGITS, bool UNIT_STRIDE>
-struct Map {
-  struct Digit {
-    Index stride;
-    Divisor radix;
-  } digits[DIGITS];
-
-  DEVICE Index operator()(Index index) const {
-    Index offset = 0;
-    UNROLL for (int d = 0; d < DIGITS; ++d) {
-      const Index higher = d + 1 < DIGITS ? digits[d].radix.divide(index) : 0;
-      const Index stride = UNIT_STRIDE && d == 0 ? 1 : digits[d].stride;
-      offset += (index - higher * digits[d].radix.value) * stride;
-      index = higher;
-    }
-    return offset;
-  }
-};
 
 struct At {
   Index outer;
   Index inner;
+  u32 missing = 0;  // a bit for each element of the pack that must not be read
 };
 
 template <class T, Access ACCESS, class Outer, class Inner>
 struct View {
   using Element = T;
+  static constexpr int PER_BYTE = is_nibble<T> ? 2 : 1;
+  template <int N>
+  using Stored = Pack<T, (N + PER_BYTE - 1) / PER_BYTE>;
 
   T* data;
   Outer outer;
   Inner inner;
 
-  DEVICE T* address(At at, int i = 0) const {
-    return in_global_memory(data) + (outer(at.outer) + inner(at.inner + i));
-  }
-
-  // The N elements from `at` on, in their own type.
+  // The N elements from `at` on, in their own type. Missing ones are zero.
   template <int N>
   DEVICE Pack<T, N> load(At at) const {
-    if constexpr (ACCESS == VECTOR) {
-      return *reinterpret_cast<const Pack<T, N>*>(address(at));
-    } else {
-      return pack_of(vec_of<N>([&](int i) { return *address(at, ACCESS == UNIFORM ? 0 : i); }));
+    if (ACCESS == VECTOR && N >= PER_BYTE && !at.missing) {
+      const auto stored = *reinterpret_cast<const Stored<N>*>(address(offset(at)));
+      if constexpr (is_nibble<T>) return split_nibbles<T, N>(stored);
+      else return stored;
     }
+    if (ACCESS == UNIFORM && !at.missing) {
+      const T value = element(offset(at));
+      return pack_of(vec_of<N>([&](int) { return value; }));
+    }
+    return pack_of(vec_of<N>([&](int i) { return at.missing >> i & 1 ? T{} : element(offset(at, i)); }));
   }
 
+  // A pack of 4-bit elements must be whole bytes, so that no two threads write to one.
   template <int N>
   DEVICE void store(At at, const Pack<T, N>& pack) const {
+    static_assert(N % PER_BYTE == 0, "half a byte cannot be stored");
+    Stored<N> stored;
+    if constexpr (is_nibble<T>) stored = join_nibbles(pack);
+    else stored = pack;
     if constexpr (ACCESS == VECTOR) {
-      *reinterpret_cast<Pack<T, N>*>(address(at)) = pack;
+      *reinterpret_cast<Stored<N>*>(address(offset(at))) = stored;
     } else {
-      const Vec<T, N> items = unpack(pack);
-      UNROLL for (int i = 0; i < N; ++i) *address(at, i) = items[i];
+      const auto items = unpack(stored);
+      UNROLL for (int i = 0; i < N / PER_BYTE; ++i) *address(offset(at, i * PER_BYTE)) = items[i];
     }
   }
 
@@ -82,12 +61,38 @@ struct View {
   template <class From, int N>
   DEVICE void write(At at, const Vec<From, N>& values) const { store(at, narrow<T>(values)); }
 
-  // One value of a list, such as a statistic. The caller may decline a list by a null pointer.
-  DEVICE Real get(Index i) const { return convert<Real>(*address({0, i})); }
-
-  DEVICE void set(Index i, Real value) const {
-    if (data) *address({0, i}) = convert<T>(value);
+  // The caller may decline some results by a null pointer.
+  template <class From, int N>
+  DEVICE void write_if_wanted(At at, const Vec<From, N>& values) const {
+    if (data) write(at, values);
   }
+
+  // One value of a list, such as a statistic.
+  DEVICE Real get(Index i) const { return convert<Real>(element(offset({0, i}))); }
+  DEVICE void set(Index i, Real value) const { write_if_wanted({0, i}, Vec<Real, 1>{{value}}); }
+
+  DEVICE Index offset(At at, int i = 0) const { return outer(at.outer) + inner(at.inner + i); }
+  DEVICE T* address(Index offset) const { return in_global_memory(data) + (offset >> (PER_BYTE - 1)); }
+
+  DEVICE T element(Index offset) const {
+    if constexpr (is_nibble<T>) return nibble_of(*address(offset), offset & 1);
+    else return *address(offset);
+  }
+};
+
+// An operand that is the same everywhere.
+struct Number {
+  Real value;
+
+  template <int N>
+  DEVICE Vec<Real, N> read(At) const { return vec_of<N>([&](int) { return value; }); }
+};
+
+// A list whose items have different types. It ends in Absent.
+template <class First, class Rest>
+struct Chain {
+  First first;
+  Rest rest;
 };
 
 // An operand that this call does not have: it reads as zeros and drops what is written.
@@ -102,6 +107,8 @@ struct Absent {
   DEVICE Vec<Real, N> read(At) const { return {}; }
   template <class From, int N>
   DEVICE void write(At, const Vec<From, N>&) const {}
+  template <class From, int N>
+  DEVICE void write_if_wanted(At, const Vec<From, N>&) const {}
   DEVICE Real get(Index) const { return 0; }
   DEVICE void set(Index, Real) const {}
 };

@@ -49,3 +49,16 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
+
+#define FROM_LIBM(name) extern "C" float name##f(float); extern "C" double name(double);
+FROM_LIBM(erfc)
+FROM_LIBM(exp)
+FROM_LIBM(expm1)
+FROM_LIBM(fabs)
+FROM_LIBM(log)
+FROM_LIBM(log1p)
+FROM_LIBM(rint)
+FROM_LIBM(sqrt)
+FROM_LIBM(tanh)
+extern "C" float powf(float, float);
+extern "C" double pow(double, double);

@@ -3,6 +3,8 @@
 //
 //   dx = (g - E[g] - h * E[g * h]) / sqrt(variance + eps)     (RMS norm has no E[g] term)
 //   dscale = sum of dy * h,  dshift = sum of dy               (down each column)
+//
+// add_to_dx is added to dx, and dresidual is that total again.
 #pragma once
 #include "common/walk.h"
 #include "norm/gradient.h"
@@ -33,7 +35,9 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
 struct Backward {
   Dy dy;  // rows by columns
   X x;
+  AddToDx add_to_dx;
   Dx dx;
+  Dresidual dresidual;
   Scale scale;
   Mean mean;  // one for each row
   Variance variance;
@@ -55,11 +59,14 @@ struct Backward {
 
   // The second pass over a pack: writes its dx, and adds it to the sums down its columns.
   DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
-                           const PackOf<Scale, VEC>& scale, const RowSummary& row,
-                           Vec<ColumnSums, VEC>& columns) const {
+                           const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
+                           const RowSummary& row, Vec<ColumnSums, VEC>& columns) const {
     const Vec<Real, VEC> g = scaled(dy, scale), h = row.statistics.normalize(x);
     const auto projected = vec_of<VEC>([&](int i) { return row.projection(g[i], h[i]); });
-    dx.write(at, projected * row.statistics.inverse_deviation);
+    Vec<Real, VEC> total = projected * row.statistics.inverse_deviation;
+    if constexpr (present<AddToDx>) total = total + widen(addend);
+    dx.write(at, total);
+    dresidual.write_if_wanted(at, total);
     UNROLL for (int i = 0; i < VEC; ++i) {
       if constexpr (present<Dscale>) columns[i].dscale += dy[i] * h[i];
       if constexpr (present<Dshift>) columns[i].dshift += dy[i];

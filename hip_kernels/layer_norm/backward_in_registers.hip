@@ -14,14 +14,15 @@ struct Args : Backward {
 struct RowData {
   Held<X> x;
   Held<Dy> dy;
+  Held<AddToDx> addend;
   Real mean;
   Real variance;
 };
 
 DEVICE RowData fetch(const Args& a, Index tile) {
   const HeldRow row(tile, a.rows, a.width);
-  return {row.load(a.x), row.load(a.dy), row.exists() ? a.mean.get(row.index) : 0,
-          row.exists() ? a.variance.get(row.index) : 0};
+  return {row.load(a.x), row.load(a.dy), row.load(a.add_to_dx),
+          row.exists() ? a.mean.get(row.index) : 0, row.exists() ? a.variance.get(row.index) : 0};
 }
 
 KERNEL row_gradients(const Args a) {
@@ -60,7 +61,9 @@ KERNEL row_gradients(const Args a) {
     keep_packed(data.dy);
     if constexpr (PREFETCH && present<Scale>) keep_packed(held_scale);
     row.each([&](int k, At at) {
-      a.write_result(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), summary, columns[k]);
+      const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
+      a.write_result(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend, summary,
+                     columns[k]);
     });
   }
 

@@ -15,9 +15,12 @@ struct Args : Backward {
 struct Inputs {
   PackOf<X, VEC> x;
   PackOf<Dy, VEC> dy;
+  PackOf<AddToDx, VEC> addend;
 };
 
-DEVICE Inputs load_inputs(const Args& a, At at) { return {a.x.load<VEC>(at), a.dy.load<VEC>(at)}; }
+DEVICE Inputs load_inputs(const Args& a, At at) {
+  return {a.x.load<VEC>(at), a.dy.load<VEC>(at), a.add_to_dx.load<VEC>(at)};
+}
 
 KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
@@ -48,7 +51,7 @@ KERNEL column_gradients(const Args a) {
     Vec<ColumnSums, VEC> columns{};
     const auto write = [&](At at, const Inputs& in) {
       const RowSummary row = a.summaries[at.outer];
-      a.write_result(at, widen(in.dy), widen(in.x), scale, row, columns);
+      a.write_result(at, widen(in.dy), widen(in.x), scale, in.addend, row, columns);
     };
     walk.each([&](At at) { return load_inputs(a, at); }, write);
     if constexpr (PARAMETER_GRADIENTS) {

@@ -8,19 +8,27 @@ struct Args : Reorder {
   Index count;
 };
 
+template <int N>
+DEVICE void copy_one(const Args& a, Index index) {
+  const At at = within<N>(a.bounds, {0, index});
+  a.write_result<N>(at, a.x.load<N>(at));
+}
+
 KERNEL copy_packs(const Args a) {
   constexpr int STEP = THREADS * VEC, TILE = BATCH * STEP;
   const Index tiles = (a.count + TILE - 1) / TILE;
   for (Index tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const Index first = tile * TILE + Index(threadIdx.x) * VEC;
     if ((tile + 1) * TILE <= a.count) {
-      const auto batch = vec_of<BATCH>([&](int k) { return a.x.load<VEC>({0, first + k * STEP}); });
-      UNROLL for (int k = 0; k < BATCH; ++k) a.write_result<VEC>({0, first + k * STEP}, batch[k]);
+      const auto at = vec_of<BATCH>([&](int k) { return within<VEC>(a.bounds, {0, first + k * STEP}); });
+      const auto batch = vec_of<BATCH>([&](int k) { return a.x.load<VEC>(at[k]); });
+      UNROLL for (int k = 0; k < BATCH; ++k) a.write_result<VEC>(at[k], batch[k]);
     } else {
-      // The last tile goes in whole packs as far as they reach, and then by single elements.
-      const Index packed = a.count / VEC * VEC, loose = packed + Index(threadIdx.x);
-      for (Index i = first; i < packed; i += STEP) a.write_result<VEC>({0, i}, a.x.load<VEC>({0, i}));
-      if (loose < a.count) a.write_result<1>({0, loose}, a.x.load<1>({0, loose}));
+      // The last tile goes in whole packs as far as they reach, and then by the least that can be
+      // stored.
+      const Index packed = a.count / VEC * VEC, loose = packed + Index(threadIdx.x) * Y::PER_BYTE;
+      for (Index i = first; i < packed; i += STEP) copy_one<VEC>(a, i);
+      if (loose < a.count) copy_one<Y::PER_BYTE>(a, loose);
     }
   }
 }

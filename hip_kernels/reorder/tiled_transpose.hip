@@ -6,6 +6,7 @@
 #include "reorder/reorder.h"
 
 struct Args : Reorder {
+  ReadBounds read_bounds;  // the same bounds, for the transposed positions at which x is read
   Index rows;
   Index columns;
   Index tiles;
@@ -35,7 +36,8 @@ DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
 
   const auto batch = vec_of<BATCH>([&](int k) {
     const Index column = left + first + k * STEP;
-    return column < a.columns ? a.x.load<READ_VEC>({column, top + row}) : Piece{};
+    const At at = within<READ_VEC>(a.read_bounds, {column, top + row});
+    return column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
   UNROLL for (int k = 0; k < BATCH; ++k) {
     *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) = batch[k];
@@ -51,7 +53,8 @@ DEVICE void write_tile(const Args& a, Index top, Index left, Tile& tile) {
     const int row = threadIdx.x / LANES + k * STEP;
     if (top + row < a.rows) {
       const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
-      a.write_result<WRITE_VEC>({top + row, left + column}, pack_of(items));
+      const At at = within<WRITE_VEC>(a.bounds, {top + row, left + column});
+      a.write_result<WRITE_VEC>(at, pack_of(items));
     }
   }
 }

@@ -36,7 +36,8 @@ def _batch_norm(t: Tensors, options: Mapping[str, Any]) -> Any:
 
 
 def _reorder(t: Tensors, options: Mapping[str, Any]) -> Any:
-    return t["y"].copy_(t["x"])
+    x = (t["x"] / t["dst_scale"]).round_().clamp_(-128, 127) if "dst_scale" in t else t["x"]
+    return t["y"].copy_(x)
 
 
 _FORWARDS = {

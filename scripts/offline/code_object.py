@@ -10,7 +10,7 @@ import msgpack
 from elftools.elf.elffile import ELFFile
 
 from amd_backend.core.executor import Executor
-from amd_backend.core.operands import VECTOR_BYTES, View
+from amd_backend.core.operands import VECTOR_BYTES
 from amd_backend.devices import Target
 from offline.toolchains import run_llvm
 
@@ -87,8 +87,8 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
     plan, target, ports = executor._choice.plan, executor._device.target, executor._ports
     wide = {
         view.place.array
-        for view in plan.arguments.values()
-        if isinstance(view, View) and view.access == "VECTOR" and view.alignment == VECTOR_BYTES
+        for view in plan.views
+        if view.access == "VECTOR" and view.alignment == VECTOR_BYTES
     }
     # The launches that finish partial results touch no large array. The last of the others writes.
     passes = [k for k in launched(executor, kernels) if not k.name.startswith("finish")]

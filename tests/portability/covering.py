@@ -8,10 +8,12 @@ from amd_backend.core import plan as planning
 from amd_backend.devices.host import HostDevice
 
 
-def features(executor):
+def features(executor, source):
     """Its variant, and in its kernel file: each option, each type, and how each operand is used."""
-    source = executor._aligned.source
-    found = {executor._choice.variant}
+    found = {
+        executor._choice.variant,
+        *re.findall(r"struct (\w+)|(\w+Op|Number|Bound|BlockedMap)", source.constants),
+    }
     found.update(re.findall(r"constexpr bool (.*);", source.constants))
     for name, ctype in re.findall(r"using (\w+) = (.*);", source.constants):
         view = re.match(r"View<(\w+), (\w+)", ctype)
@@ -22,18 +24,21 @@ def features(executor):
 
 
 def covering_sources(target, monkeypatch):
-    """The source of each chosen problem, by its line. Every kernel file has 64-bit indices once."""
+    """The source of each chosen problem, by its line."""
     device = HostDevice(target)
-    candidates = {problem.line: plan(problem, device) for problem in all_samples()}
+    executors = {problem.line: plan(problem, device) for problem in all_samples()}
     with monkeypatch.context() as patch:
         patch.setattr(planning, "INDEX_LIMIT", 0)
-        wide = {(e := plan(p, device))._aligned.source.file: (p, e) for p in all_samples()}
-    candidates |= {f"{problem} (64-bit)": executor for problem, executor in wide.values()}
-
-    offers = {line: features(executor) for line, executor in candidates.items()}
+        executors |= {f"{problem} (64-bit)": plan(problem, device) for problem in all_samples()}
+    candidates = {
+        f"{line} ({number})": (executor, program.source)
+        for line, executor in executors.items()
+        for number, program in enumerate(executor._programs)
+    }
+    offers = {line: features(*candidate) for line, candidate in candidates.items()}
     uncovered, chosen = set().union(*offers.values()), {}
     while uncovered:
         line = max(offers, key=lambda line: len(offers[line] & uncovered))
-        chosen[line] = candidates[line]._aligned.source
+        chosen[line] = candidates[line][1]
         uncovered -= offers[line]
     return chosen

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from amd_backend.devices.target import TARGETS
 from benchmark import cases
 from kernel_report import report
 from offline.code_object import faults, read_kernels
-from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC
+from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, run_llvm
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import ROOT, plan, run_python
@@ -79,6 +80,19 @@ def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architectu
         held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
         text, found = report(toolchain, architecture, Problem.parse(held[-1]))
         assert not found, text
+
+
+@builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
+def test_quantization_is_not_fused(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+
+    def fused(options):
+        executor = plan(f"reorder x=f32:4096 {options}", HostDevice(TARGETS[architecture]))
+        code = toolchain.compile(executor._aligned.source.text, architecture)
+        return re.findall(r"v_\w*(?:fma|mad|mac)\w*_f32", run_llvm("llvm-objdump", "-d", code))
+
+    assert not fused("src_scale=0.3 dst_zero_point=2")
+    assert fused("post_ops=linear(0.3,2)")
 
 
 def test_the_report_is_one_command():

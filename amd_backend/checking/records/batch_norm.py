@@ -4,18 +4,18 @@ from functools import partial
 from typing import Any
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
     draw_backward,
-    draw_forward,
     expected,
     forward_sizes,
     pick,
 )
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import DType
+from amd_backend.core.executor import Executor
 from amd_backend.primitives.batch_norm import functions, variants
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.reference.batch_norm import normalized_channels, per_channel
@@ -24,9 +24,11 @@ _OPTIONS = ("axis", "eps", "mean", "variance")
 _RUNNING = ("running_mean", "running_variance")
 
 
-def _expect_forward(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
+def _expect_forward(
+    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
     channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
-    names = ("x", "scale", "shift", "activation", "momentum", *_RUNNING, *_OPTIONS)
+    names = ("x", "scale", "shift", "residual", "activation", "momentum", *_RUNNING, *_OPTIONS)
     values = reference.batch_norm_forward(**pick(arguments, *names))
     scale, shift = arguments.get("scale"), arguments.get("shift")
     sizes = forward_sizes(
@@ -34,17 +36,22 @@ def _expect_forward(arguments: dict[str, Any], real: DType) -> dict[str, Expecte
     )
     for name, old in pick(arguments, *_RUNNING).items():
         sizes[name] = abs(old) + sizes[name.removeprefix("running_")]
-    return expected(values, sizes, real, channels.count)
+    sizes["y"] = sizes["y"] + abs(arguments.get("residual", 0))
+    results = expected(values, sizes, executor, channels.count)
+    return results | {"y": through_epilogue(results["y"], arguments, executor._choice.plan.real)}
 
 
-def _expect_backward(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
+def _expect_backward(
+    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
     channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
     relu_result = arguments["y"] if arguments.get("activation") else None
     inputs = pick(arguments, "dy", "x", "scale", *_OPTIONS)
     values = reference.batch_norm_backward(**inputs, relu_result=relu_result)
     scale = per_channel(channels, arguments.get("scale"), 1)
     sizes = backward_sizes(channels, arguments["dy"], scale, channels.axes)
-    return expected(values, sizes, real, channels.count)
+    sizes["dresidual"] = abs(arguments["dy"])
+    return expected(values, sizes, executor, channels.count)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -55,11 +62,19 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
         f"activation={dice.pick(('None', 'relu'))}",
         *dice.arrays(channels, 0.7, "scale"),
         *dice.arrays(channels, 0.6, "shift"),
+        *dice.arrays(shape, 0.25, "residual"),
         *(
             dice.arrays(channels, 0.25, "mean", "variance")
             or dice.arrays(channels, 0.4, *_RUNNING, written=True)
         ),
     ]
+
+
+def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
+    dtype, has_out = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8")), dice.chance(0.3)
+    out = [f"out={dice.array(shape, dtype, written=True)}"] if has_out else []
+    x = f"x={dice.array(shape, dtype)}"
+    return [x, *_draw(dice, shape), *out, *draw_post_ops(dice, shape, has_out)]
 
 
 # Each runs forward and backward.
@@ -76,6 +91,9 @@ _SAMPLES = (
     "x=f32:4x6x8x8 mean=f32:6 variance=f32:6 scale=f32:6 shift=f32:6 activation=relu",
     "x=f16:4x24x5x5:nhwc mean=f16:24 variance=f64:24",
     "x=f32:5x8x4x8:512,1,128,16+1 scale=f32:8:2",
+    "x=f16:4x8x6x6 residual=f32:4x8x6x6 activation=relu shift=f32:8",
+    "x=bf16:3x32x5x5:nChw16c residual=bf16:3x32x5x5:nChw16c activation=relu",
+    "x=f32:3x19x4x4:nChw8c scale=f32:19",
 )
 
 FORWARD = Primitive(
@@ -83,20 +101,21 @@ FORWARD = Primitive(
     executor=BatchNormForward,
     variants=variants.FORWARD,
     expect=_expect_forward,
-    traffic=("x", "y"),
+    traffic=("x", "residual", "y"),
     sample_arguments=(
         *_SAMPLES,
-        "x=f32:4x8x4x4 out=@x",
+        "x=f32:4x8x4x4 out=@x post_ops=sum/prelu(f32:8x1x1)",
+        "x=s8:4x16x5x5:nhwc mean=f32:16 variance=f32:16 activation=relu post_ops=linear(0.5,-3)",
         "x=f16:4x8x4x4 out=f16:4x8x4x4:nhwc out.mean=f32:8:2",
     ),
-    draw_arguments=partial(draw_forward, _draw),
+    draw_arguments=_draw_forward,
 )
 BACKWARD = Primitive(
     function=functions.batch_norm_backward,
     executor=BatchNormBackward,
     variants=variants.BACKWARD,
     expect=_expect_backward,
-    traffic=("dy", "x", "dx"),
+    traffic=("dy", "x", "dx", "dresidual"),
     sample_arguments=(
         *_SAMPLES,
         "x=f32:4x8x4x4:nhwc scale=f32:8 dy=f32:4x8x4x4:nhwc out=@dy params=False",

@@ -3,19 +3,28 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.epilogue import (
+    draw_operand,
+    draw_post_ops,
+    through,
+    through_epilogue,
+)
 from amd_backend.checking.records.norm import (
     backward_sizes,
     draw_backward,
-    draw_forward,
     expected,
     forward_sizes,
     pick,
 )
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, value_range
+from amd_backend.core.executor import Executor
+from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm import functions, variants
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.reference.layer_norm import normalized_rows
@@ -23,23 +32,41 @@ from amd_backend.reference.layer_norm import normalized_rows
 _OPTIONS = ("axis", "eps", "mean", "variance")
 
 
-def _expect_forward(rms: bool, arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
-    rows = normalized_rows(**pick(arguments, "x", *_OPTIONS), rms=rms)
-    values = reference.layer_norm_forward(
-        **pick(arguments, "x", "scale", "shift", *_OPTIONS), rms=rms
-    )
+def _expect_forward(
+    rms: bool, arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
+    real, x = executor._choice.plan.real, got.get("x", arguments["x"])
+    options = {**pick(arguments, *_OPTIONS), "rms": rms}
+    rows = normalized_rows(x, **options)
+    values = reference.layer_norm_forward(x, **pick(arguments, "scale", "shift"), **options)
     sizes = forward_sizes(rows, arguments.get("scale", 1), arguments.get("shift", 0))
-    return expected(values, sizes, real, rows.count)
+    results = expected(values, sizes, executor, rows.count)
+    results["y"] = y = through_epilogue(results["y"], arguments, real)
+    if "residual" in arguments:
+        add = PostOp("binary", "add", (), arguments["residual"])
+        results["x"] = through(add, Expected(arguments["x"]), real)
+    if "dst_scale" in got:
+        top = value_range(executor.results["y"].element)[1]
+        largest, slack = (
+            np.max(a, rows.axes, keepdims=True, initial=0) for a in (abs(y.value), y.slack)
+        )
+        # A row within its slack of 0 may or may not count as zero.
+        slack = np.where((largest > 0) & (largest <= slack), np.inf, slack / top)
+        results["dst_scale"] = Expected(np.where(largest == 0, 1, largest / top), slack)
+        results["y"] = through(PostOp("binary", "div", (), got["dst_scale"]), y, real)
+    return results
 
 
-def _expect_backward(rms: bool, arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
+def _expect_backward(
+    rms: bool, arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
     rows = normalized_rows(**pick(arguments, "x", *_OPTIONS), rms=rms)
-    values = reference.layer_norm_backward(
-        **pick(arguments, "dy", "x", "scale", *_OPTIONS), rms=rms
-    )
+    inputs = pick(arguments, "dy", "x", "scale", "add_to_dx", *_OPTIONS)
+    values = reference.layer_norm_backward(**inputs, rms=rms)
     leading = tuple(range(rows.axes[0]))
     sizes = backward_sizes(rows, arguments["dy"], arguments.get("scale", 1), leading)
-    return expected(values, sizes, real, max(rows.count, rows.mean.size))
+    sizes["dx"] = sizes["dresidual"] = sizes["dx"] + abs(arguments.get("add_to_dx", 0))
+    return expected(values, sizes, executor, max(rows.count, rows.mean.size))
 
 
 def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
@@ -49,7 +76,27 @@ def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
         *dice.arrays(shape[axis:], 0.7, "scale"),
         *dice.arrays(shape[axis:], 0.6, "shift"),
         *dice.arrays(shape[:axis], 0.15, *(("variance",) if rms else ("mean", "variance"))),
+        *dice.arrays(shape, 0.25, "residual"),
     ]
+
+
+def _draw_forward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
+    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8", "u8"))
+    if dice.chance(0.4):
+        result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
+    has_out = dice.chance(0.4)
+    words = [f"x={dice.array(shape, source)}", *_draw(rms, dice, shape)]
+    words.append(f"out={dice.array(shape, result, written=True)}" if has_out else f"dtype={result}")
+    words += [f"src_scale={draw_operand(dice, shape)}"] if dice.chance(0.15) else []
+    if result not in FLOAT_NAMES and dice.chance(0.5):
+        words.append("dst_scale=dynamic")
+    elif dice.chance(0.2):
+        words.append(f"dst_scale={draw_operand(dice, shape)}")
+    return words + draw_post_ops(dice, shape, has_out)
+
+
+def _draw_backward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
+    return draw_backward(partial(_draw, rms), dice, shape) + dice.arrays(shape, 0.25, "add_to_dx")
 
 
 # Each runs forward and backward.
@@ -61,6 +108,7 @@ _LAYER_SAMPLES = (
     "x=f32:4x3x6x10:acdb axis=1 scale=f64:3x6x10 shift=f16:3x6x10:cba",
     "x=bf16:9x300 mean=f32:9 variance=f16:9 scale=f32:300 shift=f32:300",
     "x=bf16:6x512:1024,1+1 scale=bf16:512+1 shift=bf16:512",
+    "x=f32:5x19x40:aBC8b16c scale=f32:40:A16a",
     "x=f32:3x70004 scale=f32:70004 shift=f32:70004",
     "x=bf16:18x40960 scale=bf16:40960 shift=bf16:40960",
     "x=bf16:2x17001 scale=bf16:17001",
@@ -73,10 +121,19 @@ _RMS_SAMPLES = (
     "x=f64:5x96 variance=f32:5 scale=f64:96",
     "x=f16:3x131072 scale=f16:131072",
 )
-_FORWARD_SAMPLES = ("x=f16:9x256 out=@x", "x=f32:9x40 out=f32:9x40:1,11 out.variance=f32:9:-2")
+_FORWARD_SAMPLES = (
+    "x=f16:9x256 out=@x",
+    "x=f32:9x40 out=f32:9x40:1,11 out.variance=f32:9:-2",
+    "x=bf16:9x1024 residual=bf16:9x1024 out.x=@residual dtype=f8_e4m3 dst_scale=dynamic",
+    "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic post_ops=gelu_erf",
+    "x=s8:5x96 scale=f32:96 src_scale=0.5 dst_scale=f32:5x1 dtype=u8",
+    "x=u8:2x70001 out=bf16:2x70001 src_scale=f16:70001 post_ops=sum(0.5)/mul(f32:2x1)/swish",
+)
 _BACKWARD_SAMPLES = (
     "x=f16:9x256 scale=f16:256 dy=f16:9x256 out=@dy params=False",
     "x=bf16:9x40 scale=f32:40 dy=f32:9x40:ba out.dscale=f32:40:3",
+    "x=bf16:9x512 scale=bf16:512 residual=f32:9x512 add_to_dx=bf16:9x512 dtype=f32",
+    "x=f32:2x40000 residual=f32:2x40000 add_to_dx=f16:2x40000",
 )
 
 
@@ -87,20 +144,20 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         executor=partial(LayerNormForward, rms=rms),
         variants=variants.FORWARD,
         expect=partial(_expect_forward, rms),
-        traffic=("x", "y"),
+        traffic=("x", "residual", "saved_x", "y"),
         sample_arguments=(*samples, *_FORWARD_SAMPLES),
-        draw_arguments=partial(draw_forward, partial(_draw, rms)),
+        draw_arguments=partial(_draw_forward, rms),
     )
     backward = Primitive(
         function=functions.rms_norm_backward if rms else functions.layer_norm_backward,
         executor=LayerNormBackward,
         variants=variants.BACKWARD,
         expect=partial(_expect_backward, rms),
-        traffic=("dy", "x", "dx"),
+        traffic=("dy", "x", "add_to_dx", "dx", "dresidual"),
         sample_arguments=(*samples, *_BACKWARD_SAMPLES),
-        draw_arguments=partial(draw_backward, partial(_draw, rms)),
+        draw_arguments=partial(_draw_backward, rms),
         forward=forward,
-        own_arguments=("dy", "params", "out"),
+        own_arguments=("dy", "add_to_dx", "params", "out"),
     )
     return forward, backward
 

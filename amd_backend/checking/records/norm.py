@@ -7,7 +7,7 @@ import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.dtypes import DType
+from amd_backend.core.executor import Executor
 from amd_backend.reference.norm import Normalized, Values
 
 Draw = Callable[[Dice, Shape], list[str]]
@@ -39,8 +39,9 @@ def backward_sizes(
 
 
 def expected(
-    values: dict[str, Values], sizes: dict[str, Values], real: DType, terms: int
+    values: dict[str, Values], sizes: dict[str, Values], executor: Executor, terms: int
 ) -> dict[str, Expected]:
+    real = executor._choice.plan.real
     flushed = float(np.finfo(real.numpy).smallest_normal)  # arithmetic may flush denormals
     share = roundings(real, terms)
     return {name: Expected(value, sizes[name] * share + flushed) for name, value in values.items()}
@@ -52,13 +53,10 @@ def _size_of_h(norm: Normalized) -> Values:
     return abs(norm.h) + 1 + stored
 
 
-def draw_forward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
-    """`draw` gives the arguments that a forward problem shares with a backward one."""
+def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
+    """`draw` gives the arguments of the forward pass, besides x."""
     dtype = dice.pick(FLOAT_NAMES)
     out = [f"out={dice.array(shape, dtype, written=True)}"] if dice.chance(0.3) else []
-    return [f"x={dice.array(shape, dtype)}", *draw(dice, shape), *out]
-
-
-def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
     params = ["params=False"] if dice.chance(0.2) else []
-    return [*draw_forward(draw, dice, shape), *dice.arrays(shape, 0.4, "dy"), *params]
+    x = f"x={dice.array(shape, dtype)}"
+    return [x, *draw(dice, shape), *dice.arrays(shape, 0.4, "dy"), *params, *out]

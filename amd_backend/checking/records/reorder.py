@@ -2,24 +2,66 @@
 
 from typing import Any
 
-from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.epilogue import (
+    draw_operand,
+    draw_post_ops,
+    through,
+    through_epilogue,
+)
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import CONVERTIBLE, DType
+from amd_backend.core.executor import Executor
+from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.reorder import functions, variants
 from amd_backend.primitives.reorder.executors import Reorder
+from amd_backend.reference.reorder import ungrouped
+
+_QUANTITIES = ("src_scale", "src_zero_point", "dst_scale", "dst_zero_point")
+
+# In an order that keeps each within its domain and makes none of them constant.
+_EVERY_ELTWISE = (
+    "post_ops=relu(0.5)/linear(4,1)/round/clip(-9,9)/clip_v2(-8,8)/elu/gelu_erf/gelu_tanh/mish/swish"
+    "/hardswish/abs/sqrt/soft_relu/log/square/pow(1,0.7)/tanh/exp/logistic/hardsigmoid"
+)
+_EVERY_BINARY = (
+    "post_ops=ge(f32:50)/sub(f32:6x1)/gt(0)/mul(f32:50)/le(0)/add(f16:6x50)/lt(1)/eq(1)/ne(1)"
+    "/div(f32:50)/min(2)/max(-2)/prelu(0.25)"
+)
 
 
-def _expect(arguments: dict[str, Any], real: DType) -> dict[str, Expected]:
-    return {"y": Expected(reference.reorder(arguments["x"])["y"])}
+def _expect(
+    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
+    x, real = arguments["x"], executor._choice.plan.real
+    given = {n: ungrouped(arguments.get(n), arguments.get("group"), x.shape) for n in _QUANTITIES}
+    y = Expected(x)
+    if given["src_zero_point"] is not None:
+        y = _shifted(y, -given["src_zero_point"], real)
+    y = through_epilogue(y, arguments | given, real)
+    if given["dst_zero_point"] is not None:
+        y = _shifted(y, given["dst_zero_point"], real)
+    moves_bits = executor._choice.plan.constants["MOVES_BITS"]
+    return {"y": y._replace(saturates=arguments.get("saturate", True) and not moves_bits)}
+
+
+def _shifted(y: Expected, by: Any, real: DType) -> Expected:
+    return through(PostOp("binary", "add", (), by), y, real)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
-    source, result = dice.pick(FLOAT_NAMES), dice.pick(FLOAT_NAMES)
-    if dice.chance(0.4):
-        source = result = dice.pick((source, "u8", "s32"))
-    return [f"x={dice.array(shape, source)}", f"out={dice.array(shape, result, written=True)}"]
+    types = [*FLOAT_NAMES, *(element.name for element in CONVERTIBLE)]
+    source = dice.pick(types)
+    result = source if dice.chance(0.3) else dice.pick(types)
+    words = [f"x={dice.array(shape, source)}", f"out={dice.array(shape, result, written=True)}"]
+    if names := [name for name in _QUANTITIES if dice.chance(0.15)]:
+        group = [dice.pick((1, 1, 2, 3, 8, 32)) if dice.chance(0.3) else 1 for _ in shape]
+        groups = tuple(-(-n // size) for n, size in zip(shape, group, strict=True))
+        words.append(f"group={','.join(map(str, group))},")
+        words += [f"{name}={draw_operand(dice, groups, dice.pick(types))}" for name in names]
+    words += ["saturate=False"] if result.startswith("f8") and dice.chance(0.3) else []
+    return words + draw_post_ops(dice, shape, has_out=True)
 
 
 RECORDS = (
@@ -44,6 +86,19 @@ RECORDS = (
             "x=f32:6x4x5x3x4x12 layout=fbdcea",
             "x=f32:2x3x20x20 layout=nhwc dtype=f16",
             "x=u8:5x6x7:-84,0,2 out=u8:5x6x7:1,-40,5",
+            "x=u8:2x3x24x24:nhwc dtype=f16 src_scale=f32:3x1x1 src_zero_point=f32:3x1x1",
+            "x=f32:2x20x6x6 layout=nChw16c dtype=s8 dst_scale=f32:20x1x1 dst_zero_point=3",
+            "x=f16:2x20x6x6:nChw16c dtype=f8_e4m3fnuz",
+            "x=f32:2x50x3x3:nChw24c layout=nChw16c dtype=f8_e5m2 saturate=False",
+            "x=s8:40x72 layout=BA8a4b",
+            "x=f32:19x35x3x3 layout=OIhw4i16o4i dtype=s32 dst_scale=0.001",
+            "x=bf16:7x301 dtype=s4 group=1,128 dst_scale=f16:7x3",
+            "x=u4:32x256 dtype=f8_e5m2fnuz group=1,32 src_scale=f32:32x8 src_zero_point=u4:32x8",
+            "x=s4:48x64:ba dtype=u4",
+            "x=f8_e4m3:9x40 out=s32:9x40 post_ops=sum(0.5,3)/max(s8:40)",
+            "x=s32:6x50 dtype=f32 src_scale=1e-9 " + _EVERY_ELTWISE,
+            "x=f32:6x50 " + _EVERY_ELTWISE,
+            "x=f32:6x50 " + _EVERY_BINARY,
         ),
     ),
 )

@@ -5,25 +5,29 @@
 3. Backward partitions the same workspace, and sends unwanted parameter gradients to scratch.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from amd_backend.core.axes import Digit, count, digits_of, fastest_first
-from amd_backend.core.dtypes import F32, U8, arithmetic_type
+from amd_backend.core.axes import IndexMap, count, logical_axes, memory_axes, stride_along
+from amd_backend.core.dtypes import F32, U8, DType, arithmetic_type
+from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
-from amd_backend.core.layout import Layout
-from amd_backend.core.operands import Arena, Matrix, View
+from amd_backend.core.layout import Digit, Layout
+from amd_backend.core.operands import Arena, Matrix, Operand, View
 from amd_backend.core.options import as_axis, as_flag, as_number, require_together
 from amd_backend.core.plan import Scratch
 from amd_backend.core.ports import OutLayouts, Ports
+from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.batch_norm import variants
 from amd_backend.primitives.norm import (
-    NormProblem,
+    INPUT_TYPES,
     backward_device,
     check_eps,
     pack_for,
     population,
 )
+from amd_backend.primitives.norm_plans import NormProblem
 
 _DEFAULTS = {"scale": 1.0, "shift": 0.0}
 
@@ -32,14 +36,31 @@ class _Channels:
     """x as a matrix of channels and their members, whose inner index is the faster of the two."""
 
     def __init__(self, x: Layout, axis: int) -> None:
-        self.x = x
+        self.x, self._axis = x, axis
         self.real = arithmetic_type(x.element)
-        others = fastest_first(x, (other for other in range(len(x.shape)) if other != axis))
-        self.count, self.members = x.shape[axis], count(x, others)
-        moving = [a for a in reversed(x.order) if x.shape[a] > 1 and x.strides[a]]
-        self.last = moving[:1] == [axis]
-        outer, inner = (others, (axis,)) if self.last else ((axis,), others)
-        self.matrix = Matrix(outer, inner, pack_for(x.element, digits_of(x, inner)[0].extent))
+        channel = logical_axes(x, [axis])
+        others = logical_axes(x, set(range(len(x.shape))) - {axis})
+        self.count, self.members = count(channel), count(others)
+        own = Operand.of("x", x, x.shape)
+        moving = (a for a in memory_axes(x) if a.extent > 1 and stride_along(a, own.addressing))
+        self.last = next((a.logical == axis for a in moving), False) and self.count > 1
+        matrix = Matrix(x.shape, *((others, channel) if self.last else (channel, others)))
+        run = matrix.view_of(own).inner.digits[0].extent
+        self.matrix = matrix._replace(pack=pack_for(x.element, run))
+        self._list = matrix.list_along(channel)
+
+    def per_channel(self, port: str, layout: Layout) -> View:
+        return self._list.view(port, layout, self._axis)
+
+    def problem(
+        self,
+        streamed: Sequence[DType],
+        constants: dict[str, bool],
+        arguments: dict[str, Any],
+        scratch: Scratch,
+    ) -> NormProblem:
+        sizes = self.count, self.members, self.matrix.pack
+        return NormProblem(*sizes, self.real, streamed, constants, arguments, scratch)
 
     def workspace(self, relu: bool) -> tuple[Arena, dict[str, View]]:
         """The partition of the workspace, and the kernels' views of its parts."""
@@ -48,28 +69,25 @@ class _Channels:
             place = arena.take(name, self.count * self.real.itemsize)
             views[f"workspace_{name}"] = View.of_list(place, self.real, self.count)
         if relu:
-            lines = count(self.x, self.matrix.outer)
-            packs = count(self.x, self.matrix.inner) // self.matrix.pack
+            lines = count(self.matrix.outer)
+            packs = count(self.matrix.inner) // self.matrix.pack
             place = arena.take("relu", lines * packs)
-            views["record"] = View(place, U8, (Digit(lines, packs),), (Digit(packs, 1),))
+            maps = IndexMap((Digit(lines, packs),)), IndexMap((Digit(packs, 1),))
+            views["record"] = View(place, U8, *maps)
         return arena, views
 
     def parameter(self, name: str, ports: Ports, scratch: Scratch) -> View:
         if name in ports.layouts:
-            return _per_channel(name, ports.layouts[name])
+            return self.per_channel(name, ports.layouts[name])
         return scratch.constant(name, self.count, _DEFAULTS[name])
-
-
-def _per_channel(port: str, layout: Layout) -> View:
-    return Matrix((), (0,)).view(port, layout)
 
 
 class BatchNormForward(Executor):
     """Batch norm, planned for these layouts.
 
-    `execute` takes x, scale, shift, the running statistics and y, and when `training` the
-    workspace. `mean` and `variance` are inputs if they are given here (global statistics), and
-    otherwise, when `training`, results that may be left out.
+    When `training`, it writes the workspace and has the results `mean` and `variance`, which may be
+    left out. Under global statistics those names are inputs, and the results are `saved_mean` and
+    `saved_variance`.
     """
 
     _variants = variants.FORWARD
@@ -84,7 +102,9 @@ class BatchNormForward(Executor):
         eps: float = 1e-5,
         mean: Layout | None = None,
         variance: Layout | None = None,
+        residual: Layout | None = None,
         activation: str | None = None,
+        post_ops: Sequence[PostOp] = (),
         running_mean: Layout | None = None,
         running_variance: Layout | None = None,
         momentum: float = 0.1,
@@ -93,7 +113,7 @@ class BatchNormForward(Executor):
         device: DeviceLike = None,
     ) -> None:
         ports, scratch = Ports("y", out), Scratch()
-        ports.add_input("x", x)
+        ports.add_input("x", x, types=INPUT_TYPES)
         if len(x.shape) < 2:
             raise ValueError(f"x has shape {x.shape}; batch norm needs at least 2 axes")
         self._channels = channels = _Channels(x, as_axis(axis, len(x.shape)))
@@ -124,40 +144,38 @@ class BatchNormForward(Executor):
         ports.add_inputs(shape, scale=scale, shift=shift)
         arguments |= {name: channels.parameter(name, ports, scratch) for name in _DEFAULTS}
         for name, layout in ports.add_inputs(shape, mean=mean, variance=variance):
-            arguments[f"given_{name}"] = _per_channel(name, layout)
+            arguments[f"given_{name}"] = channels.per_channel(name, layout)
         for name, layout in ports.add_inputs(shape, **running):
             ports.mark_written(name)
             if members:  # an empty batch has nothing to say about them
-                arguments[name] = _per_channel(name, layout)
+                arguments[name] = channels.per_channel(name, layout)
+        streamed = [x.element]
+        if residual is not None:
+            ports.add_input("residual", residual, x.shape, INPUT_TYPES)
+            arguments["residual"] = channels.matrix.view("residual", residual)
+            streamed.append(residual.element)
         arguments["y"] = channels.matrix.view("y", ports.add_result("y", x.dense(), over=["x"]))
+        arguments |= Epilogue(ports, channels.real, post_ops, {}).arguments(channels.matrix)
 
         workspace = None
         if training:
             for name in ("mean", "variance"):
                 layout = ports.add_result(name, Layout(shape, channels.real), optional=True)
-                arguments[name] = _per_channel(ports.produced[name], layout)
+                arguments[name] = channels.per_channel(ports.produced[name], layout)
             workspace, views = channels.workspace(self._relu)
             ports.add_bytes("workspace", workspace.size, channels.real.itemsize, written=True)
             arguments |= views
 
         constants = {**self._constants, "RELU": self._relu}
-        problem = NormProblem(
-            channels.count,
-            members,
-            channels.matrix.pack,
-            channels.real,
-            [x.element],
-            constants,
-            arguments,
-            scratch,
-        )
+        problem = channels.problem(streamed, constants, arguments, scratch)
         super().__init__(problem, ports, device, workspace)
 
 
 class BatchNormBackward(Executor):
     """The backward pass of a BatchNormForward. `dy` has the layout of its y unless given.
 
-    `execute` takes dy, the forward's x, scale and workspace, and dx, dscale and dshift.
+    `execute` takes dy, the forward's x, scale and workspace, and dx, dscale, dshift and
+    dresidual, the last of which may be left out.
     """
 
     _variants = variants.BACKWARD
@@ -188,23 +206,19 @@ class BatchNormBackward(Executor):
             "inverse_count": 1 / max(members, 1),
             **views,
         }
+        if "residual" in theirs:
+            layout = ports.add_result("dresidual", theirs["residual"].dense(), optional=True)
+            arguments["dresidual"] = matrix.view("dresidual", layout)
         for name in _DEFAULTS:
             port = f"d{name}"
             if as_flag("params", params) and name in theirs:
-                arguments[port] = _per_channel(port, ports.add_result(port, theirs[name].dense()))
+                arguments[port] = channels.per_channel(
+                    port, ports.add_result(port, theirs[name].dense())
+                )
             else:
                 place = scratch.take(port, channels.count * F32.itemsize)
                 arguments[port] = View.of_list(place, F32, channels.count)
 
         streamed = [x.element, dy.element, *([U8] if forward._relu else [])]
-        problem = NormProblem(
-            channels.count,
-            members,
-            matrix.pack,
-            channels.real,
-            streamed,
-            forward._constants,
-            arguments,
-            scratch,
-        )
+        problem = channels.problem(streamed, forward._constants, arguments, scratch)
         super().__init__(problem, ports, device, workspace)

@@ -1,7 +1,10 @@
 """The functions of batch norm."""
 
+from collections.abc import Sequence
+
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
+from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
 
@@ -20,16 +23,19 @@ def batch_norm(
     eps: float = 1e-5,
     mean: Array | None = None,
     variance: Array | None = None,
+    residual: Array | None = None,
     activation: str | None = None,
+    post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> Array:
-    """activation(scale * (x - mean) / sqrt(variance + eps) + shift), for each channel.
+    """post_ops(activation(scale * (x - mean) / sqrt(variance + eps) + shift + residual)).
 
-    `axis` is the channel axis, and the other arrays have one value for each channel. `mean` and
-    `variance` are computed from x unless they are given. `activation` is None or "relu".
+    `axis` is the channel axis, and `scale`, `shift`, `mean` and `variance` have one value for each
+    channel. The last two are computed from x unless they are given. `activation` is None or "relu".
     """
     inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    return _forward(inputs, (axis, eps, activation, 0.0, False), out).results["y"]
+    inputs["residual"] = residual
+    return _forward(inputs, (axis, eps, activation, 0.0, False), out, post_ops).results["y"]
 
 
 def batch_norm_forward(
@@ -41,7 +47,9 @@ def batch_norm_forward(
     eps: float = 1e-5,
     mean: Array | None = None,
     variance: Array | None = None,
+    residual: Array | None = None,
     activation: str | None = None,
+    post_ops: Sequence[PostOp] = (),
     running_mean: Array | None = None,
     running_variance: Array | None = None,
     momentum: float = 0.1,
@@ -58,10 +66,11 @@ def batch_norm_forward(
         "shift": shift,
         "mean": mean,
         "variance": variance,
+        "residual": residual,
         "running_mean": running_mean,
         "running_variance": running_variance,
     }
-    outcome = _forward(inputs, (axis, eps, activation, momentum, True), out)
+    outcome = _forward(inputs, (axis, eps, activation, momentum, True), out, post_ops)
     return save("batch_norm_forward", inputs, outcome)
 
 

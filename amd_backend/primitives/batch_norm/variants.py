@@ -5,7 +5,7 @@ from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import Split, Walk, batch_for, ceil_div, next_power_of_two
-from amd_backend.primitives.norm import MOMENTS_REALS, SUMMARY_REALS, SUMS_REALS, NormProblem
+from amd_backend.primitives.norm_plans import MOMENTS_REALS, SUMMARY_REALS, SUMS_REALS, NormProblem
 
 _AFFINE_REALS = 4
 _CHANNELS_LAST = "the channel axis is the fastest in memory"

@@ -1,11 +1,15 @@
 """The functions of layer and RMS norm."""
 
+from collections.abc import Sequence
+
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
+from amd_backend.core.dtypes import DTypeLike
+from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
 
-_forward = Operation(LayerNormForward, "y", ("axis", "eps", "rms", "training"))
+_forward = Operation(LayerNormForward, "y", ("axis", "eps", "dtype", "rms", "training"))
 _backward = Operation(
     LayerNormBackward, "dx", ("forward", "params"), kept=("x", "scale", "mean", "variance")
 )
@@ -20,15 +24,23 @@ def layer_norm(
     eps: float = 1e-5,
     mean: Array | None = None,
     variance: Array | None = None,
+    dtype: DTypeLike = None,
+    src_scale: Array | float | None = None,
+    dst_scale: Array | float | str | None = None,
+    post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> Array:
     """scale * (x - mean) / sqrt(variance + eps) + shift, over the axes from `axis` on.
 
     `scale` and `shift` have shape x.shape[axis:]. `mean` and `variance`, of shape x.shape[:axis],
-    are computed from x unless they are given.
+    are computed from x unless they are given. The result is then stored as
+    convert(post_ops(src_scale * result) / dst_scale), in `dtype`.
     """
     inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    return _forward(inputs, (axis, eps, False, False), out).results["y"]
+    options = axis, eps, dtype, False, False
+    return _forward(
+        inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale
+    ).results["y"]
 
 
 def layer_norm_forward(
@@ -40,18 +52,32 @@ def layer_norm_forward(
     eps: float = 1e-5,
     mean: Array | None = None,
     variance: Array | None = None,
+    dtype: DTypeLike = None,
+    src_scale: Array | float | None = None,
+    dst_scale: Array | float | str | None = None,
+    post_ops: Sequence[PostOp] = (),
+    residual: Array | None = None,
     out: Out = None,
 ) -> tuple[Array, Saved]:
-    """`layer_norm`, and what `layer_norm_backward` needs."""
+    """`layer_norm`, and what `layer_norm_backward` needs.
+
+    `residual` is added to x before normalizing, and `saved.x` is the sum. With an 8-bit `dtype`,
+    `dst_scale="dynamic"` gives each row a scale of its own, returned as `saved.dst_scale`.
+    """
     inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    return save("layer_norm_forward", inputs, _forward(inputs, (axis, eps, False, True), out))
+    inputs["residual"], options = residual, (axis, eps, dtype, False, True)
+    outcome = _forward(inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale)
+    return save("layer_norm_forward", inputs, outcome)
 
 
 def layer_norm_backward(
-    dy: Array, saved: Saved, *, params: bool = True, out: Out = None
+    dy: Array, saved: Saved, *, add_to_dx: Array | None = None, params: bool = True, out: Out = None
 ) -> Gradients:
-    """The gradients of `layer_norm_forward`. `params=False` skips dscale and dshift."""
-    return _gradients("layer_norm_forward", dy, saved, params, out)
+    """The gradients of `layer_norm_forward`. `params=False` skips dscale and dshift.
+
+    `add_to_dx` is the gradient that reaches `saved.x` from elsewhere.
+    """
+    return _gradients("layer_norm_forward", dy, saved, add_to_dx, params, out)
 
 
 def rms_norm(
@@ -62,6 +88,10 @@ def rms_norm(
     axis: int = -1,
     eps: float = 1e-5,
     variance: Array | None = None,
+    dtype: DTypeLike = None,
+    src_scale: Array | float | None = None,
+    dst_scale: Array | float | str | None = None,
+    post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> Array:
     """scale * x / sqrt(variance + eps) + shift, over the axes from `axis` on.
@@ -69,7 +99,10 @@ def rms_norm(
     `variance` is the mean of x**2 unless it is given. Shapes are as in `layer_norm`.
     """
     inputs = {"x": x, "scale": scale, "shift": shift, "variance": variance}
-    return _forward(inputs, (axis, eps, True, False), out).results["y"]
+    options = axis, eps, dtype, True, False
+    return _forward(
+        inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale
+    ).results["y"]
 
 
 def rms_norm_forward(
@@ -80,24 +113,34 @@ def rms_norm_forward(
     axis: int = -1,
     eps: float = 1e-5,
     variance: Array | None = None,
+    dtype: DTypeLike = None,
+    src_scale: Array | float | None = None,
+    dst_scale: Array | float | str | None = None,
+    post_ops: Sequence[PostOp] = (),
+    residual: Array | None = None,
     out: Out = None,
 ) -> tuple[Array, Saved]:
-    """`rms_norm`, and what `rms_norm_backward` needs."""
+    """`rms_norm`, and what `rms_norm_backward` needs. See `layer_norm_forward`."""
     inputs = {"x": x, "scale": scale, "shift": shift, "variance": variance}
-    return save("rms_norm_forward", inputs, _forward(inputs, (axis, eps, True, True), out))
+    inputs["residual"], options = residual, (axis, eps, dtype, True, True)
+    outcome = _forward(inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale)
+    return save("rms_norm_forward", inputs, outcome)
 
 
 def rms_norm_backward(
-    dy: Array, saved: Saved, *, params: bool = True, out: Out = None
+    dy: Array, saved: Saved, *, add_to_dx: Array | None = None, params: bool = True, out: Out = None
 ) -> Gradients:
-    """The gradients of `rms_norm_forward`. `params=False` skips dscale and dshift."""
-    return _gradients("rms_norm_forward", dy, saved, params, out)
+    """The gradients of `rms_norm_forward`. See `layer_norm_backward`."""
+    return _gradients("rms_norm_forward", dy, saved, add_to_dx, params, out)
 
 
-def _gradients(function: str, dy: Array, saved: Saved, params: bool, out: Out) -> Gradients:
+def _gradients(
+    function: str, dy: Array, saved: Saved, add_to_dx: Array | None, params: bool, out: Out
+) -> Gradients:
     check_saved(saved, function)
     inputs = {
         "dy": dy,
+        "add_to_dx": add_to_dx,
         "x": saved.x,
         "scale": saved.scale,
         "mean": saved.mean,

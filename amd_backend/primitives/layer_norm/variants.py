@@ -15,7 +15,7 @@ from amd_backend.primitives.geometry import (
     finishing,
     registers_for,
 )
-from amd_backend.primitives.norm import (
+from amd_backend.primitives.norm_plans import (
     MOMENTS_REALS,
     STATISTICS_REALS,
     SUMMARY_REALS,
@@ -41,6 +41,17 @@ def split_rows(problem: NormProblem, target: Target) -> Plan:
     constants["BATCH"] = walk.batch
     arguments |= problem.take("partials", reduce.parts * problem.groups, MOMENTS_REALS)
     arguments |= problem.take("statistics", problem.groups, STATISTICS_REALS)
+
+    dynamic = problem.constants["DYNAMIC"]
+    scan = walk.in_chunks(problem.groups, dynamic * problem.members, tuning.ROW_PART_ROUNDS)
+    finish, _ = finishing(problem.groups, scan.parts, walk.threads, tuning.FINISH_LANES)
+    arguments |= {"scan": scan.fields, "scan_finish": finish.fields}
+    arguments |= problem.take("partial_magnitudes", scan.parts * problem.groups, 1)
+    if dynamic:
+        launches[2:2] = [
+            Launch("partial_magnitudes", scan.tiles),
+            Launch("finish_scales", finish.tiles),
+        ]
     return problem.plan(
         "layer_norm/forward_split.hip", walk.threads, constants, arguments, launches
     )

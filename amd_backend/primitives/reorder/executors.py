@@ -1,26 +1,29 @@
 """The executor of reorder."""
 
-from amd_backend.core.dtypes import (
-    CONVERTIBLE,
-    DType,
-    DTypeLike,
-    arithmetic_type,
-    as_dtype,
-    word_type,
-)
+from collections.abc import Sequence
+from typing import Any
+
+from amd_backend.core.axes import Axis, memory_axes, refine
+from amd_backend.core.dtypes import CONVERTIBLE, DTypeLike, arithmetic_type, word_type
+from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
-from amd_backend.core.layout import Layout
+from amd_backend.core.layout import Digit, Layout
+from amd_backend.core.operands import Operand
+from amd_backend.core.options import as_flag, as_integers
+from amd_backend.core.padding import padded_axes
 from amd_backend.core.ports import OutLayouts, Ports
-from amd_backend.core.tags import format_tag, parse_tag
+from amd_backend.core.post_ops import PostOp
+from amd_backend.core.tags import parse_tag
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.reorder import variants
-from amd_backend.primitives.reorder.variants import Axis, ReorderProblem
+from amd_backend.primitives.reorder.problem import ReorderProblem
 
 
 class Reorder(Executor):
-    """A reorder, planned for these layouts. `execute` takes x and y."""
+    """A reorder, planned for these layouts. Its result is y."""
 
     _variants = variants.VARIANTS
+    _writes_padding = True
 
     def __init__(
         self,
@@ -28,41 +31,79 @@ class Reorder(Executor):
         layout: str | None = None,
         *,
         dtype: DTypeLike = None,
+        src_scale: Quantity = None,
+        src_zero_point: Quantity = None,
+        dst_scale: Quantity = None,
+        dst_zero_point: Quantity = None,
+        group: Sequence[int] | None = None,
+        saturate: bool = True,
+        post_ops: Sequence[PostOp] = (),
         out: OutLayouts = None,
         device: DeviceLike = None,
     ) -> None:
         ports = Ports("y", out)
         ports.add_input("x", x, types=None)
-        element = (ports.requested("y") or x).element if dtype is None else as_dtype(dtype)
-        tag = None if layout is None else format_tag(parse_tag(layout, len(x.shape), "layout"))
-        asked = Layout(x.shape, element, tag)
+        tag = None if layout is None else str(parse_tag(layout, len(x.shape), "layout"))
+        asked = Layout(x.shape, ports.result_type(dtype, x.element, CONVERTIBLE), tag)
         y = ports.add_result("y", asked, over=["x"])
         if layout is not None and y != asked:
             raise ValueError(f"out is {y}, but layout is {layout!r}; they must agree")
-        super().__init__(_problem(x, y), ports, device)
 
+        quantities = {
+            "src_scale": src_scale,
+            "src_zero_point": src_zero_point,
+            "dst_scale": dst_scale,
+            "dst_zero_point": dst_zero_point,
+        }
+        real = arithmetic_type(x.element)
+        epilogue = Epilogue(ports, real, post_ops, quantities, _as_group(group, x, quantities))
+        moves_bits = x.element == y.element and not epilogue
+        if not moves_bits and x.element not in CONVERTIBLE:
+            raise TypeError(
+                f"x has type {x.dtype}; to be converted or scaled it must be one of "
+                f"{', '.join(map(str, CONVERTIBLE))}"
+            )
 
-def _problem(x: Layout, y: Layout) -> ReorderProblem:
-    layouts = {"x": x, "y": y}
-    if x.element == y.element:
-        # Only bits move, so an element is a few words: one more axis, the fastest.
-        elements = dict.fromkeys(layouts, word_type(x.element))
-    else:
-        elements = {name: _convertible(name, layout.element) for name, layout in layouts.items()}
-    words = x.element.itemsize // elements["x"].itemsize
-    axes = [Axis(words, dict.fromkeys(layouts, 1))]
-    for axis in reversed(y.order):
-        strides = {name: layout.strides[axis] * words for name, layout in layouts.items()}
-        axes.append(Axis(y.shape[axis], strides))
-    moving = [axis for axis in axes if axis.extent != 1]
-    return ReorderProblem(moving, elements, arithmetic_type(x.element))
-
-
-def _convertible(name: str, element: DType) -> DType:
-    if element not in CONVERTIBLE:
-        argument = "x has type" if name == "x" else "dtype is"
-        raise TypeError(
-            f"{argument} {element}; a reorder that changes the type converts among "
-            f"{', '.join(map(str, CONVERTIBLE))}"
+        source, result = Operand.of("x", x, x.shape), Operand.of("y", y, x.shape)
+        axes = memory_axes(y)
+        if moves_bits:
+            word = Axis(x.element.itemsize // x.element.word, len(x.shape))
+            source, result, axes = _in_words(source, word), _in_words(result, word), [word, *axes]
+        problem = ReorderProblem(
+            shape=x.shape,
+            axes=[axis for axis in refine(axes, source.addressing) if axis.extent != 1],
+            x=source,
+            y=result,
+            padded_axes=padded_axes(y),
+            epilogue=epilogue,
+            real=real,
+            constants={"MOVES_BITS": moves_bits, "SATURATE": as_flag("saturate", saturate)},
         )
-    return element
+        super().__init__(problem, ports, device)
+
+
+def _in_words(operand: Operand, word: Axis) -> Operand:
+    """When only bits move, an element of any type is a few words: one more axis, the fastest."""
+    addressing = {
+        logical: tuple(Digit(extent, stride * word.extent) for extent, stride in digits)
+        for logical, digits in operand.addressing.items()
+    }
+    addressing[word.logical] = (Digit(word.extent, 1),)
+    return Operand(operand.port, word_type(operand.element), addressing)
+
+
+def _as_group(group: Any, x: Layout, quantities: dict[str, Quantity]) -> tuple[int, ...]:
+    """A size for each axis. Like a shape that broadcasts, a short group leaves out the first."""
+    if group is None:
+        return ()
+    sizes, rank = as_integers("group", group), len(x.shape)
+    if len(sizes) > rank or min(sizes, default=1) < 1:
+        raise ValueError(
+            f"group is {sizes}; it must be up to {rank} positive sizes, one for each axis"
+        )
+    if all(quantity is None for quantity in quantities.values()):
+        raise ValueError(
+            f"group is {sizes}, but there is no scale or zero point for it to apply to"
+        )
+    padded = (1,) * (rank - len(sizes)) + sizes
+    return tuple(min(size, max(extent, 1)) for size, extent in zip(padded, x.shape, strict=True))

@@ -2,91 +2,154 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from amd_backend.core.axes import NOWHERE, Digit, Digits, merge
-from amd_backend.core.dtypes import DType
-from amd_backend.core.operands import VECTOR_BYTES, Divisor, Place, View
+from amd_backend.core.axes import Axis, IndexMap, NotSeparableError, count, stride_along
+from amd_backend.core.layout import Digit
+from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, chain
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div, next_power_of_two
-
-
-class Axis(NamedTuple):
-    extent: int
-    strides: dict[str, int]
-    """Of each operand."""
-
-
-@dataclass(frozen=True)
-class ReorderProblem:
-    axes: Sequence[Axis]
-    """Those that have more than one element, fastest in y first."""
-    elements: dict[str, DType]
-    real: DType
-
-    def view(self, name: str, outer: Sequence[Axis], inner: Sequence[Axis], pack: int = 1) -> View:
-        outer_digits = _digits(name, outer) if outer else NOWHERE
-        return View(Place(name), self.elements[name], outer_digits, _digits(name, inner), pack)
-
-    def vector_pack(self, name: str, outer: Sequence[Axis], inner: Sequence[Axis]) -> int:
-        """The most elements that one instruction can move, in whole packs."""
-        pack = VECTOR_BYTES // self.elements[name].itemsize
-        while _count(inner) % pack or self.view(name, outer, inner, pack).access != "VECTOR":
-            pack //= 2
-        return pack
-
-
-def _digits(name: str, axes: Sequence[Axis]) -> Digits:
-    return merge(Digit(axis.extent, axis.strides[name]) for axis in axes)
-
-
-def _count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+from amd_backend.primitives.reorder.problem import ReorderProblem, widest_pack
 
 
 def dense(problem: ReorderProblem, target: Target) -> Plan | str:
-    whole = (Digit(_count(problem.axes), 1),)
-    if any(_digits(name, problem.axes) != whole for name in ("x", "y")):
+    if count(problem.axes) > min(problem.run_in(problem.x), problem.run_in(problem.y)):
         return "x and y are not both contiguous in one order"
-    return _direct(problem, VECTOR_BYTES // problem.elements["y"].itemsize)
+    return _direct(problem, problem.axes, widest_pack(problem.y))
 
 
 def shared_inner_axis(problem: ReorderProblem, target: Target) -> Plan | str:
-    runs = [_digits(name, problem.axes)[0] for name in ("x", "y")]
-    if any(run.stride != 1 for run in runs):
+    run = min(problem.run_in(problem.x), problem.run_in(problem.y))
+    if run == 1:
         return "x and y are not contiguous along the same axis"
-    return _direct(problem, math.gcd(problem.vector_pack("y", (), problem.axes), runs[0].extent))
+    pack = math.gcd(problem.vector_pack(problem.y, (), problem.axes), run)
+    return _direct(problem, _in_patches(problem), pack)
 
 
 def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
-    rows, columns = _contiguous_runs(problem.axes)
-    row_run, column_run = _count(rows), _count(columns)
-    if min(row_run, column_run) < tuning.MIN_TRANSPOSED_RUN:
+    rows, columns = _contiguous_runs(problem)
+    row_run, column_run = count(rows), count(columns)
+    if row_run == 1 or column_run < tuning.MIN_TRANSPOSED_RUN:
         return f"its contiguous runs, {row_run} in x and {column_run} in y, are too short for tiles"
 
-    # The other axes extend whichever side would otherwise leave more of its last tile empty.
-    others = [axis for axis in problem.axes if not any(axis is a for a in (*rows, *columns))]
-    extend_rows = _tile_use(row_run) <= _tile_use(column_run)
+    # The other axes extend whichever side would otherwise leave more of its last tile empty,
+    # but not a side so short that a tile would take in scraps of them.
+    others = [axis for axis in problem.axes if axis not in rows and axis not in columns]
+    extend_rows = row_run >= tuning.MIN_TRANSPOSED_RUN and _tile_use(row_run) <= _tile_use(
+        column_run
+    )
     (rows if extend_rows else columns).extend(others)
+    try:
+        return _tiles(problem, rows, columns, row_run, column_run)
+    except NotSeparableError:
+        return "blocks or groups that do not divide one another lie on both sides of a tile"
 
-    read_pack = problem.vector_pack("x", columns, rows)
-    write_pack = problem.vector_pack("y", rows, columns)
+
+def gather(problem: ReorderProblem, target: Target) -> Plan:
+    pack = min(problem.vector_pack(problem.y, (), problem.axes), tuning.MAX_GATHER_PACK)
+    return _direct(problem, _in_patches(problem), pack)
+
+
+def _direct(problem: ReorderProblem, axes: Sequence[Axis], pack: int) -> Plan:
+    pack, total = max(pack, problem.least_pack), count(axes)
+    pack_bytes = pack * max(problem.x.element.itemsize, problem.y.element.itemsize)
+    batch = max(
+        1,
+        min(tuning.MAX_BATCH, tuning.DIRECT_BATCH * VECTOR_BYTES // min(pack_bytes, VECTOR_BYTES)),
+    )
+    matrix = problem.matrix((), axes, pack)
+    bounds = problem.bounds(matrix)
+    if total % problem.least_pack:  # the spare half of the last byte is padding too
+        everything = IndexMap((Digit(total, 1),))
+        bounds.append(Instance("Bound", ("true",), (everything, everything, total)))
+        total += 1
+    arguments = {
+        "x": matrix.view_of(problem.x),
+        **problem.writing_arguments(matrix),
+        "bounds": chain(bounds),
+        "count": total,
+    }
+    constants = {**problem.constants, "VEC": pack, "BATCH": batch}
+    launches = [Launch("copy_packs", ceil_div(total, tuning.THREADS * batch * pack))]
+    return Plan("reorder/direct.hip", tuning.THREADS, problem.real, constants, arguments, launches)
+
+
+def _in_patches(problem: ReorderProblem) -> Sequence[Axis]:
+    """y's order, changed so that a block's elements cover whole cache lines of x as well."""
+    if problem.run_in(problem.x) * problem.x.element.itemsize >= tuning.PATCH_BYTES // 2:
+        return problem.axes
+    patch: list[Axis] = []
+    rest = list(problem.axes)
+    for operand in (problem.y, problem.x):
+        run, wanted = 1, 8 * tuning.PATCH_BYTES // operand.element.bits
+        while run < wanted and (axis := _continuing(run, operand, (*patch, *rest))):
+            if axis in rest:
+                place, low = rest.index(axis), next_power_of_two(ceil_div(wanted, run))
+                if axis.extent > low and axis.extent % low == 0:
+                    axis, rest[place] = axis.split(low)
+                else:
+                    del rest[place]
+                patch.append(axis)
+            run *= axis.extent
+        if count(patch) % problem.least_pack:  # the halves of a byte must stay together
+            return problem.axes
+    return [*patch, *rest]
+
+
+def _continuing(run: int, operand: Operand, axes: Sequence[Axis]) -> Axis | None:
+    """The axis that carries on where this many contiguous elements end."""
+    return next((a for a in axes if stride_along(a, operand.addressing) == run), None)
+
+
+def _contiguous_runs(problem: ReorderProblem) -> tuple[list[Axis], list[Axis]]:
+    """Axes that are contiguous in x, and others that are in y. The shorter run has first pick."""
+    rows: list[Axis] = []
+    columns: list[Axis] = []
+    free = list(problem.axes)
+    while True:
+        sides = sorted([(rows, problem.x), (columns, problem.y)], key=lambda side: count(side[0]))
+        for run, operand in sides:
+            if axis := _continuing(count(run), operand, free):
+                run.append(axis)
+                free.remove(axis)
+                break
+        else:
+            return rows, columns
+
+
+def _tile_use(run: int) -> float:
+    side = min(next_power_of_two(run), 2 * tuning.TILE_ROW_ELEMENTS)
+    return run / (ceil_div(run, side) * side)
+
+
+def _tiles(
+    problem: ReorderProblem, rows: list[Axis], columns: list[Axis], row_run: int, column_run: int
+) -> Plan | str:
+    read_pack = problem.vector_pack(problem.x, columns, rows)
+    write_pack = problem.vector_pack(problem.y, rows, columns)
+    if write_pack < problem.least_pack:
+        return "y's rows do not end on whole bytes"
     height, width = _tile_shape(problem, row_run, column_run, read_pack, write_pack)
-    down, across = ceil_div(_count(rows), height), ceil_div(_count(columns), width)
+    down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
+    reading, writing = (
+        problem.matrix(columns, rows, read_pack),
+        problem.matrix(rows, columns, write_pack),
+    )
     constants = {
+        **problem.constants,
         "TILE_ROWS": height,
         "TILE_COLUMNS": width,
         "READ_VEC": read_pack,
         "WRITE_VEC": write_pack,
     }
     arguments = {
-        "x": problem.view("x", columns, rows, read_pack),
-        "y": problem.view("y", rows, columns, write_pack),
-        "rows": _count(rows),
-        "columns": _count(columns),
+        "x": reading.view_of(problem.x),
+        **problem.writing_arguments(writing),
+        "bounds": chain(problem.bounds(writing)),
+        "read_bounds": chain(problem.bounds(reading)),
+        "rows": count(rows),
+        "columns": count(columns),
         "tiles": down * across,
         # Along the shorter side first, so that tiles which share cache lines run at about one time.
         "down_first": int(down < across),
@@ -97,56 +160,17 @@ def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
     return Plan(file, tuning.THREADS, problem.real, constants, arguments, launches)
 
 
-def gather(problem: ReorderProblem, target: Target) -> Plan:
-    return _direct(problem, min(problem.vector_pack("y", (), problem.axes), tuning.MAX_GATHER_PACK))
-
-
-def _direct(problem: ReorderProblem, pack: int) -> Plan:
-    count = _count(problem.axes)
-    batch = min(
-        tuning.MAX_BATCH,
-        tuning.DIRECT_BATCH * VECTOR_BYTES // pack // problem.elements["y"].itemsize,
-    )
-    views = {name: problem.view(name, (), problem.axes, pack) for name in problem.elements}
-    launches = [Launch("copy_packs", ceil_div(count, tuning.THREADS * batch * pack))]
-    constants = {"VEC": pack, "BATCH": batch}
-    arguments = {**views, "count": count}
-    return Plan("reorder/direct.hip", tuning.THREADS, problem.real, constants, arguments, launches)
-
-
-def _contiguous_runs(axes: Sequence[Axis]) -> tuple[list[Axis], list[Axis]]:
-    """Axes that are contiguous in x, and others that are in y. The shorter run has first pick."""
-    runs: dict[str, list[Axis]] = {"x": [], "y": []}
-    free = list(axes)
-    while True:
-        candidates = [
-            (_count(run), name, index)
-            for name, run in runs.items()
-            for index, axis in enumerate(free)
-            if axis.strides[name] == _count(run)
-        ]
-        if not candidates:
-            return runs["x"], runs["y"]
-        _, name, index = min(candidates)
-        runs[name].append(free.pop(index))
-
-
-def _tile_use(run: int) -> float:
-    side = min(next_power_of_two(run), 2 * tuning.TILE_ROW_ELEMENTS)
-    return run / (ceil_div(run, side) * side)
-
-
 def _tile_shape(
     problem: ReorderProblem, row_run: int, column_run: int, read_pack: int, write_pack: int
 ) -> tuple[int, int]:
     """About square, unless one of the runs is shorter than a side."""
     threads = tuning.THREADS
     area = min(
-        tuning.TILE_BYTES // problem.elements["x"].itemsize,
+        tuning.TILE_BYTES // problem.x.element.itemsize,
         tuning.MAX_TILE_ACCESSES * threads * min(read_pack, write_pack),
     )
     area = max(area, threads * max(read_pack, write_pack))
-    width = max(tuning.TILE_ROW_ELEMENTS, tuning.TILE_ROW_BYTES // problem.elements["y"].itemsize)
+    width = max(tuning.TILE_ROW_ELEMENTS, tuning.TILE_ROW_BYTES // problem.y.element.itemsize)
     if write_pack == 1:
         width = tuning.UNALIGNED_TILE_ROW_ELEMENTS
     width = max(width, area // max(next_power_of_two(row_run), read_pack))

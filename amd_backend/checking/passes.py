@@ -1,0 +1,72 @@
+"""A problem's arguments, turned into executors and into the keywords of calls."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from amd_backend.checking.problem import Alias, ArraySpec, Problem
+from amd_backend.checking.record import Primitive
+from amd_backend.checking.records import record_of
+from amd_backend.core.arrays import Array
+from amd_backend.core.executor import Executor
+from amd_backend.core.layout import Layout
+from amd_backend.core.post_ops import PostOp, operands_of, port_of
+from amd_backend.devices import Device
+
+
+class Pass:
+    """One call of a problem. A backward problem has two."""
+
+    def __init__(
+        self, record: Primitive, arguments: Mapping[str, Any], after: Executor | Device
+    ) -> None:
+        self.record, self._arguments = record, arguments
+        self._main_result = "dx" if record.forward else "y"
+        everything = {**arguments, **operands_of(arguments.get("post_ops", ()))}
+        self._arrays = {n: v for n, v in everything.items() if isinstance(v, ArraySpec | Alias)}
+        layouts = self._substitute(self._layout)
+        where = {"forward": after} if isinstance(after, Executor) else {"device": after}
+        self.executor = record.executor(**where, **layouts)
+        self.ports = self.executor._ports
+        self.arrays_by_port = {self._port(name): spec for name, spec in self._arrays.items()}
+
+    def keywords(self, array_at: Callable[[str], Any]) -> dict[str, Any]:
+        """The function's arguments, with array_at(port) for each array."""
+        return self._substitute(lambda name: array_at(self._port(name)))
+
+    def execute(self, arrays: Mapping[str, Array]) -> None:
+        keywords = dict(arrays)
+        steps = _with_operands(self.ports.post_ops, keywords.pop)
+        self.executor.execute(**keywords, post_ops=steps)
+
+    def _layout(self, name: str) -> Layout:
+        spec = self._arrays[name]
+        return self._layout(spec.argument) if isinstance(spec, Alias) else spec.layout
+
+    def _port(self, name: str) -> str:
+        head, _, result = name.partition(".")
+        return self.ports.produced[result or self._main_result] if head == "out" else name
+
+    def _substitute(self, stand_in: Callable[[str], Any]) -> dict[str, Any]:
+        keywords = {n: stand_in(n) if n in self._arrays else v for n, v in self._arguments.items()}
+        if "post_ops" in keywords:
+            keywords["post_ops"] = _with_operands(keywords["post_ops"], stand_in)
+        if entries := {n[4:]: keywords.pop(n) for n in list(keywords) if n.startswith("out.")}:
+            keywords["out"] = {self._main_result: keywords.get("out"), **entries}
+        return keywords
+
+
+def passes_of(problem: Problem, device: Device) -> list[Pass]:
+    record = record_of(problem)
+    theirs, own = record.divide(problem.arguments)
+    if record.forward is None:
+        return [Pass(record, own, device)]
+    forward = Pass(record.forward, theirs, device)
+    return [forward, Pass(record, own, forward.executor)]
+
+
+def _with_operands(post_ops: tuple[PostOp, ...], operand: Callable[[str], Any]) -> list[PostOp]:
+    return [
+        op if op.operand is None else replace(op, operand=operand(port_of(index)))
+        for index, op in enumerate(post_ops)
+    ]

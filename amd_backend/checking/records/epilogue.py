@@ -1,0 +1,71 @@
+"""What the scales and post-ops should give, and random ones."""
+
+from typing import Any
+
+import numpy as np
+
+from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.tolerance import Expected, roundings
+from amd_backend.core.dtypes import DType
+from amd_backend.core.post_ops import BINARY, ELTWISE, PostOp
+from amd_backend.reference.norm import Values, f64
+from amd_backend.reference.post_ops import post_op
+
+
+def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType) -> Expected:
+    """Follows a value and its slack through src_scale, the post-ops and dst_scale."""
+    steps = [*arguments.get("post_ops", ())]
+    if arguments.get("src_scale") is not None:
+        steps.insert(0, PostOp("binary", "mul", (), arguments["src_scale"]))
+    if not isinstance(arguments.get("dst_scale"), str | None):
+        steps.append(PostOp("binary", "div", (), arguments["dst_scale"]))
+    out = arguments.get("out")
+    for step in steps:
+        expected = through(step, expected, real, out.get("y") if isinstance(out, dict) else out)
+    return expected
+
+
+def through(step: PostOp, expected: Expected, real: DType, out: Values = None) -> Expected:
+    """A step may be given anything within the slack, and then rounds a few times itself."""
+    info, share = np.finfo(real.numpy), roundings(real, 1)
+    x = expected.value
+    slack = expected.slack + share * np.where(np.isfinite(x), abs(x), 0)
+    y = post_op(step, x, out)
+    moved = [post_op(step, x + way * slack, out) for way in (-1, 1)]
+    moves = np.maximum(
+        *(np.where((m == y) | (np.isnan(m) & np.isnan(y)), 0, abs(m - y)) for m in moved)
+    )
+    if step.algorithm in ("eq", "ne"):
+        other = step.numbers[0] if step.numbers else f64(step.operand)
+        moves = np.where(abs(x - other) <= slack, 1.0, moves)
+    total = moves + share * np.where(np.isfinite(y), abs(y), 0) + 256 * float(info.smallest_normal)
+    if step.kind == "sum":
+        total = total + share * abs(step.numbers[0] * step.numbers[1])
+    # Where the slack reaches past the domain or the range of the arithmetic, anything goes.
+    unknown = (
+        np.isnan(total) | np.isinf(expected.slack) | (np.isfinite(y) & (abs(y) > info.max / 2))
+    )
+    return Expected(y, np.where(unknown, np.inf, total))
+
+
+def draw_operand(dice: Dice, shape: Shape, dtype: str | None = None) -> str:
+    """A number, or an array that broadcasts to `shape`."""
+    if dice.chance(0.25):
+        return str(dice.pick((0.3, 0.5, 2, 3.0)))
+    kept = shape[dice.pick(range(len(shape) + 1)) :] if dice.chance(0.3) else shape
+    return dice.array(tuple(n if dice.chance(0.5) else 1 for n in kept), dtype)
+
+
+def draw_post_ops(dice: Dice, shape: Shape, has_out: bool) -> list[str]:
+    def step() -> str:
+        kind = dice.pick(("eltwise", "eltwise", "binary", "prelu", *(["sum"] * has_out)))
+        if kind == "eltwise":
+            name = dice.pick(sorted(ELTWISE))
+            numbers = ("0.5", "2")[: len(ELTWISE[name])] if dice.chance(0.5) else ()
+            return f"{name}({','.join(numbers)})"
+        if kind == "sum":
+            return dice.pick(("sum()", "sum(0.5,3)"))
+        return f"{dice.pick(BINARY) if kind == 'binary' else kind}({draw_operand(dice, shape)})"
+
+    count = dice.pick((0, 0, 0, 0, 0, 1, 2, 3))
+    return [f"post_ops={'/'.join(step() for _ in range(count))}"] if count else []

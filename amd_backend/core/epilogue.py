@@ -1,0 +1,101 @@
+"""A call's scales, zero points and post-ops. hip_kernels/common/epilogue.h applies them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from amd_backend.core.dtypes import CONVERTIBLE, DType
+from amd_backend.core.layout import Layout
+from amd_backend.core.operands import Instance, Matrix, Operand, chain
+from amd_backend.core.options import as_number, is_number
+from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp, as_post_ops, port_of
+
+Quantity = Layout | float | None
+"""A scale or a zero point, as an executor's constructor takes it."""
+
+
+class Epilogue:
+    """Declares and validates the arrays, once `ports` has the main result.
+
+    With a `group`, one entry of a quantity's array serves that many elements along each axis.
+    """
+
+    def __init__(
+        self,
+        ports: Ports,
+        real: DType,
+        post_ops: Sequence[PostOp],
+        quantities: Mapping[str, Quantity],
+        group: Sequence[int] = (),
+    ) -> None:
+        self._ports, self._real = ports, real
+        self._result = ports.layouts[ports.main_result]
+        ports.post_ops = self._post_ops = as_post_ops(post_ops)
+        self._operands: dict[str, Operand | float] = {
+            name: self._quantity(name, value, group)
+            for name, value in quantities.items()
+            if value is not None
+        }
+        self._quantities = list(self._operands)
+        for index, op in enumerate(self._post_ops):
+            if op.operand is not None:
+                self._operands[port_of(index)] = self._array(port_of(index), op.operand, ())
+
+    def __bool__(self) -> bool:
+        return bool(self._operands or self._post_ops)
+
+    def arguments(self, matrix: Matrix) -> dict[str, Any]:
+        """The kernels' `epilogue`, and any zero points."""
+        arguments = {name: _value(self._operands[name], matrix) for name in self._quantities}
+        steps = [self._step(index, op, matrix) for index, op in enumerate(self._post_ops)]
+        scales = {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
+        return {**arguments, "epilogue": {**scales, "post_ops": chain(steps)}}
+
+    def _step(self, index: int, op: PostOp, matrix: Matrix) -> Instance:
+        if op.kind == "eltwise":
+            return Instance("EltwiseOp", (f"struct eltwise_{op.algorithm}",), op.numbers)
+        if op.kind == "sum":
+            old = matrix.view(self._ports.main_result, self._result)
+            return Instance("SumOp", (), (old, *op.numbers))
+        operand = op.numbers[0] if op.numbers else self._operands[port_of(index)]
+        return Instance("BinaryOp", (f"struct binary_{op.algorithm}",), (_value(operand, matrix),))
+
+    def _quantity(self, name: str, value: Any, group: Sequence[int]) -> Operand | float:
+        if isinstance(value, Layout):
+            return self._array(name, value, group)
+        if not is_number(value):
+            raise TypeError(
+                f"{name} is a {type(value).__name__}; it must be a number or an array (for an "
+                "executor, its Layout)"
+            )
+        limit = float(np.finfo(self._real.numpy).max)
+        number = as_number(name, value, -limit, limit)
+        if name == "dst_scale" and not self._real.numpy.type(number):
+            raise ValueError(
+                f"dst_scale is {value}; the result is divided by it, so it cannot be 0"
+            )
+        return number
+
+    def _array(self, name: str, layout: Layout, group: Sequence[int]) -> Operand:
+        self._ports.add_input(name, layout, types=CONVERTIBLE)
+        shape = self._result.shape
+        wanted = (
+            tuple(-(-n // size) for n, size in zip(shape, group, strict=True)) if group else shape
+        )
+        pairs = zip(reversed(layout.shape), reversed(wanted), strict=False)
+        if len(layout.shape) > len(wanted) or any(n not in (1, full) for n, full in pairs):
+            groups = f", which is {shape} in groups of {tuple(group)}" if group else ""
+            raise ValueError(
+                f"{name} has shape {layout.shape}; it must broadcast to {wanted}{groups}"
+            )
+        return Operand.of(name, layout, shape, group=group)
+
+
+def _value(operand: Operand | float, matrix: Matrix) -> Any:
+    return (
+        matrix.view_of(operand)
+        if isinstance(operand, Operand)
+        else Instance("Number", (), (operand,))
+    )

@@ -1,0 +1,10 @@
+"""Post-ops: element-wise steps that are compiled into a primitive's store.
+
+    y = ab.layer_norm(x, post_ops=[ab.post.eltwise("gelu_tanh"), ab.post.binary("add", bias)])
+
+Their kinds are compiled in. Their numbers and arrays are arguments, and may change freely.
+"""
+
+from amd_backend.core.post_ops import binary, eltwise, prelu, sum
+
+__all__ = ["binary", "eltwise", "prelu", "sum"]

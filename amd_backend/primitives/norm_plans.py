@@ -1,0 +1,86 @@
+"""A norm's problem as its variants see it, and the two ways to plan it that they share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from amd_backend.core.dtypes import DType
+from amd_backend.core.plan import Launch, Plan, Scratch
+from amd_backend.devices import Target
+from amd_backend.devices.target import MAX_THREADS
+from amd_backend.primitives import tuning
+from amd_backend.primitives.geometry import Split, Team, ceil_div, finishing, registers_for
+
+# The sizes of the kernels' structs, in units of Real.
+MOMENTS_REALS = 4
+STATISTICS_REALS = 4
+SUMS_REALS = 3
+SUMMARY_REALS = 8
+
+
+@dataclass(frozen=True)
+class NormProblem:
+    """Groups (rows or channels) of members, with the operands that every variant passes on."""
+
+    groups: int
+    members: int
+    pack: int
+    real: DType
+    streamed: Sequence[DType]
+    """The types of the large inputs, x first."""
+    constants: Mapping[str, int]
+    arguments: Mapping[str, Any]
+    scratch: Scratch = field(default_factory=Scratch)
+
+    @property
+    def pack_bytes(self) -> int:
+        """Of x."""
+        return self.pack * self.streamed[0].itemsize
+
+    @property
+    def pack_registers(self) -> int:
+        """For a pack of each of the large inputs."""
+        return sum(registers_for(self.pack * element.itemsize) for element in self.streamed)
+
+    def plan(
+        self,
+        file: str,
+        threads: int,
+        constants: Mapping[str, int],
+        arguments: Mapping[str, Any],
+        launches: Sequence[Launch],
+    ) -> Plan:
+        constants = {"VEC": self.pack, **self.constants, **constants}
+        arguments = {**self.arguments, **arguments}
+        return Plan(file, threads, self.real, constants, arguments, launches, self.scratch)
+
+    def take(self, name: str, count: int, reals: int) -> dict[str, Any]:
+        """An argument that points to scratch for `count` structs."""
+        return {name: self.scratch.take(name, count * reals * self.real.itemsize)}
+
+    def team(self, packs_each: int, max_lanes: int) -> Team:
+        return Team.for_row(self.members // self.pack, self.pack_bytes, packs_each, max_lanes)
+
+    def in_registers(self, file: str, kernel: str, target: Target) -> Plan | str:
+        """One launch, in which a team holds each group."""
+        if not self.members:
+            return "there is nothing to hold"
+        team = self.team(max(1, tuning.HELD_REGISTERS // self.pack_registers), MAX_THREADS)
+        most = min(tuning.MAX_HELD_PACKS, tuning.MAX_HELD_REGISTERS // self.pack_registers)
+        if team.packs > most:
+            return f"{self.members} elements do not fit in the registers of a block"
+        threads = team.threads(target)
+        launch = Launch(kernel, ceil_div(self.groups, threads // team.lanes))
+        arguments = {"rows": self.groups, "width": self.members}
+        return self.plan(file, threads, team.constants, arguments, [launch])
+
+    def three_steps(
+        self, kernels: Sequence[str], reduce: Split, apply: Split, finish_lanes: int
+    ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
+        """The constants, arguments and launches to reduce in parts, finish, and apply."""
+        finish, constants = finishing(self.groups, reduce.parts, tuning.THREADS, finish_lanes)
+        splits = {"reduce": reduce, "finish": finish, "apply": apply}
+        launches = [
+            Launch(k, split.tiles) for k, split in zip(kernels, splits.values(), strict=True)
+        ]
+        return constants, {name: split.fields for name, split in splits.items()}, launches

@@ -1,0 +1,87 @@
+"""The post-ops, and the rest of what comes between a primitive's arithmetic and its store."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from amd_backend.core.post_ops import PostOp
+from amd_backend.reference.norm import Values, f64
+
+
+def _sigmoid(x: Values) -> Values:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gated(x: Values, share: Values) -> Values:
+    """A share of 0 wins even over an infinite x."""
+    return np.where((share == 0) & ~np.isnan(x), 0.0, x * share)
+
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+ELTWISE: dict[str, Callable[[Values, float, float], Values]] = {
+    "abs": lambda x, a, b: abs(x),
+    "clip": np.clip,
+    "clip_v2": np.clip,
+    "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
+    "exp": lambda x, a, b: np.exp(x),
+    "gelu_erf": lambda x, a, b: _gated(x, _erfc(-x / math.sqrt(2)) / 2),
+    "gelu_tanh": lambda x, a, b: _gated(
+        x, _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    ),
+    "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "hardswish": lambda x, a, b: _gated(x, np.clip(a * x + b, 0, 1)),
+    "linear": lambda x, a, b: a * x + b,
+    "log": lambda x, a, b: np.log(x),
+    "logistic": lambda x, a, b: _sigmoid(x),
+    "mish": lambda x, a, b: _gated(x, np.tanh(np.logaddexp(0, x))),
+    "pow": lambda x, a, b: np.where(np.isnan(x), x, a * np.power(x, b)),
+    "relu": lambda x, a, b: np.where(x > 0, x, _gated(x, a)),
+    "round": lambda x, a, b: np.rint(x),
+    "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "square": lambda x, a, b: x * x,
+    "swish": lambda x, a, b: _gated(x, _sigmoid(a * x)),
+    "tanh": lambda x, a, b: np.tanh(x),
+}
+BINARY: dict[str, Callable[[Values, Values], Values]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "lt": np.less,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "prelu": lambda x, slope: np.where(x > 0, x, _gated(x, slope)),
+}
+
+
+def post_op(op: PostOp, x: Values, out: Any = None) -> Values:
+    """One step. `out` is what the result held before, for a sum."""
+    if op.kind == "eltwise":
+        return ELTWISE[op.algorithm](x, *op.numbers)
+    if op.kind == "sum":
+        scale, zero_point = op.numbers
+        return x + scale * (f64(out) - zero_point) if scale else x
+    return f64(BINARY[op.algorithm](x, op.numbers[0] if op.numbers else f64(op.operand)))
+
+
+def epilogue(
+    x: Values,
+    src_scale: Any = None,
+    post_ops: Sequence[PostOp] = (),
+    dst_scale: Any = None,
+    out: Any = None,
+) -> Values:
+    """post_ops(src_scale * x) / dst_scale: what a primitive then converts and stores."""
+    x = f64(src_scale, 1) * x
+    for op in post_ops:
+        x = post_op(op, x, out)
+    return x / f64(dst_scale, 1)

@@ -1,0 +1,29 @@
+// The math library, under one name for both precisions.
+#pragma once
+
+namespace math {
+
+#define BOTH_PRECISIONS(name)                   \
+  DEVICE f32 name(f32 x) { return ::name##f(x); } \
+  DEVICE f64 name(f64 x) { return ::name(x); }
+BOTH_PRECISIONS(erfc)
+BOTH_PRECISIONS(exp)
+BOTH_PRECISIONS(expm1)
+BOTH_PRECISIONS(fabs)
+BOTH_PRECISIONS(log)
+BOTH_PRECISIONS(log1p)
+BOTH_PRECISIONS(rint)
+BOTH_PRECISIONS(sqrt)
+BOTH_PRECISIONS(tanh)
+#undef BOTH_PRECISIONS
+
+DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
+DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
+
+// Unlike fmax and fmin, these pass NaN on.
+template <class T>
+DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T>
+DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
+
+}  // namespace math
