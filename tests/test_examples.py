@@ -1,0 +1,46 @@
+"""The programs in examples/, and the code in the README and the manual."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+each_example = pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+)
+# A page's blocks make one program: each may use the names of those before it.
+PAGES = ("batch_norm", "contract", "executors", "layer_norm", "post_ops", "reorder")
+
+
+def python_blocks(name):
+    blocks = re.findall(r"^```python\n(.*?)^```$", (ROOT / name).read_text(), re.M | re.S)
+    assert blocks, f"{name} has no Python"
+    return blocks
+
+
+@pytest.fixture
+def without_cupy(tmp_path):
+    """The environment of a machine that has no CuPy."""
+    (tmp_path / "cupy.py").write_text("raise ImportError('hidden by the test', name='cupy')")
+    return {"PYTHONPATH": str(tmp_path)}
+
+
+@each_example
+def test_an_example_runs_on_numpy(example, without_cupy):
+    assert "arrays: numpy" in run_python(example, **without_cupy).splitlines()
+
+
+@each_example
+def test_an_example_runs_on_cupy(example, gpu):
+    assert "arrays: cupy" in run_python(example).splitlines()
+
+
+def test_the_readme_example_runs_on_numpy(without_cupy):
+    program = python_blocks("README.md")[0].replace("import cupy as", "import numpy as")
+    run_python("-c", program, **without_cupy)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_code_of_a_page_runs(page):
+    run_python("-c", "\n".join(python_blocks(f"docs/{page}.md")))
