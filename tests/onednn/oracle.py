@@ -1,0 +1,149 @@
+"""oneDNN's own answers, faults included, on NumPy arrays. Tags are in letters."""
+
+import ctypes as ct
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.onednn.library import TYPES, Scope, call, engine, in_worker
+
+# From dnnl_types.h.
+_SRC, _DST, _MEAN, _VARIANCE, _SCALE, _SHIFT, _WORKSPACE = 1, 17, 49, 50, 51, 52, 64
+_DIFF_SRC, _DIFF_DST, _DIFF_SCALE, _DIFF_SHIFT = 129, 145, 255, 256
+_SCALES, _ZERO_POINTS = 4096, 8192
+_TRAINING, _INFERENCE, _BACKWARD = 64, 96, 128
+_GLOBAL_STATISTICS, _USE_SCALE, _USE_SHIFT, _RELU, _RMS = 1, 2, 4, 8, 32
+
+_QUANTIZERS = {
+    "src_scale": (_SCALES, _SRC),
+    "dst_scale": (_SCALES, _DST),
+    "src_zero_point": (_ZERO_POINTS, _SRC),
+    "dst_zero_point": (_ZERO_POINTS, _DST),
+}
+
+
+class Memory(NamedTuple):
+    """A tensor as oneDNN stores it. `data` is its bytes, padding included."""
+
+    data: np.ndarray
+    shape: tuple[int, ...]
+    dtype: str
+    tag: str | None = None
+
+    @staticmethod
+    def of(values, tag=None):
+        dtype = next(name for name, (_, numpy) in TYPES.items() if values.dtype == numpy)
+        plain = Memory(np.frombuffer(values.tobytes(), np.uint8), values.shape, dtype)
+        return reorder(plain, tag) if tag else plain
+
+    @property
+    def values(self):
+        plain = reorder(self) if self.tag else self
+        return plain.data.view(TYPES[self.dtype][1]).reshape(self.shape)
+
+    def tensor(self, scope):
+        return scope.tensor(self.shape, self.dtype, self.tag, self.data)
+
+
+def _attributes(scope, tensors, quantizers, sum_scale=None):
+    """A quantizer is a number, or an array of full rank whose shape gives its mask."""
+    attributes = scope.new("primitive_attr")
+    for name, values in quantizers.items():
+        kind, side = _QUANTIZERS[name]
+        mask = sum(1 << axis for axis, extent in enumerate(np.shape(values)) if extent > 1)
+        setter, dtype = ("scales", "f32") if kind == _SCALES else ("zero_points", "s32")
+        call(f"primitive_attr_set_{setter}_mask", attributes, side, mask)
+        tensors[kind | side] = scope.vector(values, dtype)
+    if sum_scale is not None:
+        post_ops = scope.new("post_ops")
+        call("post_ops_append_sum", post_ops, ct.c_float(sum_scale), 0, 0)
+        call("primitive_attr_set_post_ops", attributes, post_ops)
+    return attributes
+
+
+@in_worker
+def reorder(x, tag=None, dtype=None, *, old=None, sum_scale=None, **quantizers):
+    """`old` is what the result's memory holds beforehand."""
+    dtype = dtype or x.dtype
+    with Scope() as scope:
+        source = x.tensor(scope)
+        result = scope.tensor(x.shape, dtype, tag, None if old is None else old.data)
+        tensors = {_SRC: source, _DST: result}
+        attributes = _attributes(scope, tensors, quantizers, sum_scale)
+        sides = source.descriptor, engine(), result.descriptor, engine()
+        scope.run(scope.plan("reorder", *sides, attributes), tensors)
+    return Memory(result.data, x.shape, dtype, tag)
+
+
+@in_worker
+def norm(
+    kind,
+    x,
+    *,
+    dy=None,
+    scale=None,
+    shift=None,
+    mean=None,
+    variance=None,
+    eps=1e-5,
+    activation=None,
+    dtype=None,
+    **quantizers,
+):
+    """The results of "layer_norm", "rms_norm" or "batch_norm", by our names for them.
+
+    With `dy`, this is a training pass and its backward pass; without, it is inference.
+    `x`, `dy`, `y` and `dx` are Memory, and the rest are arrays.
+    """
+    batch = kind == "batch_norm"
+    primitive = "batch_normalization" if batch else "layer_normalization"
+    groups = x.shape[1:2] if batch else x.shape[:-1]
+    flags = _RMS * (kind == "rms_norm") | {None: 0, "relu": _RELU}[activation]
+    dtype = dtype or x.dtype
+
+    with Scope() as scope:
+        tensors = {_SRC: x.tensor(scope), _DST: scope.tensor(x.shape, dtype, x.tag)}
+        wanted = {}  # the tensor and the shape of each f32 result
+        gradients = {}
+        for name, values, key, gradient, flag in (
+            ("dscale", scale, _SCALE, _DIFF_SCALE, _USE_SCALE),
+            ("dshift", shift, _SHIFT, _DIFF_SHIFT, _USE_SHIFT),
+        ):
+            if values is not None:
+                tensors[key], flags = scope.vector(values), flags | flag
+                if dy is not None:
+                    gradients[gradient] = scope.tensor(values.shape, "f32")
+                    wanted[name] = gradients[gradient], values.shape
+        for name, values, key in (("mean", mean, _MEAN), ("variance", variance, _VARIANCE)):
+            if values is not None:
+                tensors[key] = scope.tensor(groups, "f32", data=values)
+                flags |= _GLOBAL_STATISTICS
+            elif dy is not None and (kind, name) != ("rms_norm", "mean"):
+                tensors[key] = scope.tensor(groups, "f32")
+                wanted[name] = tensors[key], groups
+
+        def plan(way, propagation, keys, *rest):
+            descriptors = [tensors[key].descriptor for key in keys]
+            if not batch:
+                descriptors.append(scope.tensor(groups, "f32").descriptor)
+            options = ct.c_float(eps), flags, *rest
+            return scope.plan(f"{primitive}_{way}", engine(), propagation, *descriptors, *options)
+
+        attributes = _attributes(scope, tensors, quantizers)
+        forward = plan("forward", _INFERENCE if dy is None else _TRAINING, (_SRC, _DST), attributes)
+        if activation and dy is not None:
+            tensors[_WORKSPACE] = scope.workspace(forward)
+        scope.run(forward, tensors)
+        results = {"y": Memory(tensors.pop(_DST).data, x.shape, dtype, x.tag)}
+
+        if dy is not None:
+            tensors.pop(_SHIFT, None)
+            dx = scope.tensor(x.shape, x.dtype, x.tag)
+            tensors |= {_DIFF_DST: dy.tensor(scope), _DIFF_SRC: dx, **gradients}
+            backward = plan("backward", _BACKWARD, (_DIFF_SRC, _DIFF_DST, _SRC), forward, None)
+            scope.run(backward, tensors)
+            results["dx"] = x._replace(data=dx.data)
+
+    for name, (tensor, shape) in wanted.items():
+        results[name] = tensor.data.view(np.float32).reshape(shape)
+    return results
