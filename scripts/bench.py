@@ -7,6 +7,7 @@ import json
 import re
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from benchmark import brief, cases
 if TYPE_CHECKING:
     from amd_backend.devices.gpu import GpuDevice
 
+ROUNDS = 3
 CONTENDERS = ("ours", "torch", "vendor")
 
 
@@ -31,18 +33,20 @@ def run_case(problem: Problem, gpu: "GpuDevice", peers: bool) -> dict[str, Any]:
     """Checks our result against float64, and returns each contender's microseconds."""
     trial = Trial(problem, gpu)
     trial.verify(widen=lambda array: array.astype(np.float64))
-    nbytes = bytes_moved(problem, gpu)
-    seconds = {"copy": timing.time_copy(gpu, nbytes)}
-    sets = timing.array_sets(trial, gpu)
-    seconds["ours"] = timing.time_executor(trial, gpu, sets)
+    nbytes, sets = bytes_moved(problem, gpu), timing.array_sets(trial, gpu)
+    timers = {
+        "copy": partial(timing.time_copy, gpu, nbytes),
+        "ours": partial(timing.time_executor, trial, gpu, sets),
+    }
     if peers:
         from benchmark import torch_peer
 
         for name in ("torch", "vendor") if "batch_norm" in problem.primitive else ("torch",):
             replay = torch_peer.capture(problem, sets, vendor=name == "vendor")
-            seconds[name] = timing.median_seconds(gpu, replay, len(sets))
-            del replay
-            torch_peer.release_memory()
+            timers[name] = partial(timing.median_seconds, gpu, replay, len(sets))
+    # For a while after memory is freed, anything can run 15% slower. So each has several turns.
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    seconds = {name: min(times[name] for times in rounds) for name in timers}
     row = {"problem": problem.line, "family": problem.primitive, "bytes": nbytes}
     return row | {name: round(value * 1e6, 2) for name, value in seconds.items()}
 
@@ -72,6 +76,7 @@ def main() -> int:
     print(f"{gpu.product}. Times are multiples of the copy's.\n\n{'copy, us':>16}{heading}")
     rows = []
     for number, problem in enumerate(problems, start=1):
+        gpu.release_memory()
         rows.append(row := run_case(problem, gpu, peers))
         progress = f"{number:3}/{len(problems):<3}"
         print(f"{progress}{row['copy']:9.1f}{ratios([row])}  {brief(problem)}", flush=True)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from amd_backend.checking.dice import Dice
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.records import all_samples
+from amd_backend.checking.records import PRIMITIVES
 from amd_backend.checking.trial import Trial
 from amd_backend.devices import Device, gpu_device, host_device
 from amd_backend.devices.host import Emulation, HostDevice
@@ -46,9 +47,17 @@ def main() -> int:
         help="host is ASan with UBSan; the others are compute-sanitizer's, for an NVIDIA GPU",
     )
     parser.add_argument("--primitive", default="", help="only those whose name starts so")
+    parser.add_argument(
+        "--random", type=int, default=0, metavar="N", help="add N random problems of each"
+    )
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    problems = [p for p in all_samples() if p.primitive.startswith(options.primitive)]
+    problems = []
+    for record in (r for name, r in PRIMITIVES.items() if name.startswith(options.primitive)):
+        dice = Dice(f"{options.seed} {record.name}")
+        drawn = [record.draw(dice, dice.shape(50_000, min_rank=2)) for _ in range(options.random)]
+        problems += [*record.samples, *drawn]
     if not problems:
         parser.error(f"no primitive's name starts with {options.primitive!r}")
 

@@ -14,8 +14,11 @@ _BLOCK_SIZES = (2, 3, 4, 8, 16, 16, 24)
 
 
 class Dice:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int | str) -> None:
         self._random = random.Random(seed)
+
+    def seed(self) -> int:
+        return self._random.randrange(10**9)
 
     def chance(self, probability: float) -> bool:
         return self._random.random() < probability

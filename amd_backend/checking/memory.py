@@ -1,41 +1,19 @@
 """Test data on a device, in buffers that show any access outside an array's own elements."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from amd_backend.checking.problem import ArraySpec
+from amd_backend.checking.values import HostArray
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import DType, is_integer, value_range
 from amd_backend.core.operands import VECTOR_BYTES
 from amd_backend.core.packed import Packed
 from amd_backend.devices import Device
 from amd_backend.reference import pack, unpack
 
-HostArray = np.ndarray[Any, Any]
-
 GUARD_BYTES = 256
 POISON = 0xFF  # NaN in f64, f32, f16 and bf16
-# Larger arrays repeat their values. A prime, so that the period matches no shape.
-_PERIOD = 1_000_003
-
-
-def random_values(
-    name: str, shape: tuple[int, ...], element: DType, random: np.random.Generator
-) -> HostArray:
-    """Ordinary data for an argument: off centre, and positive where it must be."""
-    count = min(math.prod(shape), _PERIOD)
-    if name.endswith(("variance", "_scale")):
-        values = random.uniform(1 if is_integer(element) else 0.25, 4, count)
-    elif is_integer(element) and not name.endswith("zero_point"):
-        low, high = value_range(element)
-        values = random.uniform(max(low, -(2**40)), min(high, 2**40) + 1, count) // 1
-    else:
-        values = np.maximum(random.normal(0.5, 2, count), value_range(element)[0])
-    return np.resize(
-        values.astype(np.int64 if is_integer(element) else float).astype(element.numpy), shape
-    )
 
 
 def download(device: Device, array: Array) -> HostArray:
@@ -66,10 +44,19 @@ class Guarded:
         self.buffer = device.upload(self._initial)
         self.array = self.view(self.buffer)
 
+    @property
+    def bytes(self) -> Any:
+        """The part of the buffer that a dense array takes."""
+        return self.buffer[self._start : self._start + self.layout.nbytes]
+
     def view(self, buffer: Any) -> Array:
         """The array within this buffer, or within a copy of it."""
         array = self._device.view(buffer, self._start, *self.layout.storage)
         return Packed(array, self.layout) if self.layout.is_packed else array
+
+    def settle(self) -> None:
+        """Takes what the buffer holds now as what it should go on holding."""
+        self._initial = self._device.download(self.buffer)
 
     def is_intact(self, written: bool) -> bool:
         """Whether every byte is as it was, but for the elements of an array that is `written`.

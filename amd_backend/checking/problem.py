@@ -8,6 +8,9 @@ optionally `+n` to start n elements past an aligned address. `out.mean=` gives o
 and `out=@x` puts the result on x. Post-ops are joined by slashes, as in
 `post_ops=relu(0.1)/add(f32:64x1x1)/prelu(0.25)/sum(0.5,3)`.
 Any other value is a Python literal or a bare word.
+
+Three more words are not arguments: `seed=` picks the random data, `data=` makes x hostile in one of
+the ways in values.py, and `training=False` runs the inference function.
 """
 
 import ast
@@ -17,8 +20,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from amd_backend.checking.values import HOSTILE
 from amd_backend.core import post_ops
 from amd_backend.core.layout import Layout
+from amd_backend.core.options import as_choice
 from amd_backend.core.post_ops import PostOp
 
 _ARRAY = re.compile(r"(\w+):([0-9x]*)(?::(?:([-0-9,]+)|(\w+)))?(?:\+([0-9]+))?")
@@ -40,6 +45,8 @@ class Problem:
     line: str
     primitive: str
     arguments: Mapping[str, Any]
+    seed: int = 0
+    data: str | None = None
 
     def __str__(self) -> str:
         return self.line
@@ -47,7 +54,7 @@ class Problem:
     @staticmethod
     def parse(line: str) -> "Problem":
         primitive, *words = line.split() or [""]
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for word in words:
             name, equals, text = word.partition("=")
             if not equals or name in arguments:
@@ -55,7 +62,11 @@ class Problem:
             arguments[name] = (
                 tuple(map(_post_op, text.split("/"))) if name == "post_ops" else _value(text)
             )
-        return Problem(" ".join(line.split()), primitive, arguments)
+        seed, data = arguments.pop("seed", 0), arguments.pop("data", None)
+        if not isinstance(seed, int) or seed < 0:
+            raise ValueError(f"seed is {seed!r}; it must be a whole number")
+        data = None if data is None else as_choice("data", data, HOSTILE)
+        return Problem(" ".join(line.split()), primitive, arguments, seed, data)
 
 
 def _value(text: str) -> Any:

@@ -29,6 +29,10 @@ class Primitive:
     """Small problems that between them reach every variant, type and option on any target."""
     draw_arguments: Callable[[Dice, Shape], list[str]]
     """Random arguments for an x of this shape, which has at least two axes."""
+    tall_arguments: Sequence[str]
+    """Problems whose slowest axis is {n} long, so that they can be made of any size."""
+    inference: Callable[..., Any] | None = None
+    """The function that keeps nothing for a backward pass."""
     forward: "Primitive | None" = None
     """For a backward pass."""
     own_arguments: tuple[str, ...] = ()

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 
 from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.core.arrays import Array
-from amd_backend.core.layout import Layout
-from amd_backend.primitives.reorder.executors import Reorder
 
 if TYPE_CHECKING:
     from amd_backend.devices.gpu import GpuDevice
@@ -43,16 +41,7 @@ def time_executor(trial: Trial, gpu: "GpuDevice", sets: list[dict[str, Array]]) 
 
 
 def time_copy(gpu: "GpuDevice", nbytes: int) -> float:
-    """The time to read and write `nbytes` in all: the limit.
-
-    The runtime's copy can be 15% slower on some buffers than on others, which would flatter
-    everything else, so this is the better of it and a plain copying kernel.
-    """
+    """The time of a device copy that reads and writes `nbytes` in all: the limit."""
     half, count = nbytes // 2, count_sets(nbytes)
-    gpu.release_memory()
     sets = [{"x": gpu.buffer(half), "y": gpu.buffer(half)} for _ in range(count)]
-    kernel = Reorder(Layout((half,), "u8"), device=gpu).execute
-    kernel(**sets[0])
-    return min(
-        median_seconds(gpu, gpu.capture(copy, sets), count) for copy in (gpu.queue_copy, kernel)
-    )
+    return median_seconds(gpu, gpu.capture(gpu.queue_copy, sets), count)

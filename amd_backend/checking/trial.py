@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.checking.memory import GUARD_BYTES, Guarded, HostArray, download, random_values
+from amd_backend.checking.memory import GUARD_BYTES, POISON, Guarded, download
 from amd_backend.checking.passes import Pass, passes_of
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
 from amd_backend.checking.records import record_of
-from amd_backend.checking.tolerance import Error, measure
+from amd_backend.checking.tolerance import Error, Expected, measure
+from amd_backend.checking.values import HostArray, random_values
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import DType
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.devices import Device
 
 Values = Mapping[str, HostArray]
-Generator = Callable[[str, tuple[int, ...], DType, np.random.Generator], HostArray]
 
 
 class WrongResultError(AssertionError):
@@ -34,19 +33,26 @@ def bytes_moved(problem: Problem, device: Device) -> int:
     return sum(layouts[name].nbytes for name in record_of(problem).traffic if name in layouts)
 
 
-def check(problem: Problem, device: Device, seed: int = 0, values: Values | None = None) -> Error:
+def result_bits(device: Device, results: Mapping[str, Array]) -> dict[str, bytes]:
+    return {name: download(device, array).tobytes() for name, array in results.items()}
+
+
+def check(problem: Problem, device: Device, values: Values | None = None) -> Error:
     """Runs the problem by its executor and by its function, and returns the main result's error.
 
     Inputs are random, but for those in `values`.
     """
-    trial = Trial(problem, device, seed, values)
+    trial, again = Trial(problem, device, values), Trial(problem, device, values)
     error = trial.verify()
     trial.verify_guards()
-    by_function = Trial(problem, device, seed, values).call_function()
+    # Freed at once, so that the function's allocations come out of the pool full of NaN.
+    [
+        device.upload(np.full(m.layout.nbytes, POISON, np.uint8)) for m in trial.memory.values()
+    ].clear()
+    by_function = again.call_function()
+    bits, other_bits = result_bits(device, trial.results), result_bits(device, by_function)
     for name, result in trial.results.items():
-        other = by_function[name]
-        same_bits = download(device, other).tobytes() == download(device, result).tobytes()
-        if Layout.of(other) != Layout.of(result) or not same_bits:
+        if Layout.of(by_function[name]) != Layout.of(result) or bits[name] != other_bits[name]:
             raise WrongResultError(f"{name} differs between function and executor: {problem}")
     return error
 
@@ -58,27 +64,33 @@ class Trial:
         self,
         problem: Problem,
         device: Device,
-        seed: int = 0,
         values: Values | None = None,
         guard_bytes: int = GUARD_BYTES,
-        generate: Generator = random_values,
     ) -> None:
         self.problem, self.device = problem, device
-        self._random, self._generate = np.random.default_rng(seed), generate
+        self._random = np.random.default_rng(problem.seed)
         self._values, self._guard_bytes = values or {}, guard_bytes
         *earlier, self._pass = passes_of(problem, device)
         self.executor = self._pass.executor
+        self.expected: dict[str, Expected] = {}
         self._forward: tuple[Pass, dict[str, Guarded]] | None = None
         inherited: dict[str, Guarded] = {}
         for forward in earlier:
             memory = self._stage(forward, {})
             forward.execute(_arrays(memory))
+            for port in forward.ports.written:
+                memory[port].settle()
             self._forward = forward, memory
             inherited = memory | {
                 name: memory[port] for name, port in forward.ports.produced.items()
             }
         self.memory = self._stage(self._pass, inherited)
         self._inherited = [name for name in self.memory if self.memory[name] is inherited.get(name)]
+
+    @property
+    def memories(self) -> list[dict[str, Guarded]]:
+        """The arrays of each pass."""
+        return [self._forward[1], self.memory] if self._forward else [self.memory]
 
     def _stage(self, a_pass: Pass, inherited: Mapping[str, Guarded]) -> dict[str, Guarded]:
         ports, given = a_pass.ports, a_pass.arrays_by_port
@@ -93,7 +105,9 @@ class Trial:
             elif port in inherited and port not in given:
                 memory[port] = inherited[port]
             else:
-                values = self._generate(port, layout.shape, layout.element, self._random)
+                values = random_values(
+                    port, layout.shape, layout.element, self._random, self.problem.data
+                )
                 values = self._values.get(port, values)
                 memory[port] = Guarded(self.device, spec, values, self._guard_bytes)
         return memory
@@ -117,7 +131,7 @@ class Trial:
             arguments = self._reference_arguments(widen)
             self.execute()
             got = {name: widen(a) for name, a in self.results.items() if name != "workspace"}
-            expected = self._pass.record.expect(arguments, got, self.executor)
+            self.expected = expected = self._pass.record.expect(arguments, got, self.executor)
         errors = {}
         for name, values in got.items():  # the workspace is opaque: backward is its check
             errors[name] = error = measure(
@@ -143,15 +157,22 @@ class Trial:
     def verify_guards(self) -> None:
         written = {id(self.memory[port]) for port in self._pass.ports.written}
         for port, memory in self.memory.items():
-            if not memory.is_intact(id(memory) in written or port in self._inherited):
+            if not memory.is_intact(id(memory) in written):
                 raise WrongResultError(f"memory in or round {port} is wrong: {self.problem}")
+
+    def verify_untouched(self) -> None:
+        for port, memory in self.memory.items():
+            if not memory.is_intact(written=False):
+                raise WrongResultError(f"{port} was written by a call that failed: {self.problem}")
 
     def call_function(self) -> dict[str, Array]:
         """Runs the problem through the public functions, and returns what `results` would."""
         arguments = self._pass.keywords(lambda port: self.memory[port].array)
         arguments |= {port: self.memory[port].array for port in self._implied_inputs()}
         if self._forward is None:
-            returned = self._pass.record.function(**arguments)
+            record = self._pass.record
+            function = record.function if arguments.pop("training", True) else record.inference
+            returned = (function or record.function)(**arguments)
             y, saved = returned if isinstance(returned, tuple) else (returned, None)
             return {name: getattr(saved, name, arguments.get(name)) for name in self.results} | {
                 "y": y

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Sequence
 
 from amd_backend import BackendError, __version__
-from amd_backend.cli import demo, info
+from amd_backend.cli import check, demo, info
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("amd-backend", description="oneDNN's primitives for AMD GPUs.")
     parser.add_argument("--version", action="version", version=f"amd-backend {__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
-    for module in (demo, info):
+    for module in (demo, info, check):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -20,6 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
-    except (BackendError, ValueError) as error:
+    except (BackendError, TypeError, ValueError) as error:
         print(f"amd-backend: {error}", file=sys.stderr)
         return 2

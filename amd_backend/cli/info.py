@@ -24,9 +24,14 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def versions() -> list[str]:
+    python = f"Python {platform.python_version()}, {platform.platform()}"
+    return [f"amd-backend {__version__}, {python}", ", ".join(_packages())]
+
+
 def report() -> Iterator[str]:
-    yield f"amd-backend {__version__}, Python {platform.python_version()}, {platform.platform()}"
-    for title, lines in (("devices", _devices()), ("packages", _packages()), ("caches", _caches())):
+    yield from versions()
+    for title, lines in (("devices", _devices()), ("caches", _caches())):
         yield f"\n{title}"
         yield from (f"  {line}".replace("\n", "\n    ") for line in lines)
 

@@ -28,7 +28,8 @@ def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.
         raise TypeError(f"{name} is {value!r}; it must be a number")
     number = float(value) if isinstance(value, np.generic) else value
     if not max(low, -sys.float_info.max) <= number <= min(high, sys.float_info.max):
-        raise ValueError(f"{name} is {value}; it must be a finite number from {low:g} to {high:g}")
+        bounds = f" from {low:g} to {high:g}" if math.isfinite(low) else ""
+        raise ValueError(f"{name} is {value}; it must be a finite number{bounds}")
     return float(number)
 
 

@@ -149,7 +149,8 @@ class Ports:
                 f"it takes {', '.join(self.layouts)}"
             )
         if missing := self.layouts.keys() - arrays.keys() - self.blank_addresses.keys():
-            raise TypeError(f"{executor}.execute needs {', '.join(sorted(missing))}")
+            hint = " (give post_ops, with its arrays)" * any("post_ops" in name for name in missing)
+            raise TypeError(f"{executor}.execute needs {', '.join(sorted(missing))}{hint}")
         return arrays
 
     def accept(self, name: str, layout: Layout) -> Layout:
@@ -206,6 +207,6 @@ def out_label(result: str, main_result: str) -> str:
 def _require_layout(name: str, layout: Any) -> None:
     if not isinstance(layout, Layout):
         raise TypeError(
-            f"{name} is a {type(layout).__name__}; an executor is built from Layouts, "
-            f"such as Layout.of({name})"
+            f"{name} has type {type(layout).__name__}; an executor is built from Layouts, "
+            "such as Layout.of(array)"
         )

@@ -30,6 +30,10 @@ _BLOCK = "([1-9][0-9]{0,8})([a-z])"
 _TAG = re.compile(f"([A-Za-z]*)((?:{_BLOCK})*)")
 
 
+class WrongRankError(ValueError):
+    """A good tag, but for another number of axes."""
+
+
 class Block(NamedTuple):
     axis: int
     size: int
@@ -67,7 +71,7 @@ def parse_tag(tag: str, rank: int, argument: str = "tag") -> Format:
     if len(blocks) > MAX_BLOCKS:
         raise refuse(f"it has {len(blocks)} blocks, and the limit is {MAX_BLOCKS}")
     if len(outer) != rank:
-        raise ValueError(
+        raise WrongRankError(
             f"{argument} is {tag!r}, a tag for {len(outer)} axes; the array has {rank}"
         )
     return Format(

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +91,21 @@ class Device(ABC):
     @abstractmethod
     def upload(self, data: np.ndarray[Any, Any]) -> Any:
         """A buffer with a copy of these bytes."""
+
+    @abstractmethod
+    def queue_copy(self, x: Any, y: Any) -> None:
+        """Copies the buffer x to the start of the buffer y."""
+
+    def own_stream(self) -> AbstractContextManager[Any]:
+        """A context in which a new stream is the current one."""
+        return nullcontext()
+
+    def bytes_held(self) -> int:
+        """What the device's allocator has taken, in use or not, apart from the host's memory."""
+        return 0
+
+    def release_memory(self) -> None:  # noqa: B027 - the host has no pool
+        """Hands back what the allocator keeps for reuse."""
 
     @abstractmethod
     def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:

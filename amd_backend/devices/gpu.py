@@ -118,7 +118,7 @@ class GpuDevice(Device):
             with cupy.cuda.Device(self.index):
                 return self.allocate(shape, dtype, strides, nbytes)
         memory = cupy.cuda.alloc(nbytes)
-        return cupy.ndarray(shape, dtype, memory, strides), memory.ptr
+        return _array(shape, dtype, memory, strides), memory.ptr
 
     def view(
         self,
@@ -128,11 +128,12 @@ class GpuDevice(Device):
         dtype: np.dtype[Any],
         strides: tuple[int, ...],
     ) -> Any:
-        return cupy.ndarray(shape, dtype, buffer.data + offset, strides)
+        return _array(shape, np.dtype(dtype), buffer.data + offset, strides)
 
     def upload(self, data: np.ndarray[Any, Any]) -> Any:
         buffer = self.buffer(data.size)
-        buffer.set(data)
+        with buffer.device:
+            buffer.set(data)
         return buffer
 
     def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
@@ -143,6 +144,13 @@ class GpuDevice(Device):
     def queue_copy(self, x: Any, y: Any) -> None:
         y.data.copy_from_device_async(x.data, x.nbytes)
 
+    def own_stream(self) -> Any:
+        with cupy.cuda.Device(self.index):
+            return cupy.cuda.Stream(non_blocking=True)
+
+    def bytes_held(self) -> int:
+        return int(cupy.get_default_memory_pool().total_bytes())
+
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
 
@@ -150,15 +158,17 @@ class GpuDevice(Device):
         self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
     ) -> Callable[[], object]:
         """Records the work that these calls put on the current stream, and returns its replay."""
-        with cupy.cuda.Stream(non_blocking=True) as stream:
+        pool = (
+            cupy.cuda.MemoryPool()
+        )  # what the calls free must not be reused while the graph lives
+        with self.own_stream() as stream, cupy.cuda.using_allocator(pool.malloc):
             stream.begin_capture()
             try:
                 for keywords in calls:
                     queue(**keywords)
             finally:
                 graph = stream.end_capture()
-        replay: Callable[[], object] = graph.launch
-        return replay
+        return lambda: (graph.launch(), pool)
 
     def time_replays(self, replay: Callable[[], object], count: int) -> list[float]:
         """The seconds that each of `count` replays takes on the current stream, after a warm-up."""
@@ -170,6 +180,14 @@ class GpuDevice(Device):
             event.record()
         events[-1].synchronize()
         return [cupy.cuda.get_elapsed_time(*pair) / 1000 for pair in itertools.pairwise(events)]
+
+
+def _array(
+    shape: tuple[int, ...], dtype: np.dtype[Any], memory: Any, strides: tuple[int, ...]
+) -> Any:
+    if dtype.itemsize == 1:  # CuPy cannot make an fp8 array, but can view one
+        return cupy.ndarray(shape, np.uint8, memory, strides).view(dtype)
+    return cupy.ndarray(shape, dtype, memory, strides)
 
 
 @functools.cache

@@ -118,6 +118,9 @@ class HostDevice(Device):
         buffer[:] = data
         return buffer
 
+    def queue_copy(self, x: Any, y: Any) -> None:
+        y[: x.size] = x
+
     def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
         ctypes.memmove(into.ctypes.data, array.ctypes.data - before, into.size)
 

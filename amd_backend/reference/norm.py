@@ -34,16 +34,19 @@ class Normalized:
         if self.given:
             self.variance = f64(variance).reshape(kept)
             self.mean = f64(mean).reshape(kept) if centred else np.zeros_like(self.variance)
+            deviation = x - self.mean
         else:
             self.mean = self.average(x if centred else np.zeros_like(x))
-            if centred:
-                self.mean += self.average(x - self.mean)  # what rounding the first sum lost
-            self.variance = self.average((x - self.mean) ** 2)
+            deviation = x - self.mean
+            if centred:  # under a large mean, what rounding it lost matters even in float64
+                lost = self.average(deviation)
+                self.mean, deviation = self.mean + lost, deviation - lost
+            self.variance = self.average(deviation**2)
         spread = self.variance + eps
         if not self.given:
             spread = np.where(spread == 0, np.inf, spread)  # constant data normalizes to 0
         self.inverse_deviation = 1 / np.sqrt(spread)
-        self.h = (x - self.mean) * self.inverse_deviation
+        self.h = deviation * self.inverse_deviation
 
     def average(self, values: Values) -> Values:
         return values.sum(self.axes, keepdims=True) / max(self.count, 1)

@@ -58,7 +58,8 @@ def unpack(data: np.ndarray[Any, Any], layout: Layout) -> np.ndarray[Any, Any]:
     if layout.element.bits < 8:
         data = np.stack([data & 15, data >> 4], 1).ravel()[: math.prod(padded)]
     stored = np.frombuffer(data.tobytes(), layout.element.numpy).reshape([digits[i] for i in order])
-    return stored.transpose(np.argsort(order)).reshape(padded)[(*map(slice, layout.shape), ...)]
+    whole = stored.transpose(np.argsort(order)).reshape(padded)
+    return np.asarray(whole[tuple(map(slice, layout.shape))])
 
 
 def _arrangement(layout: Layout) -> tuple[list[int], list[int], list[int]]:

@@ -33,7 +33,7 @@ KERNEL row_gradients(const Args a) {
   Held<Scale> held_scale;
   RowData next;
   if constexpr (PREFETCH) {
-    held_scale = HeldRow(0, TEAMS, a.width).load(a.scale);
+    held_scale = HeldRow(blockIdx.x, a.rows, a.width).load(a.scale);
     next = fetch(a, blockIdx.x);
   }
   const auto scale = [&](int k, At at) { return PREFETCH ? held_scale[k] : a.scale.load<VEC>(at); };

@@ -76,7 +76,3 @@ def capture(problem: Problem, sets: list[dict[str, Any]], vendor: bool) -> Work:
         return works, results
 
     return replay
-
-
-def release_memory() -> None:
-    torch.cuda.empty_cache()

@@ -3,6 +3,7 @@
 import ctypes as ct
 import functools
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class _Argument(ct.Structure):
 @functools.cache
 def worker():
     """A process that loads oneDNN first, since NumPy brings a libstdc++ that may be too old."""
+    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # its kernels for other processors answer differently
     context = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(1, context, initializer=ct.CDLL, initargs=(_PATH,))
 

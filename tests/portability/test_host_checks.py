@@ -51,9 +51,14 @@ def sanitizers():
 def test_clean_under_asan_and_ubsan(sanitizers, record, architecture):
     script = ROOT / "scripts/sanitize.py"
     output = run_python(
-        script, "host", "--primitive", record.name, AMD_BACKEND_HOST_TARGET=architecture
+        script,
+        "host",
+        "--primitive",
+        record.name,
+        "--random=4",
+        AMD_BACKEND_HOST_TARGET=architecture,
     )
-    assert f"{len(record.samples)} problems ran" in output
+    assert f"{len(record.samples) + 4} problems ran" in output
 
 
 def run_planted(name, architecture="gfx942", order="forward"):

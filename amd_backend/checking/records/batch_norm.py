@@ -73,8 +73,10 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
     dtype, has_out = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8")), dice.chance(0.3)
     out = [f"out={dice.array(shape, dtype, written=True)}"] if has_out else []
-    x = f"x={dice.array(shape, dtype)}"
-    return [x, *_draw(dice, shape), *out, *draw_post_ops(dice, shape, has_out)]
+    words = [f"x={dice.array(shape, dtype)}", *_draw(dice, shape), *out]
+    if not any(word.startswith("running") for word in words):
+        words += ["training=False"] * dice.chance(0.3)
+    return words + draw_post_ops(dice, shape, has_out)
 
 
 # Each runs forward and backward.
@@ -95,6 +97,7 @@ _SAMPLES = (
     "x=bf16:3x32x5x5:nChw16c residual=bf16:3x32x5x5:nChw16c activation=relu",
     "x=f32:3x19x4x4:nChw8c scale=f32:19",
 )
+_TALL = ("x=f16:{n}x5x24x24 scale=f32:5", "x=bf16:{n}x24x5x5:nhwc shift=f32:24")
 
 FORWARD = Primitive(
     function=functions.batch_norm_forward,
@@ -105,10 +108,13 @@ FORWARD = Primitive(
     sample_arguments=(
         *_SAMPLES,
         "x=f32:4x8x4x4 out=@x post_ops=sum/prelu(f32:8x1x1)",
-        "x=s8:4x16x5x5:nhwc mean=f32:16 variance=f32:16 activation=relu post_ops=linear(0.5,-3)",
+        "x=s8:4x16x5x5:nhwc mean=f32:16 variance=f32:16 activation=relu post_ops=linear(0.5,-3) "
+        "training=False",
         "x=f16:4x8x4x4 out=f16:4x8x4x4:nhwc out.mean=f32:8:2",
     ),
     draw_arguments=_draw_forward,
+    tall_arguments=_TALL,
+    inference=functions.batch_norm,
 )
 BACKWARD = Primitive(
     function=functions.batch_norm_backward,
@@ -122,6 +128,7 @@ BACKWARD = Primitive(
         "x=f16:4x8x4x4 scale=f16:8 activation=relu dy=f32:4x8x4x4:nhwc",
     ),
     draw_arguments=partial(draw_backward, _draw),
+    tall_arguments=_TALL,
     forward=FORWARD,
     own_arguments=("dy", "params", "out"),
 )

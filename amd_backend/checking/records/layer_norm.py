@@ -92,6 +92,8 @@ def _draw_forward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
         words.append("dst_scale=dynamic")
     elif dice.chance(0.2):
         words.append(f"dst_scale={draw_operand(dice, shape)}")
+    if not any(word.startswith(("residual", "dst_scale=dynamic")) for word in words):
+        words += ["training=False"] * dice.chance(0.3)
     return words + draw_post_ops(dice, shape, has_out)
 
 
@@ -109,6 +111,7 @@ _LAYER_SAMPLES = (
     "x=bf16:9x300 mean=f32:9 variance=f16:9 scale=f32:300 shift=f32:300",
     "x=bf16:6x512:1024,1+1 scale=bf16:512+1 shift=bf16:512",
     "x=f32:5x19x40:aBC8b16c scale=f32:40:A16a",
+    "x=f32:1x64 scale=f32:64",
     "x=f32:3x70004 scale=f32:70004 shift=f32:70004",
     "x=bf16:18x40960 scale=bf16:40960 shift=bf16:40960",
     "x=bf16:2x17001 scale=bf16:17001",
@@ -122,7 +125,7 @@ _RMS_SAMPLES = (
     "x=f16:3x131072 scale=f16:131072",
 )
 _FORWARD_SAMPLES = (
-    "x=f16:9x256 out=@x",
+    "x=f16:9x256 out=@x training=False",
     "x=f32:9x40 out=f32:9x40:1,11 out.variance=f32:9:-2",
     "x=bf16:9x1024 residual=bf16:9x1024 out.x=@residual dtype=f8_e4m3 dst_scale=dynamic",
     "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic post_ops=gelu_erf",
@@ -139,6 +142,7 @@ _BACKWARD_SAMPLES = (
 
 def _records(rms: bool) -> tuple[Primitive, Primitive]:
     samples = _RMS_SAMPLES if rms else _LAYER_SAMPLES
+    tall = ("x=f16:{n}x8",) if rms else ("x=bf16:{n}x1000 scale=f32:1000", "x=f16:{n}x70004")
     forward = Primitive(
         function=functions.rms_norm_forward if rms else functions.layer_norm_forward,
         executor=partial(LayerNormForward, rms=rms),
@@ -147,6 +151,8 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         traffic=("x", "residual", "saved_x", "y"),
         sample_arguments=(*samples, *_FORWARD_SAMPLES),
         draw_arguments=partial(_draw_forward, rms),
+        tall_arguments=tall,
+        inference=functions.rms_norm if rms else functions.layer_norm,
     )
     backward = Primitive(
         function=functions.rms_norm_backward if rms else functions.layer_norm_backward,
@@ -156,6 +162,7 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         traffic=("dy", "x", "add_to_dx", "dx", "dresidual"),
         sample_arguments=(*samples, *_BACKWARD_SAMPLES),
         draw_arguments=partial(_draw_backward, rms),
+        tall_arguments=tall,
         forward=forward,
         own_arguments=("dy", "add_to_dx", "params", "out"),
     )

@@ -72,6 +72,12 @@ RECORDS = (
         expect=_expect,
         traffic=("x", "y"),
         draw_arguments=_draw,
+        tall_arguments=(
+            "x=u8:{n}x1001 dtype=s8 src_zero_point=128",
+            "x=u8:{n}x20x72 layout=acb",
+            "x=u8:{n}x6x5x16 layout=acbd",
+            "x=u8:{n}x3x50 layout=acb",
+        ),
         sample_arguments=(
             "x=f32:33x257 dtype=bf16",
             "x=f16:9000+1 dtype=f64",

@@ -1,0 +1,1 @@
+"""The modes of scripts/stress.py."""

@@ -1,0 +1,90 @@
+"""The same bits again: from another run, from many threads and streams, and from a graph."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, cast
+
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.runner import Verdict
+from amd_backend.checking.trial import Trial, WrongResultError, result_bits
+from amd_backend.core.arrays import Array
+from amd_backend.devices import Device
+from stressing.problems import families
+from stressing.run import Run
+
+if TYPE_CHECKING:
+    from amd_backend.devices.gpu import GpuDevice
+
+_FAMILY_SIZE = 5
+_REPEATS = 5
+_THREADS = 8
+
+
+def each_problem(run: Run) -> Iterator[tuple[str, int]]:
+    return ((line, end) for end, lines in families(run, _FAMILY_SIZE) for line in lines)
+
+
+def verified_bits(problem: Problem, device: Device) -> dict[str, bytes]:
+    trial = Trial(problem, device)
+    trial.verify()
+    return result_bits(device, trial.results)
+
+
+def expect_bits(
+    bits: dict[str, bytes], device: Device, results: Mapping[str, Array], how: str
+) -> None:
+    for name, other in result_bits(device, results).items():
+        if other != bits[name]:
+            raise WrongResultError(f"{name} has other bits {how}")
+
+
+def repeat(run: Run) -> Iterator[Verdict]:
+    def checker(problem: Problem, device: Device) -> None:
+        bits = verified_bits(problem, device)
+        trials = [Trial(problem, device) for _ in range(_REPEATS)]  # each at its own addresses
+        for trial in trials:
+            trial.execute()
+        for trial in trials:
+            expect_bits(bits, device, trial.results, "when it runs again")
+
+    return (run.judge(line, checker, end) for line, end in each_problem(run))
+
+
+def threads(run: Run) -> Iterator[Verdict]:
+    """All the threads race to plan and compile one problem, and then share its executor."""
+
+    def on_own_stream(problem: Problem) -> dict[str, bytes]:
+        with run.device.own_stream():
+            return result_bits(run.device, Trial(problem, run.device).call_function())
+
+    def checker(problem: Problem, device: Device) -> None:
+        outcomes = list(pool.map(on_own_stream, [problem] * _THREADS))
+        if outcomes != [verified_bits(problem, device)] * _THREADS:
+            raise WrongResultError("a result has other bits in another thread")
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        yield from (run.judge(line, checker, end) for line, end in each_problem(run))
+
+
+def graphs(run: Run) -> Iterator[Verdict]:
+    gpu = cast("GpuDevice", run.device)
+
+    def replay_captured(problem: Problem, bits: dict[str, bytes], by_function: bool) -> None:
+        trial = Trial(problem, gpu)
+        before = [(memory.buffer.copy(), memory.buffer) for memory in trial.memory.values()]
+        results = trial.results
+        queue = (lambda: results.update(trial.call_function())) if by_function else trial.execute
+        replay = gpu.capture(queue, [{}])
+        for _ in range(_REPEATS):
+            for original, buffer in before:
+                gpu.queue_copy(original, buffer)
+            replay()
+            expect_bits(bits, gpu, results, "from a graph")
+
+    def checker(problem: Problem, device: Device) -> None:
+        bits = verified_bits(problem, gpu)
+        replay_captured(problem, bits, by_function=False)
+        Trial(problem, gpu).call_function()  # so that everything is loaded before the capture
+        replay_captured(problem, bits, by_function=True)
+
+    return (run.judge(line, checker, end) for line, end in each_problem(run))
