@@ -2,15 +2,7 @@
 
     batch_norm_backward x=f16:32x64x56x56:nhwc scale=f32:64 activation=relu dy=f16:32x64x56x56
 
-The first word names a primitive, and the rest are its function's arguments; a backward pass has
-its forward's too. An array is `type:shape`, then optionally `:tag` or `:stride,stride`, then
-optionally `+n` to start n elements past an aligned address. `out.mean=` gives one entry of `out`,
-and `out=@x` puts the result on x. Post-ops are joined by slashes, as in
-`post_ops=relu(0.1)/add(f32:64x1x1)/prelu(0.25)/sum(0.5,3)`.
-Any other value is a Python literal or a bare word.
-
-Three more words are not arguments: `seed=` picks the random data, `data=` makes x hostile in one of
-the ways in values.py, and `training=False` runs the inference function.
+docs/checking.md has the syntax.
 """
 
 import ast

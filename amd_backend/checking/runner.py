@@ -1,6 +1,7 @@
 """Checks many problems, in several processes if asked, because compiling is most of the work."""
 
 import multiprocessing
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -93,9 +94,22 @@ def _find_the_crash(lines: list[str], device: str) -> Iterator[Verdict]:
         if not lost:
             return
         culprit, *bystanders = sorted(lost, key=lines.index)
-        yield Verdict(culprit, failure="the process that ran it died")
+        yield Verdict(culprit, failure="it crashed the process or faulted the GPU")
         waiting = iter([*([line] for line in bystanders), *waiting])
 
 
-def _judge_batch(lines: Sequence[str], device: str) -> list[Verdict]:
-    return [judge(line, resolve_device(device)) for line in lines]
+def _judge_batch(lines: Sequence[str], name: str) -> list[Verdict]:
+    device, verdicts = resolve_device(name), []
+    for line in lines:
+        verdicts.append(judge(line, device))
+        if verdicts[-1].failure and not _still_works(device):
+            os._exit(1)  # a GPU fault would fail every later problem in this process too
+    return verdicts
+
+
+def _still_works(device: Device) -> bool:
+    try:
+        device.download(device.buffer(1))
+    except RuntimeError:
+        return False
+    return True

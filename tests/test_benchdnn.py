@@ -1,0 +1,151 @@
+"""Reading benchdnn's batch files, and a sample of oneDNN's own lists."""
+
+import re
+
+import pytest
+
+from amd_backend.checking.benchdnn import read_cases
+from amd_backend.cli import main
+from tests.support import ROOT
+
+LISTS = ROOT.parent / "shared" / "benchdnn"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, driver="reorder", **others):
+        for name, content in {"batch": text, **others}.items():
+            (tmp_path / name).write_bytes(content.encode())
+        return list(read_cases(tmp_path / "batch", driver))
+
+    return read
+
+
+def lines(cases):
+    return [case.line for case in cases]
+
+
+def test_options_multiply_hold_and_reset(read):
+    cases = read("--sdt=s8, --dtag=ba 2x3\n--dtag= 4x5 --reset 6x7")
+    assert lines(cases) == [
+        "reorder x=s8:2x3:ab out=f32:2x3:ba",
+        "reorder x=f32:2x3:ab out=f32:2x3:ba",
+        "reorder x=s8:4x5:ab out=f32:4x5:ab",
+        "reorder x=f32:4x5:ab out=f32:4x5:ab",
+        "reorder x=f32:6x7:ab out=f32:6x7:ab",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--sdt=s8,u8 --dtag=ba 2x3",
+        "\ufeff# a title\r\n\r\n--sdt=s8,u8\t--dtag=ba # a remark\r\n2x3\r\n",
+        "--sdt=s8, \\\r\n      u8 \\\r\n --dtag=ba \\\r\n 2x3",
+        '--sdt=s8,\\\n  u8 --dtag=b\\\na 2x3_n"name*2"',
+        "--sdt=s8,u8\r--dtag=ba\r2x3\r",
+        "--sdt=s8,u8 --dtag=ba --runtime-dim-mask=63 --match=x3 2x3 2x4",
+    ],
+)
+def test_ways_to_write_one_batch(read, text):
+    assert lines(read(text)) == [f"reorder x={t}:2x3:ab out=f32:2x3:ba" for t in ("s8", "u8")]
+
+
+def test_nested_batches_share_the_options(read):
+    cases = read("--sdt=u8 --batch=inner --batch=inner 9", inner="4 --ddt=s8")
+    assert [line.split()[2] for line in lines(cases)] == ["out=f32:4:a", "out=s8:4:a", "out=s8:9:a"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "text", "line"),
+    [
+        ("bnorm", "ic23", "batch_norm_forward x=f32:2x23:ab eps=0.0625 out=f32:2x23:ab"),
+        (
+            "bnorm",
+            '--dir=BWD_D --flags=GCA --mb=3 --inplace=true --dt=f16 mb9_ic4_id2_eps1e-3_n"a:1*7"',
+            "batch_norm_backward x={x} eps=0.001 scale=f32:4 mean=f32:4 variance=f32:4 "
+            "residual={x} activation=relu dy={x} out=@dy params=False".format(
+                x="f16:3x4x2x2x2:abcde"
+            ),
+        ),
+        (
+            "bnorm",
+            "--dir=FWD_I --tag=axb --attr-post-ops=relu:-1 --inplace=true mb1ic4ih5iw6",
+            "batch_norm_forward x=f32:1x4x5x6:acdb eps=0.0625 post_ops=relu(-1.0) out=@x "
+            "training=False",
+        ),
+        (
+            "lnorm",
+            "--flags=GHM --dt=u8:f32 --ss_dt=bf16 --stat_tag=axb --attr-scales=src:common:64 3x8",
+            "rms_norm_forward x=u8:3x8:ab eps=0.0625 shift=bf16:8 variance=f32:3 src_scale=64.0 "
+            "out=f32:3x8:ab",
+        ),
+        (
+            "reorder",
+            "--dtag=aBx4b --attr-scales=dst:per_dim_01+src:common:1e+2 --attr-zero-points=src:4 "
+            "--attr-post-ops=sum:0.5+add:s8:per_oc+linear:2 2x3x5",
+            "reorder x=f32:2x3x5:abc out=f32:2x3x5:aBc4b dst_scale=f32:2x3x1 src_scale=100.0 "
+            "src_zero_point=s32:1x1x5 post_ops=sum(0.5)/add(s8:1x3x1)/linear(2.0,0.0)",
+        ),
+        (
+            "reorder",
+            "--strides=40x1: --attr-scales=src:per_tensor:f16:1x8 2x32",
+            "reorder x=f32:2x32:40,1 out=f32:2x32:ab group=1,8, src_scale=f16:2x4",
+        ),
+    ],
+)
+def test_translation(read, driver, text, line):
+    assert lines(read(text, driver)) == [line]
+
+
+@pytest.mark.parametrize(
+    ("driver", "text", "reason"),
+    [
+        ("reorder", "--oflag=zp_comp:1 2x3", "int8 compensation"),
+        ("reorder", "--ddt=f4_e2m1 2x3", "fp4"),
+        ("reorder", "--stag=abc 2x3", "another number of axes"),
+        ("lnorm", "--inplace=true --dt=f32:bf16 2x3", "in place"),
+        ("bnorm", "--dir=BWD_DW --attr-post-ops=relu ic3", "backward"),
+    ],
+)
+def test_skips_have_reasons(read, driver, text, reason):
+    (case,) = read(text, driver)
+    assert reason in case.skipped
+
+
+@pytest.mark.parametrize(
+    ("driver", "text", "message"),
+    [
+        ("reorder", "2x3\n\n--colour=red 2x3", "batch:3: unknown option --colour"),
+        ("bnorm", "--sdt=f32 ic3", "batch:1: unknown option --sdt"),
+        ("reorder", "--sdt f32 2x3", "batch:1: --sdt needs a value"),
+        ("reorder", "\n--batch=batch", "batch:2: .*batch includes itself"),
+        ("reorder", "--batch=inner", "inner:1: .*batch includes itself"),
+        ("reorder", "--batch=absent", "batch:1: cannot read .*absent"),
+        ("reorder", "--match=( 2x3", "batch:1: --match is no regular expression"),
+        ("reorder", "--sdt=f33\n2x3", "batch:2: dtype is 'f33'.*in --sdt=f33 2x3"),
+        ("reorder", "--stag=aab 2x3x4", "no format tag"),
+        ("reorder", "2y3", "batch:1: '2y3' must be sizes"),
+        ("reorder", "--attr-scales=wei:common:2 2x3", "must be like src:common:2"),
+        ("reorder", "--attr-post-ops=cube 2x3", "'cube' is no post-op"),
+        ("lnorm", "--flags=R 2x3", "--flags is 'R'"),
+        ("lnorm", "--dir=UP 2x3", "--dir is 'UP'"),
+        ("bnorm", "mb2ih3", "must be a problem such as"),
+    ],
+)
+def test_mistakes_name_their_place(read, driver, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, driver, inner="--batch=./batch")
+
+
+@pytest.mark.parametrize("driver", ["bnorm", "lnorm", "reorder"])
+@pytest.mark.parametrize("name", ["smoke", "ci"])
+def test_a_sample_of_onednns_lists(host, capsys, driver, name):
+    batch = LISTS / driver / f"test_{driver}_{name}"
+    if not batch.exists():
+        pytest.skip("benchdnn's lists are not beside the checkout")
+    arguments = ["--batch", str(batch), "--driver", driver, "--sample", "20", "--seed", "1"]
+    assert main(["check", "--device", "host", "--jobs", "1", *arguments]) == 0
+    passed, _, skipped = map(int, re.findall("[0-9]+", capsys.readouterr().out.splitlines()[-1]))
+    assert passed + skipped == 20
+    assert passed > 15
