@@ -1,5 +1,7 @@
 """The checks themselves: the reference is right, and the tolerances can fail."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,15 @@ def test_tolerances_reject_one_percent_and_truncation(host, name):
         assert measure(single * 1.01, F32, expected).share > 1, result
         assert measure(single.astype(BF16.numpy).astype(float), BF16, expected).share <= 1, result
         assert measure(truncated.astype(float), BF16, expected).share > 1, result
+
+
+def test_the_reference_sums_strided_axes_without_drift():
+    x = np.full((100_000, 2), 0.1)
+    assert reference.layer_norm_backward(x, x)["dshift"] == pytest.approx(
+        math.fsum(x[:, 0]), rel=1e-15, abs=0
+    )
+    variance = reference.layer_norm_forward(x.T, rms=True)["variance"]
+    assert variance == pytest.approx(0.1 * 0.1, rel=1e-15, abs=0)
 
 
 def test_an_unwritten_result_is_caught(host, monkeypatch):

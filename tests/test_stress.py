@@ -148,3 +148,13 @@ def test_soak_notices_a_leak(host, run_mode, short_soak, monkeypatch):
         "host memory went from"
         in run_mode(host, "soak", "--count=300", status=1)["failures"][0]["error"]
     )
+
+
+def test_soak_notices_a_leak_on_the_device(gpu, run_mode, short_soak, monkeypatch):
+    leaked, outcome = [], calls.Outcome
+    monkeypatch.setattr(soak, "WARM_UP_CALLS", 100)
+    monkeypatch.setattr(
+        calls, "Outcome", lambda *a: leaked.append(gpu.buffer(200_000)) or outcome(*a)
+    )
+    failures = run_mode(gpu, "soak", "--count=300", status=1)["failures"]
+    assert any("device memory went from" in failure["error"] for failure in failures)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.reference.norm import Normalized, Values, f64
+from amd_backend.reference.norm import Normalized, Values, f64, total
 
 
 def normalized_channels(
@@ -53,6 +53,6 @@ def batch_norm_backward(
     return {
         "dx": per_channel(channels, scale, 1) * channels.input_gradient(g),
         "dresidual": g,
-        "dscale": (g * channels.h).sum(channels.axes),
-        "dshift": g.sum(channels.axes),
+        "dscale": total(g * channels.h, channels.axes),
+        "dshift": total(g, channels.axes),
     }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amd_backend.reference.norm import Normalized, Values, f64
+from amd_backend.reference.norm import Normalized, Values, f64, total
 
 
 def normalized_rows(
@@ -38,6 +38,6 @@ def layer_norm_backward(
     return {
         "dx": dx,
         "dresidual": dx,
-        "dscale": (dy * rows.h).sum(leading),
-        "dshift": dy.sum(leading),
+        "dscale": total(dy * rows.h, leading),
+        "dshift": total(dy, leading),
     }

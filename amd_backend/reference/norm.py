@@ -15,6 +15,16 @@ def f64(array: Any, default: float = 0.0) -> Values:
     return array.astype(np.float64, copy=False)
 
 
+def total(values: Values, axes: tuple[int, ...]) -> Values:
+    """A sum by pairs. Along strided axes NumPy adds one by one, and loses more than kernels do."""
+    others = [axis for axis in range(values.ndim) if axis not in axes]
+    shape = [
+        *(values.shape[axis] for axis in others),
+        math.prod(values.shape[axis] for axis in axes),
+    ]
+    return values.transpose([*others, *axes]).copy().reshape(shape).sum(-1)
+
+
 class Normalized:
     """x normalized over `axes`, by its own statistics unless a variance is given."""
 
@@ -30,7 +40,7 @@ class Normalized:
         x = f64(x)
         self.axes, self.centred, self.given = axes, centred, variance is not None
         self.count = math.prod(x.shape[axis] for axis in axes)
-        kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        self._kept = kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
         if self.given:
             self.variance = f64(variance).reshape(kept)
             self.mean = f64(mean).reshape(kept) if centred else np.zeros_like(self.variance)
@@ -49,7 +59,7 @@ class Normalized:
         self.h = deviation * self.inverse_deviation
 
     def average(self, values: Values) -> Values:
-        return values.sum(self.axes, keepdims=True) / max(self.count, 1)
+        return total(values, self.axes).reshape(self._kept) / max(self.count, 1)
 
     def input_gradient(self, g: Values) -> Values:
         """dx, where g is the gradient at h. Given statistics are constants."""

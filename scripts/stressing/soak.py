@@ -44,6 +44,7 @@ def soak(run: Run) -> Iterator[Verdict]:
         calls += 1
         if calls >= WARM_UP_CALLS and calls % _CALLS_BETWEEN_READINGS == 0:
             gc.collect()
+            device.release_memory()  # the pool keeps free blocks whenever a size is the largest yet
             readings.append((_resident_bytes(), device.bytes_held()))
 
     if len(readings) < 2:
