@@ -23,7 +23,7 @@ MODES = {
     "graph": (concurrency.graphs, 100),
     "huge": (limits.huge, 100),
     "oom": (limits.out_of_memory, 50),
-    "soak": (soak.soak, 5000),
+    "soak": (soak.soak, 20_000),
 }
 _NEED_A_GPU = {"graph": "the host has no graphs", "huge": "the host is too slow for 2**32 elements"}
 

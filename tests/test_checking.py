@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import amd_backend as ab
 from amd_backend import reference
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records import PRIMITIVES
@@ -65,6 +66,26 @@ def test_the_reference_sums_strided_axes_without_drift():
     )
     variance = reference.layer_norm_forward(x.T, rms=True)["variance"]
     assert variance == pytest.approx(0.1 * 0.1, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "right", "wrong"),
+    [
+        ({"dst_scale": 3}, lambda x: x / np.float32(3), lambda x: x * np.float32(1 / 3)),
+        ({"dtype": "s8"}, np.rint, lambda x: np.floor(x + 0.5)),
+        ({"src_scale": 2}, lambda x: 2 * x, lambda x: np.where(abs(x) < 1e-38, 0, 2 * x)),
+    ],
+    ids=["reciprocal", "ties", "denormals"],
+)
+def test_a_reorder_is_held_to_its_bits(host, options, right, wrong):
+    x = np.float32([*np.arange(-60, 60) / 2, 1e-40])
+    executor = ab.Reorder(ab.Layout.of(x), device="host", **options)
+    (expected,) = (
+        PRIMITIVES["reorder"].expect({"x": x.astype(float), **options}, {}, executor).values()
+    )
+    element = executor.results["y"].element
+    assert measure(right(x).astype(float), element, expected).share == 0
+    assert measure(wrong(x).astype(float), element, expected).share > 1
 
 
 def test_an_unwritten_result_is_caught(host, monkeypatch):

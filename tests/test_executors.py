@@ -36,6 +36,17 @@ def test_a_training_step_in_the_callers_memory(device, monkeypatch):
         assert np.array_equal(get(device, got), get(device, expected))
 
 
+def test_execute_takes_out_as_the_functions_do(host):
+    x, y, mean = normal(4, 8), np.zeros((2, 4, 8), np.float32), np.zeros(4, np.float32)
+    executor = ab.LayerNormForward(ab.Layout.of(x), device="host")
+    executor.execute(x, out=y[0])
+    executor.execute(x, out={"y": y[1], "mean": mean})
+    assert (y == ab.layer_norm(x)).all()
+    np.testing.assert_allclose(mean, x.mean(1), atol=1e-6)
+    with pytest.raises(TypeError, match="given only once"):
+        executor.execute(x, y=y[0], out=y[1])
+
+
 def test_nothing_keeps_the_arrays_alive(host):
     x = normal(4, 8)
     watched = [weakref.ref(x), weakref.ref(ab.layer_norm(x))]

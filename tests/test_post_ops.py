@@ -124,3 +124,15 @@ def test_an_executor_takes_the_arrays_in_the_same_list(host):
         executor.execute(x, y=y, post_ops=[ab.post.binary("mul", bias), relu])
     with pytest.raises(TypeError, match=r"needs post_ops\[0\]"):
         executor.execute(x, y=y)
+
+
+def test_the_two_zeros_are_different_arguments(host):
+    x = np.float32([1])
+    for zero in (0.0, -0.0):
+        y = ab.reorder(x, post_ops=[ab.post.binary("div", zero)])
+        assert np.signbit(y[0]) == np.signbit(ab.reorder(x, src_scale=zero)[0]) == np.signbit(zero)
+
+
+def test_a_number_must_fit_the_arithmetic(host):
+    with pytest.raises(ValueError, match=r"a number of post_ops\[0\] is 1e\+300"):
+        ab.reorder(np.float32([1]), post_ops=[ab.post.binary("add", 1e300)])

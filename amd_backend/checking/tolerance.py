@@ -23,6 +23,8 @@ class Expected(NamedTuple):
     """What the arithmetic may be off by, before the result is rounded."""
     saturates: bool = True
     """If its type is fp8."""
+    exact: bool = False
+    """Whether only the value rounded to nearest even will do."""
 
 
 class Error(NamedTuple):
@@ -43,7 +45,7 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
         raise ValueError(f"the result has shape {got.shape}, not {expected.value.shape}")
     if not got.size:
         return Error(0.0, 0.0)
-    (value, slack, saturates), (low, high) = expected, value_range(element)
+    (value, slack, saturates, exact), (low, high) = expected, value_range(element)
     with np.errstate(all="ignore"):
         if is_integer(element):
             value, half_unit = np.clip(np.where(np.isnan(value), 0.0, value), low, high), 0.5
@@ -53,11 +55,17 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
             info = _finfo(element.numpy)
             _, exponent = np.frexp(np.clip(abs(value) + slack, float(info.smallest_normal), high))
             half_unit = np.ldexp(float(info.eps) / 4, exponent)
+        if exact:
+            if element.bits < 64:
+                value = np.rint(value / (2 * half_unit)) * (2 * half_unit)
+            allowed = 0.0
+        else:
+            allowed = half_unit + slack
         # Past its range, a type gives infinity or, if it has none, NaN.
         beyond = (np.isinf(got) & (got * value > 0)) | (np.isnan(got) & (element.bits == 8))
         overflowed = beyond & (abs(value) + slack - high >= half_unit)
         agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed | np.isinf(slack)
         error = np.where(agrees, 0.0, abs(got - value))
-        share = np.where(agrees, 0.0, error / (half_unit + slack))
+        share = np.where(agrees, 0.0, error / allowed)
         share = np.where(np.isnan(share), np.inf, share)
     return Error(float(error.max()), float(share.max()))

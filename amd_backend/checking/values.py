@@ -23,6 +23,8 @@ def _sprinkle(values: HostArray, special: list[float], random: Random) -> HostAr
     return values
 
 
+_DENORMALS = [1e-39, -3e-42, 2e-7, 1e-310]
+
 # Each takes ordinary values, and a magnitude that is large for their type.
 HOSTILE: dict[str, Callable[[HostArray, float, Random], HostArray]] = {
     "large_mean": lambda values, large, random: values + large ** random.uniform(0.3, 0.55),
@@ -30,6 +32,7 @@ HOSTILE: dict[str, Callable[[HostArray, float, Random], HostArray]] = {
     "constant": lambda values, large, random: np.full_like(
         values, large ** random.uniform(-0.2, 1)
     ),
+    "edges": lambda values, large, random: _sprinkle(np.rint(8 * values) / 2, _DENORMALS, random),
     "nan": lambda values, large, random: _sprinkle(values, [math.nan], random),
     "infinities": lambda values, large, random: _sprinkle(values, [math.inf, -math.inf], random),
 }
@@ -44,6 +47,8 @@ def random_values(
         values = random.uniform(1 if is_integer(element) else 0.25, 4, count)
     elif is_integer(element) and not name.endswith("zero_point"):
         values = random.uniform(max(low, -(2**40)), min(high, 2**40) + 1, count) // 1
+        if element.bits > 8:  # of every magnitude, or narrower types would only ever saturate
+            values //= 2.0 ** random.integers(0, 32, count)
     else:
         values = np.maximum(random.normal(0.5, 2, count), low)
         if hostile and name == "x" and count:

@@ -41,7 +41,10 @@ def run(options: argparse.Namespace) -> int:
     device = resolve_device(options.device)
     on_host = device.kind == "host"
     print(f"device: {device.summary}")
-    print("errors are against float64, and the first run of each kernel compiles it\n")
+    print(
+        "Errors are against float64. Rounding to 16 bits alone takes up to 100% of the allowance."
+    )
+    print("The first run of each kernel compiles it.\n")
     print(f"{'model':11}{'primitive':21}{'x':25}{'max error':>10}{'of allowed':>12}", end="")
     print("" if on_host else f"{'GB/s':>8}{'a copy':>8}")
     wrong = 0

@@ -122,7 +122,7 @@ class Operation:
         return call, results, addresses
 
 
-_Extras = tuple[tuple[Any, ...], tuple[tuple[str, type, Any], ...]]
+_Extras = tuple[tuple[Any, ...], tuple[tuple[str, type, Any, str], ...]]
 
 
 def _separate(post_ops: Any, quantities: Mapping[str, Any], inputs: dict[str, Any]) -> _Extras:
@@ -133,7 +133,7 @@ def _separate(post_ops: Any, quantities: Mapping[str, Any], inputs: dict[str, An
             if is_array(value):
                 inputs[name] = value
             else:
-                numbers.append((name, type(value), value))
+                numbers.append((name, type(value), value, str(value)))  # 0.0 equals -0.0
     if type(post_ops) is tuple and not post_ops:
         return (), tuple(numbers)
     steps = as_post_ops(post_ops)
@@ -167,13 +167,13 @@ class _Call:
             name: layout_from(d, name) for name, d in inputs if name not in operation.kept
         }
         signatures, numbers = extras
-        for name, kind, value in numbers:
+        for name, kind, value, _ in numbers:
             if issubclass(kind, Layout):
                 raise TypeError(f"{name} is a Layout; it must be a number or an array")
             keywords[name] = value
         steps = [
             PostOp(kind, algorithm, values, keywords.pop(port_of(i), None))
-            for i, (kind, algorithm, values) in enumerate(signatures)
+            for i, (kind, algorithm, values, _) in enumerate(signatures)
         ]
         if any(step.kind == "sum" for step in steps) and operation.main_result not in labels:
             raise ValueError("post_ops has a sum, which adds what out holds; give out")

@@ -1,11 +1,10 @@
 """A call's scales, zero points and post-ops. hip_kernels/common/epilogue.h applies them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from amd_backend.core.dtypes import CONVERTIBLE, DType
+from amd_backend.core.dtypes import CONVERTIBLE, DType, value_range
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Instance, Matrix, Operand, chain
 from amd_backend.core.options import as_number, is_number
@@ -40,6 +39,8 @@ class Epilogue:
         }
         self._quantities = list(self._operands)
         for index, op in enumerate(self._post_ops):
+            for number in filter(math.isfinite, op.numbers):
+                self._number(f"a number of {port_of(index)}", number)
             if op.operand is not None:
                 self._operands[port_of(index)] = self._array(port_of(index), op.operand, ())
 
@@ -70,13 +71,15 @@ class Epilogue:
                 f"{name} is a {type(value).__name__}; it must be a number or an array (for an "
                 "executor, its Layout)"
             )
-        limit = float(np.finfo(self._real.numpy).max)
-        number = as_number(name, value, -limit, limit)
+        number = self._number(name, value)
         if name == "dst_scale" and not self._real.numpy.type(number):
             raise ValueError(
                 f"dst_scale is {value}; the result is divided by it, so it cannot be 0"
             )
         return number
+
+    def _number(self, name: str, value: Any) -> float:
+        return as_number(name, value, *value_range(self._real))
 
     def _array(self, name: str, layout: Layout, group: Sequence[int]) -> Operand:
         self._ports.add_input(name, layout, types=CONVERTIBLE)

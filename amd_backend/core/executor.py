@@ -80,9 +80,9 @@ class Executor:
     def execute(self, *inputs: Array, stream: Any = None, **arrays: Any) -> None:
         """Queues the work on `stream`, or on the current stream. Allocates nothing.
 
-        The arrays go by name: those that the constructor had layouts for, the results, and
-        `workspace` and `scratch` unless their size is 0. If any post-op has an array, `post_ops`
-        is the constructor's list with arrays in place of its layouts.
+        The arrays go by name: those that the constructor had layouts for, the results (or `out`),
+        and `workspace` and `scratch` unless their size is 0. If any post-op has an array,
+        `post_ops` is the constructor's list with arrays in place of its layouts.
         """
         given = self._ports.bind(type(self).__name__, inputs, arrays)
         addresses, layouts = self._ports.blank_addresses.copy(), {}

@@ -130,6 +130,14 @@ class Ports:
     ) -> dict[str, Array]:
         """The arrays of one call to `execute`, by name."""
         arrays = {name: array for name, array in named.items() if array is not None}
+        if (out := arrays.pop("out", None)) is not None:
+            for name, array in (
+                out if isinstance(out, Mapping) else {self.main_result: out}
+            ).items():
+                if (port := self.produced.get(name, name)) in arrays or name not in self.produced:
+                    raise TypeError(f"out names {name!r}; it must be a result, and given only once")
+                if array is not None:
+                    arrays[port] = array
         if "post_ops" in arrays:
             post_ops = as_post_ops(arrays.pop("post_ops"))
             if [op.signature for op in post_ops] != [op.signature for op in self.post_ops]:

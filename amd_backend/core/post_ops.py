@@ -49,8 +49,9 @@ class PostOp:
     """An array, or for an executor's constructor its Layout."""
 
     @property
-    def signature(self) -> tuple[str, str, tuple[float, ...]]:
-        return self.kind, self.algorithm, self.numbers
+    def signature(self) -> tuple[str, str, tuple[float, ...], str]:
+        """All but the array. The text tells 0.0 from -0.0, which are equal as numbers."""
+        return self.kind, self.algorithm, self.numbers, repr(self.numbers)
 
 
 def eltwise(op: str, *, alpha: float | None = None, beta: float | None = None) -> PostOp:

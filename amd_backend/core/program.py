@@ -54,8 +54,7 @@ class _Encoder:
         if isinstance(value, Divisor):
             return _concatenate([self.field("Index", n) for n in value.fields(self.index_bits)])
         if ctype in self._scalars:
-            with np.errstate(over="ignore"):
-                number = self._scalars[ctype].type(value)
+            number = self._scalars[ctype].type(value)
             return _Encoded(number.tobytes(), number.itemsize)
         if isinstance(value, Mapping):
             base, fields = struct_fields(self._plan.file, ctype)

@@ -1,5 +1,5 @@
-// What the batch-norm backward kernels share. With h the normalized input, g = dy where the ReLU let
-// the result through and E the mean over a channel,
+// What the batch-norm backward kernels share. With h the normalized input, g = dy where the ReLU
+// let the result through and E the mean over a channel,
 //
 //   dx = (g - E[g] - h * E[g * h]) * scale / sqrt(variance + eps)
 //   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
@@ -42,9 +42,13 @@ struct Backward {
   Dshift dshift;
   Real inverse_count;
 
-  DEVICE Inputs load(At at) const { return {x.load<VEC>(at), dy.load<VEC>(at), load_record(record, at)}; }
+  DEVICE Inputs load(At at) const {
+    return {x.load<VEC>(at), dy.load<VEC>(at), load_record(record, at)};
+  }
 
-  DEVICE Channel channel(Index c) const { return {workspace_mean.get(c), workspace_inv_std.get(c)}; }
+  DEVICE Channel channel(Index c) const {
+    return {workspace_mean.get(c), workspace_inv_std.get(c)};
+  }
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Sums& total) const {
     Projection projection = total.projection(inverse_count);

@@ -19,7 +19,8 @@ KERNEL partial_sums(const Args a) {
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
     Vec<Sums, VEC> sums{};
     if (walk.has_work()) {
-      const auto channels = vec_of<ChannelWalk::GROUPS>([&](int i) { return a.channel(walk.group + i); });
+      const auto channels =
+          vec_of<ChannelWalk::GROUPS>([&](int i) { return a.channel(walk.group + i); });
       const auto add = [&](At, const Inputs& in) {
         const Vec<Real, VEC> g = in.gradient(), x = widen(in.x);
         UNROLL for (int i = 0; i < VEC; ++i) sums[i].add(g[i], channels[i].normalize(x[i]));
@@ -40,7 +41,8 @@ KERNEL finish_sums(const Args a) {
 KERNEL input_gradients(const Args a) {
   for_each_tile_backwards<ChannelWalk>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
-    const auto summaries = vec_of<ChannelWalk::GROUPS>([&](int i) { return a.summaries[walk.group + i]; });
+    const auto summaries =
+        vec_of<ChannelWalk::GROUPS>([&](int i) { return a.summaries[walk.group + i]; });
     walk.each([&](At at) { return a.load(at); },
               [&](At at, const Inputs& in) { a.write_result(at, in, summaries); });
   });

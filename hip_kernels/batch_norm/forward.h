@@ -51,7 +51,7 @@ struct Forward {
   }
 
   DEVICE void save(Index channel, const Statistics& statistics) const {
-    const auto blend = [&](Real old, Real fresh) { return (1 - momentum) * old + momentum * fresh; };
+    const auto blend = [&](Real old, Real now) { return (1 - momentum) * old + momentum * now; };
     const Real old_mean = running_mean.get(channel), old_variance = running_variance.get(channel);
     running_mean.set(channel, blend(old_mean, statistics.mean));
     running_variance.set(channel, blend(old_variance, statistics.variance * unbias));

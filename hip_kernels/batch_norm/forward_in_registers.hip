@@ -1,4 +1,5 @@
-// Batch norm forward (formula in forward.h), for channels-first data whose channels fit in registers.
+// Batch norm forward (formula in forward.h), for channels-first data whose channels fit in
+// registers.
 //
 // A team of threads holds each channel. Reads x once and writes y once.
 #include "batch_norm/forward.h"

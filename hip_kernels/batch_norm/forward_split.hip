@@ -37,7 +37,8 @@ KERNEL normalize(const Args a) {
     if (!walk.has_work()) return;
     const auto affines = vec_of<ChannelWalk::GROUPS>([&](int i) {
       const Index channel = walk.group + i;
-      return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel)) : a.affines[channel];
+      return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel))
+                               : a.affines[channel];
     });
     walk.each([&](At at) { return a.load(at); },
               [&](At at, const Inputs& in) { a.write_result(at, in, affines); });

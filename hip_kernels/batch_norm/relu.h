@@ -4,7 +4,9 @@
 
 static_assert(VEC <= 8, "a pack's bits must fit in a byte");
 
-DEVICE At record_position(At at) { return {at.outer, Index(Unsigned<sizeof(Index)>(at.inner) / VEC)}; }
+DEVICE At record_position(At at) {
+  return {at.outer, Index(Unsigned<sizeof(Index)>(at.inner) / VEC)};
+}
 
 // An element passes if its stored result is not 0. NaN passes, so that it is not hidden.
 template <class Result>

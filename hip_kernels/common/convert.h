@@ -64,7 +64,8 @@ DEVICE f32 on_the_way_down(T x) {
 template <class To, bool SATURATE = true, class From>
 DEVICE To convert(From x) {
   if constexpr (same_type<To, From>) return x;
-  else if constexpr (same_type<From, s32> && !same_type<To, f32>) return convert<To, SATURATE>(f64(x));
+  else if constexpr (same_type<From, s32> && !same_type<To, f32>)
+    return convert<To, SATURATE>(f64(x));
   else if constexpr (highest<From> != 0) return convert<To, SATURATE>(f32(to_integer(x)));
   else if constexpr (highest<To> != 0 && same_type<From, f64>) return saturated<To>(x);
   else if constexpr (highest<To> != 0) return saturated<To>(to_f32(x));

@@ -36,7 +36,8 @@ struct View {
       const T value = element(offset(at));
       return pack_of(vec_of<N>([&](int) { return value; }));
     }
-    return pack_of(vec_of<N>([&](int i) { return at.missing >> i & 1 ? T{} : element(offset(at, i)); }));
+    return pack_of(
+        vec_of<N>([&](int i) { return at.missing >> i & 1 ? T{} : element(offset(at, i)); }));
   }
 
   // A pack of 4-bit elements must be whole bytes, so that no two threads write to one.
@@ -72,7 +73,9 @@ struct View {
   DEVICE void set(Index i, Real value) const { write_if_wanted({0, i}, Vec<Real, 1>{{value}}); }
 
   DEVICE Index offset(At at, int i = 0) const { return outer(at.outer) + inner(at.inner + i); }
-  DEVICE T* address(Index offset) const { return in_global_memory(data) + (offset >> (PER_BYTE - 1)); }
+  DEVICE T* address(Index offset) const {
+    return in_global_memory(data) + (offset >> (PER_BYTE - 1));
+  }
 
   DEVICE T element(Index offset) const {
     if constexpr (is_nibble<T>) return nibble_of(*address(offset), offset & 1);

@@ -1,7 +1,7 @@
 // Walk: streams through data too large for registers, as groups of members to be reduced.
 //
 // A tile is a strip of groups and one part of their members. Packs run either along the members of
-// a group (a row, or a channel stored channels-first) or ACROSS neighbouring groups (channels-last).
+// a group (a row, or a channels-first channel) or ACROSS neighbouring groups (channels-last).
 // Blocks never wait for one another: each leaves a partial result for the next launch.
 #pragma once
 #include "common/reduce.h"
@@ -82,7 +82,8 @@ class Walk {
   // The same, leaving the totals in partials[part][group].
   template <class T, class Combine>
   DEVICE void reduce_into(T* partials, const Vec<T, N>& mine, Combine combine) const {
-    reduce(mine, combine, [&](Index g, const T& total) { partials[part * split.groups + g] = total; });
+    reduce(mine, combine,
+           [&](Index g, const T& total) { partials[part * split.groups + g] = total; });
   }
 
  private:

@@ -29,7 +29,7 @@ class Fiber {
   // Lays out the stack as if switch_stack had been called just before `body`, which never returns.
   void start(char* stack, size_t size, void (*body)()) {
     constexpr int SAVED_REGISTERS = 6;
-    void** return_address = reinterpret_cast<void**>(stack + size) - 2;  // keeps the ABI's alignment
+    void** return_address = reinterpret_cast<void**>(stack + size) - 2;  // aligned for the ABI
     *return_address = reinterpret_cast<void*>(body);
     top = return_address - SAVED_REGISTERS;
   }

@@ -71,7 +71,8 @@ bool start_fibers(int count) {
   }
   for (int i = 0; i < count; ++i) {
     const size_t stagger = i % 64 * 320;  // or all the stacks' tops would share a few cache sets
-    threads[i].fiber.start(stacks + i * STACK_BYTES + guard, STACK_BYTES - guard - stagger, thread_main);
+    threads[i].fiber.start(stacks + i * STACK_BYTES + guard, STACK_BYTES - guard - stagger,
+                           thread_main);
   }
   return true;
 }

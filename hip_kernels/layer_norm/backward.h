@@ -85,8 +85,8 @@ struct Backward {
   }
 
   DEVICE void finish_columns() const {
-    finish_partials(column_finish, column_partials, Add{}, [&](Index column, const ColumnSums& total) {
-      save_parameter_gradients(column, total);
+    finish_partials(column_finish, column_partials, Add{}, [&](Index c, const ColumnSums& total) {
+      save_parameter_gradients(c, total);
     });
   }
 };

@@ -36,7 +36,9 @@ struct Forward {
   }
 
   template <int N>
-  DEVICE PackOf<X, N> load_input(At at) const { return input<N>(x.load<N>(at), residual.load<N>(at)); }
+  DEVICE PackOf<X, N> load_input(At at) const {
+    return input<N>(x.load<N>(at), residual.load<N>(at));
+  }
 
   DEVICE Statistics given_statistics(Index row) const {
     return statistics_from(given_mean.get(row), given_variance.get(row), population.eps);
@@ -47,14 +49,16 @@ struct Forward {
     variance.set(row, statistics.variance);
   }
 
-  DEVICE Vec<Real, VEC> affine(At at, const PackOf<X, VEC>& input, const Statistics& statistics) const {
+  DEVICE Vec<Real, VEC> affine(At at, const PackOf<X, VEC>& input,
+                               const Statistics& statistics) const {
     Vec<Real, VEC> values = statistics.normalize(widen(input));
     if constexpr (present<Scale>) values = values * scale.read<VEC>(at);
     if constexpr (present<Shift>) values = values + shift.read<VEC>(at);
     return values;
   }
 
-  DEVICE Vec<Real, VEC> magnitudes(At at, const PackOf<X, VEC>& input, const Statistics& statistics) const {
+  DEVICE Vec<Real, VEC> magnitudes(At at, const PackOf<X, VEC>& input,
+                                   const Statistics& statistics) const {
     const Vec<Real, VEC> values = epilogue.before_dst_scale(at, affine(at, input, statistics));
     return vec_of<VEC>([&](int i) { return math::fabs(values[i]); });
   }

@@ -19,7 +19,8 @@ struct Args : Forward {
 using RowWalk = Walk<false, THREADS, VEC, BATCH>;
 
 KERNEL partial_moments(const Args a) {
-  stream_moments<RowWalk>(a.reduce, a.population, a.partials, [&](At at) { return a.load_input<VEC>(at); });
+  stream_moments<RowWalk>(a.reduce, a.population, a.partials,
+                          [&](At at) { return a.load_input<VEC>(at); });
 }
 
 KERNEL finish_statistics(const Args a) {

@@ -5,8 +5,8 @@
 
 // `origin` is any one of the row's values, the same in all the team's threads.
 template <class Packs>
-DEVICE Statistics held_statistics(Team<LANES>& team, const HeldRow& row, const Packs& x, Real origin,
-                                  const Population& population) {
+DEVICE Statistics held_statistics(Team<LANES>& team, const HeldRow& row, const Packs& x,
+                                  Real origin, const Population& population) {
   Moments moments{};
 
   // First pass: a pivot. Measured from the origin, constant data gives itself exactly.

@@ -20,7 +20,8 @@ KERNEL copy_packs(const Args a) {
   for (Index tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const Index first = tile * TILE + Index(threadIdx.x) * VEC;
     if ((tile + 1) * TILE <= a.count) {
-      const auto at = vec_of<BATCH>([&](int k) { return within<VEC>(a.bounds, {0, first + k * STEP}); });
+      const auto at =
+          vec_of<BATCH>([&](int k) { return within<VEC>(a.bounds, {0, first + k * STEP}); });
       const auto batch = vec_of<BATCH>([&](int k) { return a.x.load<VEC>(at[k]); });
       UNROLL for (int k = 0; k < BATCH; ++k) a.write_result<VEC>(at[k], batch[k]);
     } else {

@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
+from amd_backend import Layout, Packed
+from amd_backend.checking.memory import POISON
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.runner import Verdict
 from amd_backend.checking.trial import Trial, WrongResultError, result_bits
@@ -58,8 +63,9 @@ def threads(run: Run) -> Iterator[Verdict]:
             return result_bits(run.device, Trial(problem, run.device).call_function())
 
     def checker(problem: Problem, device: Device) -> None:
-        outcomes = list(pool.map(on_own_stream, [problem] * _THREADS))
-        if outcomes != [verified_bits(problem, device)] * _THREADS:
+        # Each has its own data, so that anything which they share by mistake shows.
+        each = [replace(problem, seed=problem.seed + thread) for thread in range(_THREADS)]
+        if list(pool.map(on_own_stream, each)) != [verified_bits(p, device) for p in each]:
             raise WrongResultError("a result has other bits in another thread")
 
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -75,7 +81,11 @@ def graphs(run: Run) -> Iterator[Verdict]:
         results = trial.results
         queue = (lambda: results.update(trial.call_function())) if by_function else trial.execute
         replay = gpu.capture(queue, [{}])
+        allocated = [a for name, a in results.items() if a is not trial.results[name]]
         for _ in range(_REPEATS):
+            for array in allocated:
+                poison = gpu.upload(np.full(Layout.of(array).nbytes, POISON, np.uint8))
+                gpu.queue_copy(poison, array.data if isinstance(array, Packed) else array)
             for original, buffer in before:
                 gpu.queue_copy(original, buffer)
             replay()

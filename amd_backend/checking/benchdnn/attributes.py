@@ -57,6 +57,7 @@ def quantities(text: str, kind: str, dtype: str, shape: Shape) -> Iterator[str]:
             )
         policy, *details = rest
         if policy == "common" and details:
+            fields(details, 1)
             yield f"{side}_{kind}={float(details[0])}"
             continue
         group = dimensions(details[1]) if len(details) > 1 else ()
@@ -67,13 +68,27 @@ def quantities(text: str, kind: str, dtype: str, shape: Shape) -> Iterator[str]:
         yield f"{side}_{kind}={array(details[0] if details else dtype, _masked(policy, groups))}"
 
 
-def post_ops(text: str, shape: Shape) -> list[str]:
-    steps = [_post_op(name.removesuffix("_dst"), details, shape) for name, *details in _items(text)]
+def fields(given: list[str], most: int) -> list[str]:
+    if len(given) > most:
+        raise ValueError(
+            f"{':'.join(given)!r} has {len(given)} fields, where at most {most} can be"
+        )
+    return given
+
+
+def post_ops(text: str, shape: Shape, result: str) -> list[str]:
+    steps = [
+        _post_op(name.removesuffix("_dst"), details, shape, result)
+        for name, *details in _items(text)
+    ]
     return [f"post_ops={'/'.join(steps)}"] if steps else []
 
 
-def _post_op(name: str, details: list[str], shape: Shape) -> str:
+def _post_op(name: str, details: list[str], shape: Shape, result: str) -> str:
+    fields(details, {"sum": 3, "prelu": 1}.get(name, 3 if name in BINARY else 2))
     if name == "sum":
+        if details[2:] not in ([], [result], ["undef"]):
+            raise ValueError(f"a sum reads the result as {result}, and cannot as {details[2]}")
         return f"sum({','.join(str(float(number)) for number in details[:2])})"
     if name == "prelu":
         return f"prelu({array('f32', _masked(details[0] if details else 'common', shape))})"

@@ -17,6 +17,13 @@ _WITHOUT_EFFECT = (
     "attr-fpmath",
     "attr-scratchpad",
 )
+# We have nothing like these, so they are known only while they are switched off.
+_DEFAULTS_ONLY = (
+    "--cross-engine=none",
+    "--cross-engine=",
+    "--attr-rounding-mode=",
+    "--attr-dropout=",
+)
 
 
 class Entry(NamedTuple):
@@ -43,6 +50,8 @@ def read_batch(path: Path, defaults: Mapping[str, str]) -> Iterator[Entry]:
                 yield Entry(text, dict(zip(lists, values, strict=True)), place)
         elif text == "--reset":
             lists, match = {key: [default] for key, default in defaults.items()}, re.compile("")
+        elif text in _DEFAULTS_ONLY:
+            continue
         elif name not in (*lists, "match", *_WITHOUT_EFFECT):
             known = ", ".join(f"--{key}" for key in (*defaults, "match", "batch", "reset"))
             raise ValueError(f"{place}: unknown option --{name}; this driver has {known}")

@@ -3,7 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 
-from amd_backend.checking.benchdnn.attributes import array, dimensions, post_ops, quantities, word
+from amd_backend.checking.benchdnn.attributes import (
+    array,
+    dimensions,
+    fields,
+    post_ops,
+    quantities,
+    word,
+)
 from amd_backend.checking.dice import Shape
 from amd_backend.core.tags import WrongRankError, parse_tag
 
@@ -37,23 +44,25 @@ def _bnorm(descriptor: str, options: Options) -> str:
     words += _parameters(flags, array("f32", shape[1:2]), array("f32", shape[1:2]))
     words += [f"residual={x}"] if "A" in flags else []
     words += ["activation=relu"] if "A" in flags or "R" in flags else []
-    return _norm("batch_norm", words, post_ops(options["attr-post-ops"], shape), x, x, options)
+    return _norm(
+        "batch_norm", words, post_ops(options["attr-post-ops"], shape, options["dt"]), x, x, options
+    )
 
 
 def _lnorm(descriptor: str, options: Options) -> str:
     shape, flags = dimensions(_NAME.sub("", descriptor)), _flags(options, "GCHM")
-    types, tags = options["dt"].split(":"), options["tag"].split(":")
+    types, tags = fields(options["dt"].split(":"), 2), fields(options["tag"].split(":"), 2)
     x = _tensor(types[0], shape, tags[0])
     y = _tensor(types[-1], shape, tags[0] if tags[-1] == "any" else tags[-1])
     words = [f"x={x}", f"eps={_EPS}"]
     words += _parameters(flags, array(options["ss_dt"], shape[-1:]), array("f32", shape[:-1]))
     scales = quantities(options["attr-scales"], "scale", "f32", shape)
-    attributes = [*scales, *post_ops(options["attr-post-ops"], shape)]
+    attributes = [*scales, *post_ops(options["attr-post-ops"], shape, types[-1])]
     return _norm("rms_norm" if "M" in flags else "layer_norm", words, attributes, x, y, options)
 
 
 def _reorder(descriptor: str, options: Options) -> str:
-    shape, strides = dimensions(_NAME.sub("", descriptor)), options["strides"].split(":")
+    shape, strides = dimensions(_NAME.sub("", descriptor)), fields(options["strides"].split(":"), 2)
     if options["oflag"]:
         raise SkippedError("int8 compensation (--oflag)")
     words = [
@@ -61,8 +70,12 @@ def _reorder(descriptor: str, options: Options) -> str:
         f"out={_tensor(options['ddt'], shape, options['dtag'], strides[-1])}",
         *quantities(options["attr-scales"], "scale", "f32", shape),
         *quantities(options["attr-zero-points"], "zero_point", "s32", shape),
-        *post_ops(options["attr-post-ops"], shape),
+        *post_ops(options["attr-post-ops"], shape, options["ddt"]),
     ]
+    groups = [text for text in words if text.startswith("group=")]
+    arrays = [text for text in words if re.match(r"(src|dst)_\w+=\w+:", text)]
+    if groups and (len(set(groups)) > 1 or len(groups) < len(arrays)):
+        raise ValueError("all the scales and zero points that vary must have the same groups")
     return " ".join(["reorder", *dict.fromkeys(words)])
 
 
@@ -80,6 +93,8 @@ def _norm(
     if direction.startswith("FWD"):
         words = [*words, *attributes, f"out={'@x' if in_place else y}"]
         return " ".join([f"{name}_forward", *words, *["training=False"] * (direction == "FWD_I")])
+    if {x.partition(":")[0], y.partition(":")[0]} & {"s8", "u8"}:
+        raise SkippedError("invalid in benchdnn: a backward pass in an integer type")
     if attributes:
         raise SkippedError("invalid in benchdnn: attributes on a backward pass")
     words = [*words, f"dy={y}", *["out=@dy"] * in_place, *["params=False"] * (direction == "BWD_D")]

@@ -1,6 +1,9 @@
 """The record of reorder."""
 
+import operator
 from typing import Any
+
+import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
@@ -36,14 +39,33 @@ def _expect(
 ) -> dict[str, Expected]:
     x, real = arguments["x"], executor._choice.plan.real
     given = {n: ungrouped(arguments.get(n), arguments.get("group"), x.shape) for n in _QUANTITIES}
+    saturates = (
+        arguments.get("saturate", True) and not executor._choice.plan.constants["MOVES_BITS"]
+    )
+    if not arguments.get("post_ops"):
+        return {"y": Expected(_step_by_step(x, given, real), saturates=saturates, exact=True)}
     y = Expected(x)
     if given["src_zero_point"] is not None:
         y = _shifted(y, -given["src_zero_point"], real)
     y = through_epilogue(y, arguments | given, real)
     if given["dst_zero_point"] is not None:
         y = _shifted(y, given["dst_zero_point"], real)
-    moves_bits = executor._choice.plan.constants["MOVES_BITS"]
-    return {"y": y._replace(saturates=arguments.get("saturate", True) and not moves_bits)}
+    return {"y": y._replace(saturates=saturates)}
+
+
+def _step_by_step(x: Any, given: dict[str, Any], real: DType) -> Any:
+    """Each operation correctly rounded in the arithmetic type: the bits that every device owes."""
+    steps = {
+        "src_zero_point": operator.sub,
+        "src_scale": operator.mul,
+        "dst_scale": operator.truediv,
+        "dst_zero_point": operator.add,
+    }
+    y = x.astype(real.numpy)
+    for name, step in steps.items():
+        if (value := given[name]) is not None:
+            y = step(y, value.astype(real.numpy) if np.ndim(value) else real.numpy.type(value))
+    return y.astype(np.float64)
 
 
 def _shifted(y: Expected, by: Any, real: DType) -> Expected:
@@ -100,6 +122,9 @@ RECORDS = (
             "x=f32:19x35x3x3 layout=OIhw4i16o4i dtype=s32 dst_scale=0.001",
             "x=bf16:7x301 dtype=s4 group=1,128 dst_scale=f16:7x3",
             "x=u4:32x256 dtype=f8_e5m2fnuz group=1,32 src_scale=f32:32x8 src_zero_point=u4:32x8",
+            "x=f32:999 src_scale=0.3 dst_scale=3 data=edges",
+            "x=f32:999 src_scale=0.3 dst_zero_point=0.7",
+            "x=f32:999 dtype=s8 data=edges",
             "x=s4:48x64:ba dtype=u4",
             "x=f8_e4m3:9x40 out=s32:9x40 post_ops=sum(0.5,3)/max(s8:40)",
             "x=s32:6x50 dtype=f32 src_scale=1e-9 " + _EVERY_ELTWISE,
