@@ -44,7 +44,7 @@ def run_case(problem: Problem, gpu: "GpuDevice", peers: bool) -> dict[str, Any]:
         for name in ("torch", "vendor") if "batch_norm" in problem.primitive else ("torch",):
             replay = torch_peer.capture(problem, sets, vendor=name == "vendor")
             timers[name] = partial(timing.median_seconds, gpu, replay, len(sets))
-    # For a while after memory is freed, anything can run 15% slower. So each has several turns.
+    # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
     seconds = {name: min(times[name] for times in rounds) for name in timers}
     row = {"problem": problem.line, "family": problem.primitive, "bytes": nbytes}
