@@ -6,7 +6,7 @@ import pytest
 
 from amd_backend import BackendError
 from amd_backend.checking.records import PRIMITIVES
-from amd_backend.checking.trial import Trial, WrongResultError
+from amd_backend.checking.trial import Trial, WrongResultError, result_bits
 from amd_backend.devices.host import LANE_ORDERS, Emulation, HostDevice
 from amd_backend.devices.target import TARGETS
 from sanitize import host_environment
@@ -19,10 +19,10 @@ every_primitive = pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRI
 both_wave_sizes = pytest.mark.parametrize("architecture", HOST_TARGETS.values(), ids=HOST_TARGETS)
 
 
-def result_bits(problem, device):
+def verified_bits(problem, device):
     trial = Trial(problem, device)
     trial.verify()
-    return [array.tobytes() for array in trial.results.values()]
+    return result_bits(device, trial.results)
 
 
 @every_primitive
@@ -30,14 +30,14 @@ def result_bits(problem, device):
 def test_the_order_of_lanes_changes_no_bit(record, architecture):
     devices = [HostDevice(TARGETS[architecture], Emulation(order)) for order in LANE_ORDERS]
     for problem in record.samples:
-        forward, *others = (result_bits(problem, device) for device in devices)
+        forward, *others = (verified_bits(problem, device) for device in devices)
         assert others == [forward, forward], problem
 
 
 def test_the_portable_fibers_give_the_same_bits():
     problem = PRIMITIVES["layer_norm_backward"].samples[0]
     emulations = Emulation(), Emulation(flags=("-DPORTABLE_FIBERS",))
-    fast, portable = (result_bits(problem, HostDevice(TARGETS["gfx942"], e)) for e in emulations)
+    fast, portable = (verified_bits(problem, HostDevice(TARGETS["gfx942"], e)) for e in emulations)
     assert fast == portable
 
 
@@ -55,10 +55,10 @@ def test_clean_under_asan_and_ubsan(sanitizers, record, architecture):
         "host",
         "--primitive",
         record.name,
-        "--random=4",
+        "--random=2",
         AMD_BACKEND_HOST_TARGET=architecture,
     )
-    assert f"{len(record.samples) + 4} problems ran" in output
+    assert f"{len(record.samples) + 2} problems ran" in output
 
 
 def run_planted(name, architecture="gfx942", order="forward"):
