@@ -1,92 +1,141 @@
 #!/usr/bin/env python3
-"""Times amd_backend on a GPU, beside a plain copy and PyTorch. See docs/performance.md."""
+"""Times amd_backend on a GPU, beside a plain copy and other libraries. See docs/performance.md."""
 
 import argparse
-import importlib.util
-import json
+import gc
 import re
-import statistics
 import sys
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import numpy as np
-
 from amd_backend import BackendError
-from amd_backend.checking import timing
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.devices import gpu_device
-from benchmark import brief, cases
+from benchmark import Groups, brief, families, matching, peers, reason, results, tables, warm
+from benchmark.host_time import host_times
+from benchmark.measure import time_case, time_unchecked
+from benchmark.options import make_parser, refuse_conflicts
+from benchmark.results import Results, Row
+from benchmark.sweep import sweep_problems
 
 if TYPE_CHECKING:
     from amd_backend.devices.gpu import GpuDevice
 
-ROUNDS = 3
-CONTENDERS = ("ours", "torch", "vendor")
+
+class Run:
+    """Gathers results, and keeps the JSON file up to date."""
+
+    def __init__(self, gpu: "GpuDevice", options: argparse.Namespace) -> None:
+        self.gpu, self.options = gpu, options
+        self.results = results.blank(gpu.product, gpu.kind)
+        self.results["versions"] = results.versions()
+
+    def cases(self, groups: Groups, peer_names: list[str]) -> None:
+        chosen = {name: peers.load(name) for name in peer_names}
+        if self.options.jobs:
+            warm.warm(warm.case_tasks(_flat(groups), chosen), self.options.jobs)
+        if "compile" in chosen:
+            # A global `torch` here would enter its cache keys, which then differ from the workers'.
+            import torch._inductor.compile_fx  # noqa: F401
+        gc.freeze()  # each case starts with a collection, which need not search the libraries
+        names = ["ours", *chosen]
+        print(f"{self.gpu.product}. Times are multiples of the copy's.\n")
+        print(f"{'copy, us':>16}" + "".join(f"{name:>8}" for name in names), flush=True)
+        for progress, family, row in self._each(groups, lambda p: time_case(p, self.gpu, chosen)):
+            self.add("rows", {"family": family} | row)
+            ratios = "".join(f"{tables.ratio(row, name):>8}" for name in names)
+            print(f"{progress}{row['copy']:9.1f}{ratios}  {brief(row['problem'])}", flush=True)
+            for name, why in row.get("failures", {}).items():
+                print(f"{'':9}{name}: {why}", flush=True)
+
+    def sweep(self, groups: Groups) -> None:
+        if self.options.jobs:
+            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.options.jobs)
+        for progress, series, row in self._each(groups, lambda p: time_unchecked(p, self.gpu)):
+            self.add("sweep", {"series": series} | row)
+            if row["problem"] == groups[series][-1].line:
+                print(f"{progress}  {series}", flush=True)
+
+    def host_time(self, with_torch: bool) -> None:
+        for row in host_times(self.gpu, with_torch):
+            self.add("host_time", row)
+
+    def add(self, section: str, row: Row) -> None:
+        self.results[section].append(row)
+        if self.options.json:
+            results.write(self.results, self.options.json)
+
+    def _each(
+        self, groups: Groups, measure: Callable[[Problem], Row]
+    ) -> Iterator[tuple[str, str, Row]]:
+        """The progress, the group and the row of each problem that we do not fail on."""
+        named = [(name, problem) for name, problems in groups.items() for problem in problems]
+        for number, (name, problem) in enumerate(named, start=1):
+            progress = f"{number:3}/{len(named):<3}"
+            try:
+                row = measure(problem)
+            except Exception as error:  # the remaining cases are still worth their time
+                self.add("errors", {"problem": problem.line, "reason": reason(error)})
+                print(f"{progress}  FAILED {brief(problem)}: {reason(error)}", flush=True)
+            else:
+                yield progress, name, row
 
 
-def run_case(problem: Problem, gpu: "GpuDevice", peers: bool) -> dict[str, Any]:
-    """Checks our result against float64, and returns each contender's microseconds."""
-    trial = Trial(problem, gpu)
-    trial.verify(widen=lambda array: array.astype(np.float64))
-    nbytes, sets = bytes_moved(problem, gpu), timing.array_sets(trial, gpu)
-    timers = {
-        "copy": partial(timing.time_copy, gpu, nbytes),
-        "ours": partial(timing.time_executor, trial, gpu, sets),
-    }
-    if peers:
-        from benchmark import torch_peer
-
-        for name in ("torch", "vendor") if "batch_norm" in problem.primitive else ("torch",):
-            replay = torch_peer.capture(problem, sets, vendor=name == "vendor")
-            timers[name] = partial(timing.median_seconds, gpu, replay, len(sets))
-    # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
-    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
-    seconds = {name: min(times[name] for times in rounds) for name in timers}
-    row = {"problem": problem.line, "family": problem.primitive, "bytes": nbytes}
-    return row | {name: round(value * 1e6, 2) for name, value in seconds.items()}
+def _flat(groups: Groups) -> list[Problem]:
+    return [problem for problems in groups.values() for problem in problems]
 
 
-def ratios(rows: list[dict[str, Any]]) -> str:
-    """Each contender's time over the copy's, as a geometric mean."""
-    columns = ([row[name] / row["copy"] for row in rows if name in row] for name in CONTENDERS)
-    return "".join(f"{statistics.geometric_mean(c):8.2f}" if c else " " * 8 for c in columns)
+def choose_peers(options: argparse.Namespace) -> list[str]:
+    if options.no_peers or options.sweep:
+        return []
+    obstacles = {name: peers.obstacle(name) for name in options.peers or peers.PACKAGES}
+    for name, obstacle in obstacles.items():
+        if obstacle and options.peers:
+            raise ValueError(f"--peers names {name}, but {obstacle}")
+        if obstacle:
+            print(f"Leaving out {name}: {obstacle}.")
+    return [name for name, obstacle in obstacles.items() if not obstacle]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--match", default="", help="run only the cases whose line has this regex")
-    parser.add_argument("--json", type=Path, help="write the microseconds to this file")
-    parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
-    options = parser.parse_args()
+def present(outcome: Results, chart: Path | None, every_case: bool) -> None:
+    if chart and outcome["rows"]:
+        from benchmark.chart import draw
+
+        draw(outcome, chart)
+    print(tables.report(outcome, every_case))
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = make_parser(__doc__)
+    options = parser.parse_args(arguments)
     try:
-        problems = cases(options.match)
-        gpu = gpu_device()
-    except (re.error, ValueError, BackendError) as error:
+        refuse_conflicts(options)
+        if options.report:
+            stored = results.read(options.report)
+            if options.chart and not stored["rows"]:
+                raise ValueError(f"{options.report} has no cases for --chart to draw")
+            present(stored, options.chart, every_case=True)
+            return 0
+        groups = matching(sweep_problems() if options.sweep else families(), options.match)
+        run = Run(gpu_device(), options)
+        peer_names = choose_peers(options)
+    except re.error as error:
+        parser.error(f"--match is not a regular expression: {error}")
+    except (OSError, ValueError, BackendError) as error:
         parser.error(str(error))
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"there is no folder {options.json.parent} for --json")
-    peers = not options.no_peers and importlib.util.find_spec("torch") is not None
 
-    heading = "".join(f"{name:>8}" for name in CONTENDERS)
-    print(f"{gpu.product}. Times are multiples of the copy's.\n\n{'copy, us':>16}{heading}")
-    rows = []
-    for number, problem in enumerate(problems, start=1):
-        gpu.release_memory()
-        rows.append(row := run_case(problem, gpu, peers))
-        progress = f"{number:3}/{len(problems):<3}"
-        print(f"{progress}{row['copy']:9.1f}{ratios([row])}  {brief(problem)}", flush=True)
-
-    print(f"\n{'geometric mean':24}{heading}")
-    for family in dict.fromkeys(row["family"] for row in rows):
-        print(f"{family:24}{ratios([row for row in rows if row['family'] == family])}")
-    if options.json:
-        options.json.write_text(json.dumps({"gpu": gpu.product, "rows": rows}, indent=1) + "\n")
-    return 0
+    if options.sweep:
+        run.sweep(groups)
+    elif not options.host_time:
+        run.cases(groups, peer_names)
+    if not options.sweep and not options.match:
+        run.host_time(with_torch="torch" in peer_names)
+    print()
+    present(run.results, options.chart, every_case=False)
+    return 1 if run.results["errors"] else 0
 
 
 if __name__ == "__main__":

@@ -5,17 +5,45 @@ from pathlib import Path
 
 from amd_backend.checking.problem import Problem, read_problems
 
+FUSED = "fused"
+Groups = dict[str, list[Problem]]
+"""Problems, by the name of their family or series."""
+
 _CASES = Path(__file__).with_name("cases.txt")
+_FUSED_CASES = Path(__file__).with_name("fused.txt")
 
 
 def cases(pattern: str = "") -> list[Problem]:
-    """Those whose line has a match for this regular expression."""
-    chosen = [problem for problem in read_problems(_CASES) if re.search(pattern, problem.line)]
+    """Those whose line has a match for this regular expression, without the fused ones."""
+    return matching({"": read_problems(_CASES)}, pattern)[""]
+
+
+def families() -> Groups:
+    """The cases of each primitive, and then the fused ones."""
+    groups: Groups = {}
+    for problem in cases():
+        groups.setdefault(problem.primitive, []).append(problem)
+    return groups | {FUSED: read_problems(_FUSED_CASES)}
+
+
+def matching(groups: Groups, pattern: str) -> Groups:
+    """The problems whose line, or whose group's name, has a match for this regular expression."""
+    search = re.compile(pattern).search
+    chosen = {
+        name: kept
+        for name, problems in groups.items()
+        if (kept := [problem for problem in problems if search(name) or search(problem.line)])
+    }
     if not chosen:
-        raise ValueError(f"no case in {_CASES} matches {pattern!r}")
+        raise ValueError(f"no case matches {pattern!r}")
     return chosen
 
 
-def brief(problem: Problem) -> str:
+def brief(problem: Problem | str) -> str:
     """A case's line without its parameters, which follow from x."""
-    return re.sub(r" (scale|shift|running_\w+)=\S+", "", problem.line)
+    return re.sub(r" (scale|shift|mean|variance|running_\w+)=\S+", "", str(problem))
+
+
+def reason(error: BaseException) -> str:
+    """An exception in one short line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]

@@ -1,78 +1,133 @@
-"""The benchmark's problems in PyTorch eager, on the very arrays that we are timed on."""
+"""The peers that run on PyTorch, on the very arrays that we are timed on."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import cupy
+import numpy as np
 import torch
-from torch.nn import functional
 
-from amd_backend.checking.problem import Problem
+from amd_backend.checking.problem import ArraySpec, Problem
 from amd_backend.core.layout import Layout
+from benchmark import formulas
+from benchmark.formulas import Formula
+from benchmark.large_trial import LargeTrial
+from benchmark.peers import Arrays, Work, compare
 
-Tensors = Mapping[str, Any]
-Work = Callable[[], object]
+if TYPE_CHECKING:
+    from amd_backend.devices.gpu import GpuDevice
+
+# Triton's own default. If it is unset, Inductor's first kernel moves Liger's cache elsewhere.
+os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
 
 
 def as_tensor(array: Any) -> Any:
-    """Shares a CuPy array's memory. It goes over as bytes, which works for every type."""
+    """Shares a dense array's memory. It goes over as bytes, which works for every type."""
     layout = Layout.of(array)
-    data = torch.from_dlpack(cupy.ndarray((layout.nbytes,), cupy.uint8, array.data))
-    return data.view(getattr(torch, array.dtype.name)).as_strided(layout.shape, layout.strides)
+    if isinstance(array, np.ndarray):
+        data = array.ravel("K").view(np.uint8)
+    else:
+        data = type(array)((layout.nbytes,), np.uint8, array.data)
+    elements = torch.from_dlpack(data).view(getattr(torch, array.dtype.name))
+    return elements.as_strided(layout.shape, layout.strides).detach()
 
 
-def _layer_norm(t: Tensors, options: Mapping[str, Any]) -> Any:
-    return functional.layer_norm(t["x"], t["x"].shape[-1:], t["scale"], t["shift"])
+@dataclass(frozen=True)
+class TorchPeer:
+    formulas: Mapping[str, Formula]
+    vendor: bool = False
+    """Whether PyTorch may call cuDNN or MIOpen."""
+    compiled: bool = False
+    lacks: tuple[str, ...] = ()
+    """The arguments that it has no counterpart of."""
 
+    def takes(self, problem: Problem) -> bool:
+        return _operation(problem) in self.formulas and not problem.arguments.keys() & self.lacks
 
-def _rms_norm(t: Tensors, options: Mapping[str, Any]) -> Any:
-    return functional.rms_norm(t["x"], t["x"].shape[-1:], t["scale"], 1e-5)
+    def run(self, trial: LargeTrial, arrays: Arrays) -> Any:
+        torch.cuda.empty_cache()
+        with self._settings():
+            return _work(self._formula(trial.problem), trial, arrays)()
 
-
-def _batch_norm(t: Tensors, options: Mapping[str, Any]) -> Any:
-    running = t.get("running_mean"), t.get("running_variance")
-    y = functional.batch_norm(t["x"], *running, t["scale"], t["shift"], training=True)
-    return y.relu_() if options.get("activation") else y
-
-
-def _reorder(t: Tensors, options: Mapping[str, Any]) -> Any:
-    x = (t["x"] / t["dst_scale"]).round_().clamp_(-128, 127) if "dst_scale" in t else t["x"]
-    return t["y"].copy_(x)
-
-
-_FORWARDS = {
-    "layer_norm": _layer_norm,
-    "rms_norm": _rms_norm,
-    "batch_norm": _batch_norm,
-    "reorder": _reorder,
-}
-
-
-def _work(problem: Problem, arrays: Mapping[str, Any]) -> Work:
-    tensors = {name: as_tensor(array) for name, array in arrays.items()}
-    forward = _FORWARDS[problem.primitive.removesuffix("_forward").removesuffix("_backward")]
-    if not problem.primitive.endswith("_backward"):
-        return lambda: forward(tensors, problem.arguments)
-    if "dshift" in tensors:
-        tensors["shift"] = torch.zeros_like(tensors["dshift"])
-    leaves = [tensors[name].requires_grad_() for name in ("x", "scale", "shift") if name in tensors]
-    y = forward(tensors, problem.arguments)
-    return lambda: torch.autograd.grad(y, leaves, tensors["dy"], retain_graph=True)
-
-
-def capture(problem: Problem, sets: list[dict[str, Any]], vendor: bool) -> Work:
-    """The replay of a graph of the problem on each set. `vendor` allows cuDNN or MIOpen."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    # A backward pass runs on its forward's stream, so both must be on the one that is captured.
-    with torch.backends.cudnn.flags(enabled=vendor), torch.cuda.stream(stream):
-        works = [_work(problem, arrays) for arrays in sets]
-        works[0]()
-        with torch.cuda.graph(graph, stream=stream):
-            results = [work() for work in works]  # kept, so that each has memory of its own
-
-    def replay() -> object:
+    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: "GpuDevice") -> Work:
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        # A backward pass runs on its forward's stream, so both must be on the one that is captured.
+        with self._settings(), torch.cuda.stream(stream):
+            formula = self._formula(trial.problem)
+            works = [_work(formula, trial, arrays) for arrays in sets]
+            for work in works:  # whatever compiles, tunes or refuses must do so outside the capture
+                work()
+            with torch.cuda.graph(graph, stream=stream):
+                results = [work() for work in works]  # kept, so that each has memory of its own
+        torch.cuda.synchronize()
         graph.replay()
-        return works, results
+        check(trial, results[0])
 
-    return replay
+        def replay() -> object:
+            graph.replay()
+            return works, results
+
+        return replay
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, self.vendor
+        try:
+            # Backward passes stay on this thread: the compiler's settings may not reach others.
+            with torch.autograd.set_multithreading_enabled(False):
+                yield
+        finally:
+            torch.backends.cudnn.enabled = before
+
+    def _formula(self, problem: Problem) -> Formula:
+        formula = self.formulas[_operation(problem)]
+        return _compile(formula) if self.compiled else formula
+
+
+def check(trial: LargeTrial, result: Any) -> None:
+    """Raises unless what a peer returned agrees with the trial's main result."""
+    ours = as_tensor(trial.results[trial.main_port])
+    if trial.problem.primitive == "reorder":
+        ours = ours.permute(trial.memory["y"].layout.format.order)
+    compare(trial, (result[0] if isinstance(result, tuple) else result).float(), ours.float())
+
+
+def _operation(problem: Problem) -> str:
+    return problem.primitive.removesuffix("_forward").removesuffix("_backward")
+
+
+def _compile(formula: Formula) -> Formula:
+    from torch._functorch import config as autograd
+    from torch._inductor import config as inductor
+
+    autograd.donated_buffer = False  # or a backward pass could run only once
+    inductor.autotune_local_cache = False  # a choice made on a busy GPU must not be kept
+    inductor.compile_threads = 1  # no pool of processes, to compete with the timing for the CPU
+    torch.compiler.reset()  # so that no case counts as a recompilation of another
+    compiled: Formula = torch.compile(formula, dynamic=False, fullgraph=True)
+    return compiled
+
+
+def _work(formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
+    arguments, result = trial.problem.arguments, trial.memory[trial.main_port].layout
+    arrays = {**{port: memory.array for port, memory in trial.memories[0].items()}, **arrays}
+    tensors = {n: as_tensor(arrays[n]) for n, v in arguments.items() if isinstance(v, ArraySpec)}
+    options = {name: value for name, value in arguments.items() if name not in tensors}
+    options |= {"dtype": getattr(torch, result.element.numpy.name), "order": result.format.order}
+    if "dy" not in arrays:
+        return lambda: formula(tensors, options)
+    leaves = [tensors[name].requires_grad_() for name in ("x", "scale", "shift") if name in tensors]
+    y, dy = formula(tensors, options), as_tensor(arrays["dy"])
+    return lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True)
+
+
+PEERS = {
+    "torch": TorchPeer(formulas.TORCH),
+    "vendor": TorchPeer(formulas.VENDOR, vendor=True),
+    "compile": TorchPeer(formulas.TORCH, vendor=True, compiled=True),
+    "liger": TorchPeer(formulas.LIGER, lacks=("residual", "dst_scale")),
+}
