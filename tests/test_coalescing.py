@@ -14,6 +14,7 @@ FAMILIES = {
     "16 by 16 transposes": "x=f32:512x16x16 layout=acb",
     "to 3 channels": "x=f32:8x3x224x224 layout=nhwc",
     "from 3 channels": "x=u8:8x3x224x224:nhwc dtype=f32",
+    "from 7 by 7 pixels": "x=f16:8x512x7x7 layout=nhwc",
     "shared inner axis": "x=bf16:16x512x32x64 layout=acbd",
     "short shared inner axis": "x=f16:512x512x4 layout=bac",
     "to 16b": "x=f16:8x256x28x28 layout=aBcd16b",
@@ -53,6 +54,10 @@ def first_blocks_use(executor):
     if "count" in arguments:
         count = chosen.threads * constants["BATCH"] * constants["VEC"]
         indices = dict.fromkeys("xy", (np.arange(1), np.arange(count)))
+    elif "depth" in arguments:
+        depth, span = arguments["depth"], min(2 ** arguments["span_bits"], arguments["length"])
+        sides = (np.arange(1), np.arange(depth * span)), (np.arange(depth), np.arange(span))
+        indices = dict(zip("xy" if constants["FLAT_SOURCE"] else "yx", sides, strict=True))
     else:
         rows = np.arange(min(constants["TILE_ROWS"], arguments["rows"]))
         columns = np.arange(min(constants["TILE_COLUMNS"], arguments["columns"]))

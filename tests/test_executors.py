@@ -137,8 +137,8 @@ def test_a_hundred_lengths_need_few_modules(target, dtype, line):
 
 def test_explain_runs_nothing(device, monkeypatch):
     x, out = put(device, normal(2, 70000), offset=1), put(device, np.zeros((2, 70000), np.float32))
-    for method in ("allocate", "module", "submit"):
-        monkeypatch.setattr(device, method, None)
+    for method in ("allocate", "module", "prepare"):
+        monkeypatch.setattr(device, method, lambda *_: pytest.fail("explain did some work"))
     text = ab.explain(ab.layer_norm, x, eps=0.1, out=out)
     assert "declined   rows_in_registers: 70000 elements do not fit" in text
     assert "variant    split_rows" in text

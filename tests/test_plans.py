@@ -48,7 +48,7 @@ def assert_within_limits(executor):
     for name, layout in executor._ports.layouts.items():
         if name not in ("workspace", "scratch"):  # these are addressed from each part's own start
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
-    for (_, tiles), (_, blocks) in zip(
+    for (_, tiles, _), (_, blocks) in zip(
         [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
     ):
         assert tiles + blocks <= largest
@@ -67,6 +67,22 @@ def test_launches_are_legal_and_offsets_fit(record, shape, seed):
     problem = record.draw(Dice(seed), shape)
     for device in DEVICES:
         assert_within_limits(plan(problem, device))
+
+
+@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+@settings(
+    max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+@given(shape=shapes(), seed=st.integers(0, 2**32))
+def test_scratch_is_small(record, shape, seed):
+    """Apart from batch norm's stand-ins for the parameters and gradients that a caller lacks."""
+    problem = record.draw(Dice(seed), shape)
+    for device in DEVICES:
+        executor = plan(problem, device)
+        x, parts = executor._ports.layouts["x"], executor._choice.plan.scratch.partition
+        stand_ins = sum(parts.get(n, (0, 0))[1] for n in ("scale", "shift", "dscale", "dshift"))
+        limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
+        assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)
 
 
 def test_the_property_notices_a_narrow_index(monkeypatch):

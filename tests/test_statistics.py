@@ -11,8 +11,10 @@ ARRANGEMENTS = {
     "rows_in_registers": ("layer_norm", (6, 1000), 0),
     "split_rows": ("layer_norm", (6, 70004), 0),
     "channels_in_registers": ("batch_norm", (10, 6, 100), 1),
+    "channels_in_cache": ("batch_norm", (1000, 6), 1),
     "split_channels_first": ("batch_norm", (2, 6, 30000), 1),
     "split_channels_last": ("batch_norm", (9000, 6), 1),
+    "split_folded": ("batch_norm", (8000, 6, 6), 1),
 }
 
 
@@ -44,6 +46,25 @@ class Arrangement:
         y, saved = function(x, **options)
         y = np.moveaxis(get(device, y), self.axis, 0).reshape(6, -1)
         return y, get(device, saved.mean), get(device, saved.variance)
+
+
+@pytest.mark.parametrize("rows", [6, 40])
+def test_large_mean_in_the_parameter_gradients(device, rows):
+    """A few rows are summed by blocks of their own, which must correct the rounded mean too."""
+    x = normal(rows, 4096) + np.float32([0, 1e5, 1, -1e6] * 10)[:rows, None]
+    line = f"layer_norm_backward x=f32:{rows}x4096 scale=f32:4096 shift=f32:4096"
+    assert check(line, device, x=x).share <= 1
+
+
+@pytest.mark.parametrize("start", [1.5, 2.3, 2.5, 10, 1e4])
+def test_a_row_that_starts_far_from_its_mean(device, start):
+    """Its first elements are the guess at the mean. Its neighbours in the wave guess well."""
+    x = normal(8, 64)
+    clean = get(device, ab.layer_norm(put(device, x)))
+    x[3, :4] = start
+    assert check("layer_norm_forward x=f32:8x64", device, x=x).share <= 1
+    y = get(device, ab.layer_norm(put(device, x)))
+    assert np.array_equal(np.delete(y, 3, 0), np.delete(clean, 3, 0))
 
 
 def test_large_mean(arrangement, device):

@@ -140,10 +140,14 @@ def test_soak(host, run_mode, short_soak):
     assert run_mode(host, "soak", "--count=1600")["passed"] == 2
 
 
+def leak_on_each_call(make, monkeypatch):
+    leaked, run = [], calls.Operation.run
+    monkeypatch.setattr(calls.Operation, "run", lambda *a: leaked.append(make()) or run(*a))
+
+
 def test_soak_notices_a_leak(host, run_mode, short_soak, monkeypatch):
-    leaked, outcome = [], calls.Outcome
     monkeypatch.setattr(soak, "WARM_UP_CALLS", 100)
-    monkeypatch.setattr(calls, "Outcome", lambda *a: leaked.append(b"x" * 200_000) or outcome(*a))
+    leak_on_each_call(lambda: b"x" * 200_000, monkeypatch)
     assert (
         "host memory went from"
         in run_mode(host, "soak", "--count=300", status=1)["failures"][0]["error"]
@@ -151,10 +155,7 @@ def test_soak_notices_a_leak(host, run_mode, short_soak, monkeypatch):
 
 
 def test_soak_notices_a_leak_on_the_device(gpu, run_mode, short_soak, monkeypatch):
-    leaked, outcome = [], calls.Outcome
     monkeypatch.setattr(soak, "WARM_UP_CALLS", 100)
-    monkeypatch.setattr(
-        calls, "Outcome", lambda *a: leaked.append(gpu.buffer(200_000)) or outcome(*a)
-    )
+    leak_on_each_call(lambda: gpu.buffer(200_000), monkeypatch)
     failures = run_mode(gpu, "soak", "--count=300", status=1)["failures"]
     assert any("device memory went from" in failure["error"] for failure in failures)

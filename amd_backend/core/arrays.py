@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,23 @@ Array = Any
 Description = tuple[Device, tuple[int, ...], tuple[int, ...] | str, np.dtype[Any]]
 """An array's device, shape, strides in bytes (or a Packed's tag) and dtype. It is hashable."""
 
-_Describer = Callable[[Array], tuple[Description, int]]
+
+class Kind(NamedTuple):
+    """How to read one class of arrays."""
+
+    describe: Callable[[Array], tuple[Description, int]]
+    """Gives the description, and the address of the first element."""
+    extend_key: Callable[[Array, list[Any]], int]
+    """Appends whatever most quickly determines the description, and gives the address."""
+
+    @staticmethod
+    def of(describe: Callable[[Array], tuple[Description, int]]) -> "Kind":
+        def extend_key(array: Array, key: list[Any]) -> int:
+            description, address = describe(array)
+            key.append(description)
+            return address
+
+        return Kind(describe, extend_key)
 
 
 def _describe_numpy(array: Array) -> tuple[Description, int]:
@@ -26,32 +42,37 @@ def _describe_cupy(array: Array) -> tuple[Description, int]:
     return (gpu_device(memory.device_id), array.shape, array.strides, array.dtype), memory.ptr
 
 
-_describers: dict[type, _Describer] = {np.ndarray: _describe_numpy}
+def _key_of_cupy(array: Array, key: list[Any]) -> Any:
+    memory = array.data
+    key += memory.device_id, array.shape, array.strides, array.dtype
+    return memory.ptr
 
 
-def register(kind: type, describer: _Describer) -> None:
-    _describers[kind] = describer
+kinds: dict[type, Kind] = {}
 
 
 def describe(array: Array, argument: str) -> tuple[Description, int]:
     """An array's description, and the address of its first element."""
-    describer = _describers.get(type(array)) or _find_describer(array)
-    if describer is None:
-        kind = f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins.")
-        raise TypeError(f"{argument} is a {kind}; it must be a NumPy or CuPy array, or a Packed")
-    return describer(array)
+    return kind_of(array, argument).describe(array)
+
+
+def kind_of(array: Array, argument: str) -> Kind:
+    if kind := kinds.get(type(array)) or _find_kind(array):
+        return kind
+    name = f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins.")
+    raise TypeError(f"{argument} is a {name}; it must be a NumPy or CuPy array, or a Packed")
 
 
 def is_array(value: Any) -> bool:
-    return type(value) in _describers or _find_describer(value) is not None
+    return type(value) in kinds or _find_kind(value) is not None
 
 
-def _find_describer(array: Array) -> _Describer | None:
+def _find_kind(array: Array) -> Kind | None:
     cupy = sys.modules.get("cupy")  # whoever has one of its arrays has imported it
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
-        return _describers.setdefault(type(array), _describe_numpy)
+        return kinds.setdefault(type(array), Kind.of(_describe_numpy))
     if cupy is not None and isinstance(array, cupy.ndarray):
-        return _describers.setdefault(type(array), _describe_cupy)
+        return kinds.setdefault(type(array), Kind(_describe_cupy, _key_of_cupy))
     return None
 
 

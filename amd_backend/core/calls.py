@@ -4,13 +4,16 @@ Everything that depends only on layouts and options is validated once, when the 
 A call checks only what can change from one to the next: alignment, overlap and writability.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Mapping
+import contextlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amd_backend.core.arrays import Array, Description, describe, is_array
+from amd_backend.core.arrays import Array, Kind, describe, is_array, kind_of, kinds
+from amd_backend.core.binding import Binding
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.packed import Packed
 from amd_backend.core.ports import out_label
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
@@ -18,13 +21,12 @@ from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
 Out = Array | Mapping[str, Array | None] | None
 """A function's `out`: the main result's array, or arrays by the names of the results."""
 
+Outcome = tuple[dict[str, Array], Executor]
+"""The results by name, and the executor that made them."""
+
 MAX_CACHED_EXECUTORS = 1024
-
-
-class Outcome(NamedTuple):
-    executor: Executor
-    results: dict[str, Array]
-    addresses: dict[str, int]
+_cache: dict[tuple[Any, ...], "_Call"] = {}
+_changing_cache = threading.Lock()
 
 
 class DryRun:
@@ -37,15 +39,24 @@ class DryRun:
 class Planned(Exception):  # noqa: N818 - it is no error
     """How a dry run ends."""
 
-    def __init__(self, executor: Executor, addresses: dict[str, int]) -> None:
+    def __init__(self, executor: Executor, misaligned: Sequence[Place]) -> None:
         self.executor = executor
-        self.addresses = addresses
+        self.misaligned = misaligned
+
+
+class _Extras(NamedTuple):
+    """What few calls have. Their arrays follow the inputs: those of `operands`, then of `out`."""
+
+    operands: tuple[str, ...] = ()
+    out: tuple[str, ...] = ()
+    post_ops: tuple[Any, ...] = ()
+    numbers: tuple[tuple[str, type, Any, str], ...] = ()
 
 
 class Operation:
     """One of the library's functions, as a way to make and run executors.
 
-    build(**layouts, **options, out=, device=) makes the executor. `kept` names the arrays that it
+    build(**layouts, **options, out=, device=) makes the executor. `kept` names the inputs that it
     takes without having been told their layouts.
     """
 
@@ -53,95 +64,100 @@ class Operation:
         self,
         build: Callable[..., Executor],
         main_result: str,
+        inputs: tuple[str, ...],
         options: tuple[str, ...],
         kept: tuple[str, ...] = (),
     ) -> None:
         self.build = build
         self.main_result = main_result
+        self.inputs = inputs
         self.options = options
         self.kept = kept
 
-    def __call__(
+    def run(
         self,
-        inputs: dict[str, Array | None],
+        arrays: tuple[Array | None, ...],
         options: tuple[Any, ...],
         out: Out,
         post_ops: Any = (),
-        **quantities: Any,
+        quantities: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """`quantities` are the arguments that may be either numbers or arrays."""
-        options = (_separate(post_ops, quantities, inputs), *options)
-        dry = out if isinstance(out, DryRun) else None
-        call, results, addresses = self._look_up(inputs, options, dry.out if dry else out)
-        executor = call.executor
-        if call.writes_callers_memory:
-            given = inputs | {call.ports[name]: array for name, array in results.items()}
-            executor._check_memory(given, call.layouts, addresses)
-        if dry:
-            executor._ports.check_alignment(addresses)
-            raise Planned(executor, addresses)
-        allocate = executor._device.allocate
-        for name, port, arguments in call.allocations:
-            results[name], addresses[port] = allocate(*arguments)
+        """`quantities` are the arguments that may be either numbers or arrays.
+
+        This is most of the host's time for a call, so what is rare is kept out of its way.
+        """
+        extras = None
+        results: dict[str, Array] = {}
+        if out is not None or quantities or type(post_ops) is not tuple or post_ops:
+            extras, operands, results = self._separate(out, post_ops, quantities or {})
+            arrays = (*arrays, *operands, *results.values())
+        key, addresses = [self, extras, options, *map(type, options)], []
+        low_bits = 0
+        for array in arrays:
+            if array is None:
+                key.append(None)
+                continue
+            kind = kinds.get(type(array)) or self._kind_of(array, arrays, extras)
+            addresses.append(address := kind.extend_key(array, key))
+            low_bits |= address
+        try:
+            call = _cache[tuple(key)]
+        except (KeyError, TypeError):
+            call = None
+        call = call or self._plan(key, arrays, extras or _Extras(), options)
+
+        binding = call.binding
+        if binding.writes_callers_memory:
+            binding.check_memory(arrays, addresses)
+        if extras and isinstance(out, DryRun):
+            raise Planned(call.executor, binding.misaligned(addresses))
+        for name, allocate in call.allocators:
+            results[name], address = allocate()
+            addresses.append(address)
+            low_bits |= address
+        (binding.run if low_bits % VECTOR_BYTES else binding.run_aligned)(addresses, None)
         for name, layout in call.packed:
             results[name] = Packed(results[name], layout)
-        executor._run(addresses, None)
-        return Outcome(executor, results, addresses)
+        return results, call.executor
 
-    def _look_up(
-        self, inputs: dict[str, Array | None], options: tuple[Any, ...], out: Out
-    ) -> tuple["_Call", dict[str, Array], dict[str, int]]:
-        addresses = {}
-        described: list[tuple[str, Description]] = []
-        for name, array in inputs.items():
-            if array is not None or not described:  # the first input is never optional
-                description, addresses[name] = describe(array, name)
-                described.append((name, description))
-
-        results, out_addresses, out_described = {}, {}, []
-        if out is not None:
-            for name, array in (
-                out.items() if isinstance(out, Mapping) else [(self.main_result, out)]
-            ):
-                if array is not None:
-                    label = out_label(name, self.main_result)
-                    description, out_addresses[name] = describe(array, label)
-                    out_described.append((name, description))
-                    results[name] = array
-
-        key: tuple[Any, ...] = (self, tuple(described), tuple(out_described), *options)
-        try:
-            call = _cached_call(*key)
-        except TypeError:
-            if _hashable(key):
-                raise
-            call = _Call(*key)
-        addresses = call.blank_addresses | addresses
-        for name, address in out_addresses.items():
-            addresses[call.ports[name]] = address
-        return call, results, addresses
-
-
-_Extras = tuple[tuple[Any, ...], tuple[tuple[str, type, Any, str], ...]]
-
-
-def _separate(post_ops: Any, quantities: Mapping[str, Any], inputs: dict[str, Any]) -> _Extras:
-    """Moves these arguments' arrays to `inputs`, and returns the rest in a hashable form."""
-    numbers = []
-    for name, value in quantities.items():
-        if value is not None:
+    def _separate(
+        self, out: Out, post_ops: Any, quantities: Mapping[str, Any]
+    ) -> tuple[_Extras, list[Array], dict[str, Array]]:
+        """These arguments' arrays, and the rest of them in a hashable form."""
+        operands, numbers = {}, []
+        for name, value in quantities.items():
             if is_array(value):
-                inputs[name] = value
-            else:
+                operands[name] = value
+            elif value is not None:
                 numbers.append((name, type(value), value, str(value)))  # 0.0 equals -0.0
-    if type(post_ops) is tuple and not post_ops:
-        return (), tuple(numbers)
-    steps = as_post_ops(post_ops)
-    inputs |= operands_of(steps)
-    return tuple(step.signature for step in steps), tuple(numbers)
+        steps = as_post_ops(post_ops)
+        operands |= operands_of(steps)
+        out = out.out if isinstance(out, DryRun) else out
+        named = out if isinstance(out, Mapping) else {self.main_result: out}
+        results = {name: array for name, array in named.items() if array is not None}
+        signatures = tuple(step.signature for step in steps)
+        extras = _Extras(tuple(operands), tuple(results), signatures, tuple(numbers))
+        return extras, list(operands.values()), results
 
+    def labels(self, extras: _Extras) -> list[str]:
+        """What the caller knows each array as."""
+        out = (out_label(name, self.main_result) for name in extras.out)
+        return [*self.inputs, *extras.operands, *out]
 
-_Described = tuple[tuple[str, Description], ...]
+    def _kind_of(self, array: Array, arrays: Sequence[Array], extras: _Extras | None) -> Kind:
+        """For a new kind of array, or something that is none, which takes its name to refuse."""
+        pairs = zip(self.labels(extras or _Extras()), arrays, strict=True)
+        return kind_of(array, next(label for label, other in pairs if other is array))
+
+    def _plan(
+        self, key: list[Any], arrays: Sequence[Array], extras: _Extras, options: Sequence[Any]
+    ) -> "_Call":
+        call = _Call(self, arrays, extras, options)
+        with _changing_cache, contextlib.suppress(TypeError):  # an option may not be hashable
+            _cache[tuple(key)] = call
+            if len(_cache) > MAX_CACHED_EXECUTORS:
+                del _cache[next(iter(_cache))]
+        return call
 
 
 class _Call:
@@ -150,62 +166,54 @@ class _Call:
     def __init__(
         self,
         operation: Operation,
-        inputs: _Described,
-        out: _Described,
+        arrays: Sequence[Array | None],
         extras: _Extras,
-        *options: Any,
+        options: Sequence[Any],
     ) -> None:
-        labels = {name: out_label(name, operation.main_result) for name, _ in out}
-        first, (device, *_) = inputs[0]
-        for name, (other, *_) in [*inputs, *((labels[name], d) for name, d in out)]:
+        first = operation.inputs[0]  # which is never optional
+        described = {
+            label: describe(array, label)[0]
+            for label, array in zip(operation.labels(extras), arrays, strict=True)
+            if array is not None or label == first
+        }
+        device = described[first][0]
+        for label, (other, *_) in described.items():
             if other.name != device.name:
                 raise ValueError(
-                    f"{name} is on {other}, but {first} is on {device}; all the arrays must be "
+                    f"{label} is on {other}, but {first} is on {device}; all the arrays must be "
                     "on one device"
                 )
         keywords: dict[str, Any] = {
-            name: layout_from(d, name) for name, d in inputs if name not in operation.kept
+            label: layout_from(description, label)
+            for label, description in described.items()
+            if label not in operation.kept
         }
-        signatures, numbers = extras
-        for name, kind, value, _ in numbers:
+        out = {name: keywords.pop(out_label(name, operation.main_result)) for name in extras.out}
+        for name, kind, value, _ in extras.numbers:
             if issubclass(kind, Layout):
                 raise TypeError(f"{name} is a Layout; it must be a number or an array")
             keywords[name] = value
         steps = [
             PostOp(kind, algorithm, values, keywords.pop(port_of(i), None))
-            for i, (kind, algorithm, values, _) in enumerate(signatures)
+            for i, (kind, algorithm, values, _) in enumerate(extras.post_ops)
         ]
-        if any(step.kind == "sum" for step in steps) and operation.main_result not in labels:
+        if any(step.kind == "sum" for step in steps) and operation.main_result not in out:
             raise ValueError("post_ops has a sum, which adds what out holds; give out")
         self.executor = executor = operation.build(
             **keywords,
             **({"post_ops": steps} if steps else {}),
             **dict(zip(operation.options, options, strict=True)),
-            out={name: layout_from(d, labels[name]) for name, d in out},
+            out=out,
             device=device,
         )
-        self.ports = executor._ports.produced
-        given = [*inputs, *((self.ports[name], description) for name, description in out)]
-        self.layouts = {port: executor._accept(port, description) for port, description in given}
-        self.writes_callers_memory = not executor._ports.written.isdisjoint(self.layouts)
-        self.blank_addresses = executor._ports.blank_addresses
-        fresh = {
-            name: executor._ports.layouts[port]
-            for name, port in self.ports.items()
-            if port not in self.layouts
-        }
-        self.allocations = [
-            (n, self.ports[n], (*new.storage, new.nbytes)) for n, new in fresh.items()
+
+        produced = executor._ports.produced
+        given = [*list(described)[: len(described) - len(out)], *(produced[name] for name in out)]
+        for port, description in zip(given, described.values(), strict=True):
+            executor._accept(port, description)
+        fresh = {n: executor._ports.layouts[port] for n, port in produced.items() if n not in out}
+        self.binding = Binding(executor, given, [produced[name] for name in fresh])
+        self.allocators = [
+            (n, device.allocator(*new.storage, new.nbytes)) for n, new in fresh.items()
         ]
         self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]
-
-
-_cached_call = functools.lru_cache(MAX_CACHED_EXECUTORS, typed=True)(_Call)
-
-
-def _hashable(key: Hashable) -> bool:
-    try:
-        hash(key)
-    except TypeError:
-        return False
-    return True

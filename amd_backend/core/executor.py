@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from amd_backend.core.arrays import Array, Description, describe, is_writable, stream_handle
+from amd_backend.core.arrays import Array, Description, describe, stream_handle
+from amd_backend.core.binding import Binding
 from amd_backend.core.layout import Layout, layout_from
-from amd_backend.core.operands import VECTOR_BYTES, Arena, Place
+from amd_backend.core.operands import Arena
 from amd_backend.core.padding import clearing_plans
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Variant, choose
 from amd_backend.core.ports import Ports
@@ -43,14 +44,14 @@ class Executor:
             if view.pack > 1 and view.access == "VECTOR"
         ]
         self._aligned = Program(plan, self._device.target)
-        self._narrowed: dict[tuple[Place, ...], Program] = {(): self._aligned}
         self._clearing = [
-            Program(clearing, self._device.target)
+            (port, Program(clearing, self._device.target))
             for port, layout in ports.results.items()
             if not self._writes_padding
             for clearing in clearing_plans(port, layout)
         ]
-        self._accepted: dict[tuple[str, Description], Layout] = {}
+        self._accepted: set[tuple[str, Description]] = set()
+        self._bindings: dict[tuple[str, ...], Binding] = {}
 
     @property
     def device(self) -> str:
@@ -85,65 +86,29 @@ class Executor:
         `post_ops` is the constructor's list with arrays in place of its layouts.
         """
         given = self._ports.bind(type(self).__name__, inputs, arrays)
-        addresses, layouts = self._ports.blank_addresses.copy(), {}
+        addresses = []
         for name, array in given.items():
-            description, addresses[name] = describe(array, name)
-            layouts[name] = self._accepted.get((name, description)) or self._accept(
-                name, description
-            )
-        self._check_memory(given, layouts, addresses)
-        self._run(addresses, stream_handle(stream))
+            description, address = describe(array, name)
+            addresses.append(address)
+            if (name, description) not in self._accepted:
+                self._accept(name, description)
+        if (binding := self._bindings.get(ports := tuple(given))) is None:
+            binding = Binding(self, ports)
+            if len(self._bindings) < _MAX_REMEMBERED:
+                self._bindings[ports] = binding
+        binding.check_memory(list(given.values()), addresses)
+        binding.run(addresses, stream_handle(stream))
 
-    def _accept(self, name: str, description: Description) -> Layout:
-        """The layout of an array, which must be the planned one."""
+    def _accept(self, name: str, description: Description) -> None:
+        """Refuses an array that is not as planned."""
         device = description[0]
         if device.name != self._device.name:
             raise ValueError(f"{name} is on {device}; it must be on {self._device}, like the rest")
-        layout = self._ports.accept(name, layout_from(description, name))
+        self._ports.accept(name, layout_from(description, name))
         if len(self._accepted) < _MAX_REMEMBERED:
-            self._accepted[name, description] = layout
-        return layout
-
-    def _check_memory(
-        self,
-        arrays: Mapping[str, Array],
-        layouts: Mapping[str, Layout],
-        addresses: Mapping[str, int],
-    ) -> None:
-        for name in self._ports.written.intersection(layouts):
-            if not is_writable(arrays[name]):
-                raise ValueError(f"{self._ports.label(name)} is read-only; it must be writable")
-        self._ports.check_overlap(layouts, addresses)
-
-    def _run(self, addresses: dict[str, int], stream: int | None) -> None:
-        low_bits = 0
-        for address in addresses.values():
-            low_bits |= address
-        program = self._narrow(addresses) if low_bits % VECTOR_BYTES else self._aligned
-        program.run(self._device, addresses, stream)
-        for clearing in self._clearing:
-            if addresses[
-                clearing.plan.arguments["y"].place.array
-            ]:  # null if the result is declined
-                clearing.run(self._device, addresses, stream)
+            self._accepted.add((name, description))
 
     @property
     def _programs(self) -> list[Program]:
         """All that runs when the addresses are aligned."""
-        return [self._aligned, *self._clearing]
-
-    def _narrow(self, addresses: dict[str, int]) -> Program:
-        """The program for addresses that are not all aligned: only its accesses are narrower."""
-        self._ports.check_alignment(addresses)
-        addresses["scratch"] += -addresses["scratch"] % SCRATCH_ALIGNMENT
-        misaligned = self._misaligned(addresses)
-        if misaligned not in self._narrowed:
-            self._narrowed[misaligned] = Program(self._choice.plan, self._device.target, misaligned)
-        return self._narrowed[misaligned]
-
-    def _misaligned(self, addresses: Mapping[str, int]) -> tuple[Place, ...]:
-        return tuple(
-            place
-            for place, alignment in self._vectors
-            if (addresses.get(place.array, 0) + place.offset) % alignment
-        )
+        return [self._aligned, *(program for _, program in self._clearing)]

@@ -1,10 +1,11 @@
 """explain: what a call would do, and why."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from amd_backend.core.calls import DryRun, Planned
 from amd_backend.core.executor import Executor
+from amd_backend.core.operands import Place
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -19,11 +20,11 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     try:
         function(*args, **{**kwargs, "out": DryRun(kwargs.get("out"))})
     except Planned as planned:
-        return "\n".join(_lines(function.__name__, planned.executor, planned.addresses))
+        return "\n".join(_lines(function.__name__, planned.executor, planned.misaligned))
     raise AssertionError(f"{function.__name__} ran instead of planning")
 
 
-def _lines(name: str, executor: Executor, addresses: Mapping[str, int]) -> Iterator[str]:
+def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterator[str]:
     variant, plan, declined = executor._choice
     target = executor._device.target
     yield f"{name} on {executor.device} ({target})"
@@ -34,9 +35,11 @@ def _lines(name: str, executor: Executor, addresses: Mapping[str, int]) -> Itera
     for fill in plan.scratch.fills:
         yield f"  memset     {fill.words} words of {fill.bits:#010x}"
     for program in executor._programs:
+        threads, launches = program.plan.threads, program.plan.launches
+        in_place = {launch.kernel for launch in launches if launch.only_if_same}
         for kernel, blocks in program.plan.grid(target):
-            yield f"  launch     {kernel}: {blocks} blocks of {program.plan.threads} threads"
-    misaligned = executor._misaligned(addresses)
+            condition = ", only in place" * (kernel in in_place)
+            yield f"  launch     {kernel}: {blocks} blocks of {threads} threads{condition}"
     for view in plan.views:
         if view.pack > 1:
             access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()

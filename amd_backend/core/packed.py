@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core.arrays import Array, Description, describe, register
+from amd_backend.core.arrays import Array, Description, Kind, describe, kinds
 from amd_backend.core.layout import Layout
 
 
@@ -61,5 +61,5 @@ def _describe(packed: Packed) -> tuple[Description, int]:
     return (device, packed.shape, packed._tag, packed.layout.element.numpy), address
 
 
-register(Packed, _describe)
+kinds[Packed] = Kind.of(_describe)
 Packed.__module__ = "amd_backend"  # so that pickles name it by its public path

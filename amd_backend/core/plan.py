@@ -22,6 +22,8 @@ class Launch(NamedTuple):
     kernel: str
     tiles: int
     """One block for each, as far as the target allows: the kernels loop over the rest."""
+    only_if_same: tuple[str, str] | None = None
+    """Two ports. The launch is needed only in place: when they are at one address."""
 
 
 class Scratch(Arena):
@@ -54,7 +56,7 @@ class Plan:
 
     def grid(self, target: Target) -> list[tuple[str, int]]:
         """The kernel and the number of blocks of each launch that has work to do."""
-        return [(name, min(tiles, target.max_blocks)) for name, tiles in self.launches if tiles]
+        return [(name, min(n, target.max_blocks)) for name, n, _ in self.launches if n]
 
     @property
     def views(self) -> list[View]:

@@ -1,8 +1,7 @@
 """Ports: the arrays that an executor takes, and the rules that they must obey."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import FLOATS, U8, DType, DTypeLike, as_dtype
@@ -12,6 +11,15 @@ from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of
 
 OutLayouts = Layout | Mapping[str, Layout | None] | None
 """An executor's `out`: the main result's layout, or layouts by the names of the results."""
+
+
+class Hazard(NamedTuple):
+    """Two arrays' spans meet if the first's address less the other's is between these bounds."""
+
+    written: int
+    other: int
+    low: int
+    high: int
 
 
 class Ports:
@@ -26,8 +34,7 @@ class Ports:
         self.produced: dict[str, str] = {}
         """The port of each array that a function allocates, by the name that `out` has for it."""
         self.written: set[str] = set()
-        self.blank_addresses = {"scratch": 0}
-        """Null for each array that `execute` can do without."""
+        self._optional: set[str] = set()
         self.post_ops: tuple[PostOp, ...] = ()
         self._byte_alignments: dict[str, int] = {}
         self._counterparts: set[tuple[str, str]] = set()
@@ -91,7 +98,7 @@ class Ports:
         self.mark_written(port)
         self._counterparts.update((port, counterpart) for counterpart in over)
         if optional:
-            self.blank_addresses[port] = 0
+            self._optional.add(port)
         return layout
 
     def add_bytes(self, name: str, nbytes: int, alignment: int, written: bool) -> None:
@@ -102,9 +109,7 @@ class Ports:
             self.written.add(name)
             self.produced[name] = name
         if not nbytes:
-            self.blank_addresses[name] = 0
-        elif name in self.blank_addresses:
-            del self.blank_addresses[name]
+            self._optional.add(name)
 
     def refuse_unknown_out(self) -> None:
         if unknown := [name for name in self._out if name not in self.produced]:
@@ -156,13 +161,13 @@ class Ports:
                 f"{executor} was not planned with {min(unknown)}; "
                 f"it takes {', '.join(self.layouts)}"
             )
-        if missing := self.layouts.keys() - arrays.keys() - self.blank_addresses.keys():
+        if missing := self.layouts.keys() - arrays.keys() - self._optional:
             hint = " (give post_ops, with its arrays)" * any("post_ops" in name for name in missing)
             raise TypeError(f"{executor}.execute needs {', '.join(sorted(missing))}{hint}")
         return arrays
 
-    def accept(self, name: str, layout: Layout) -> Layout:
-        """The part of an array that is used, once it is seen to fit the plan."""
+    def accept(self, name: str, layout: Layout) -> None:
+        """Refuses a layout that does not fit the plan."""
         planned = self.layouts[name]
         if name in self._byte_alignments:
             if layout.is_packed or layout.tag is None or layout.nbytes < planned.nbytes:
@@ -172,7 +177,6 @@ class Ports:
         elif layout != planned:
             error = TypeError if layout.element != planned.element else ValueError
             raise error(f"{name} is {layout}; it must be {planned}, as planned")
-        return planned
 
     def check_alignment(self, addresses: Mapping[str, int]) -> None:
         for name, layout in self.layouts.items():
@@ -183,25 +187,24 @@ class Ports:
                     f"to {alignment} bytes"
                 )
 
-    def check_overlap(self, layouts: Mapping[str, Layout], addresses: Mapping[str, int]) -> None:
-        """Refuses any written array among `layouts` that shares memory with another."""
-        bounds = self._bounds
-        for name in self.written.intersection(layouts):
-            start = addresses[name]
-            low, high = start + bounds[name][0], start + bounds[name][1]
-            for other, layout in layouts.items():
-                at = addresses[other]
-                if at + bounds[other][0] >= high or at + bounds[other][1] <= low or other == name:
-                    continue
-                exactly = at == start and layout.placement == layouts[name].placement
-                if exactly and (name, other) in self._counterparts:
-                    continue
-                if overlaps(layouts[name], start, layout, at):
-                    raise ValueError(self._overlap_message(name, other))
+    def hazards(self, given: Sequence[str]) -> list[Hazard]:
+        """The pairs of these arrays that could share memory which one of them writes."""
+        bounds = [self.layouts[name].bounds for name in given]
+        return [
+            Hazard(written, other, low - bounds[written][1], high - bounds[written][0])
+            for written, name in enumerate(given)
+            if name in self.written
+            for other, (low, high) in enumerate(bounds)
+            if other != written
+        ]
 
-    @functools.cached_property
-    def _bounds(self) -> dict[str, tuple[int, int]]:
-        return {name: layout.bounds for name, layout in self.layouts.items()}
+    def check_overlap(self, name: str, start: int, other: str, at: int) -> None:
+        """Refuses a written array at `start` that shares memory with another."""
+        written, layout = self.layouts[name], self.layouts[other]
+        exactly = at == start and layout.placement == written.placement
+        allowed = exactly and (name, other) in self._counterparts
+        if not allowed and overlaps(written, start, layout, at):
+            raise ValueError(self._overlap_message(name, other))
 
     def _overlap_message(self, name: str, other: str) -> str:
         allowed = "lie exactly on it, or " if (name, other) in self._counterparts else ""

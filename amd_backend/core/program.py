@@ -4,8 +4,10 @@ The kernel file declares the struct, and its fields take the plan's arguments by
 plan's launches get the same bytes, so a call packs them once.
 """
 
+import operator
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,10 @@ import numpy as np
 from amd_backend.core.axes import IndexMap
 from amd_backend.core.layout import Digit, Digits
 from amd_backend.core.operands import Divisor, Instance, Place, View
-from amd_backend.core.plan import Plan
+from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Device, Target
-from amd_backend.devices.source import Source, struct_fields
-
-MAX_ARGUMENT_BYTES = 4096
+from amd_backend.devices.device import Queue, Work
+from amd_backend.devices.source import MAX_ARGUMENT_BYTES, Source, struct_fields
 
 
 class _Encoded(NamedTuple):
@@ -105,7 +106,7 @@ class _Encoder:
 
     def _digits(self, digits: Digits) -> list[_Encoded]:
         pairs = [(self.field("Index", d.stride), self.field("", Divisor(d.extent))) for d in digits]
-        return [member for pair in pairs for member in pair]
+        return [member for pair in pairs for member in pair][:-1]  # the last needs no radix
 
 
 class Program:
@@ -129,30 +130,50 @@ class Program:
         )
         self.source = Source(plan.file, "\n".join(lines), checks)
         self.plan = plan
-        self._launches: list[Any] | None = None
 
         # The arguments are constant bytes and addresses by turns.
         starts = [0, *(offset + 8 for offset, _ in encoded.holes)]
         ends = [*(offset for offset, _ in encoded.holes), len(encoded.data)]
-        chunks = [encoded.data[start:end] for start, end in zip(starts, ends, strict=True)]
-        self._pack = struct.Struct("=" + "Q".join(f"{len(chunk)}s" for chunk in chunks)).pack
-        self._values: list[Any] = [0] * (2 * len(chunks) - 1)
-        self._values[::2] = chunks
+        self._chunks = [encoded.data[start:end] for start, end in zip(starts, ends, strict=True)]
+        self._form = struct.Struct("=" + "Q".join(f"{len(chunk)}s" for chunk in self._chunks))
         self._places = [place for _, place in encoded.holes]
 
-    def run(self, device: Device, addresses: Mapping[str, int], stream: int | None) -> None:
-        """Compiles on first use, and queues the work."""
+    def bind(self, device: Device, ports: Sequence[str]) -> Queue:
+        """Compiles, for addresses that will come in this order. Any other port's is null."""
         plan = self.plan
-        if self._launches is None:
-            self._launches = [
-                device.prepare(self.source, kernel, blocks, plan.threads)
-                for kernel, blocks in plan.grid(device.target)
-            ]
-        values = self._values.copy()
-        values[1::2] = [addresses[array] + offset for array, offset in self._places]
-        device.submit(
-            plan.scratch.fills, addresses["scratch"], self._launches, self._pack(*values), stream
-        )
+        shifted = [place for place in self._places if place.offset]
+        slots = [*map(Place, ports), *shifted]  # and then the constants: null, and the chunks
+        picks = [len(slots) + 1]
+        for chunk, place in enumerate(self._places, start=len(slots) + 2):
+            picks += [slots.index(place) if place in slots else len(slots), chunk]
+        scratch = ports.index("scratch") if plan.scratch.fills else 0
+        arguments = self._form, operator.itemgetter(*picks), [0, *self._chunks]
+
+        def prepare(launches: Sequence[Launch]) -> Queue:
+            grid = replace(plan, launches=launches).grid(device.target)
+            work = Work(self.source, grid, plan.threads, plan.scratch.fills, scratch, *arguments)
+            return _shifting(device.prepare(work), ports, shifted)
+
+        in_place = prepare(plan.launches)
+        pair = next(filter(None, (launch.only_if_same for launch in plan.launches)), None)
+        if pair is None:
+            return in_place
+        apart = prepare([launch for launch in plan.launches if not launch.only_if_same])
+        a, b = map(ports.index, pair)
+        return lambda at, stream: (in_place if at[a] == at[b] else apart)(at, stream)
+
+
+def _shifting(queue: Queue, ports: Sequence[str], places: Sequence[Place]) -> Queue:
+    """Adds the addresses of these places to a call's own."""
+    steps = [(ports.index(array), offset) for array, offset in places]
+
+    def shift(addresses: list[int], stream: int | None) -> None:
+        extended = addresses.copy()
+        for slot, offset in steps:
+            extended.append(addresses[slot] + offset)
+        queue(extended, stream)
+
+    return shift if steps else queue
 
 
 def _constant(name: str, value: int) -> str:

@@ -1,9 +1,11 @@
 """What every device does: compile, launch, fill and allocate."""
 
+import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,28 @@ class Fill(NamedTuple):
     offset: int
     bits: int
     words: int
+
+
+class Work(NamedTuple):
+    """Fills and then launches, for calls that differ only in a list of addresses."""
+
+    source: Source
+    grid: Sequence[tuple[str, int]]
+    """The kernel and the number of blocks of each launch."""
+    threads: int
+    fills: Sequence[Fill]
+    scratch: int
+    """Its place in the list."""
+    form: Struct
+    """Every launch's `struct Args` is form.pack(*pick(addresses + constants))."""
+    pick: Callable[[list[Any]], Sequence[Any]]
+    constants: list[Any]
+
+
+Queue = Callable[[list[int], int | None], None]
+"""Takes a call's addresses and a stream, or None for the current one, and queues its work."""
+
+Allocator = Callable[[], tuple[Any, int]]
 
 
 class Device(ABC):
@@ -52,25 +76,20 @@ class Device(ABC):
     def _load(self, source: Source) -> Any: ...
 
     @abstractmethod
-    def prepare(self, source: Source, kernel: str, blocks: int, threads: int) -> Any:
-        """A launch, in the form that `submit` takes."""
-
-    @abstractmethod
-    def submit(
-        self,
-        fills: Sequence[Fill],
-        scratch: int,
-        launches: Sequence[Any],
-        arguments: bytes,
-        stream: int | None,
-    ) -> None:
-        """Queues the fills and then the launches, on the current stream if `stream` is None."""
+    def prepare(self, work: Work) -> Queue:
+        """Compiles and loads the work's kernels."""
 
     @abstractmethod
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
         """An uninitialized array with these strides, in bytes, and its address."""
+
+    def allocator(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
+    ) -> Allocator:
+        """`allocate`, for many calls with these arguments."""
+        return functools.partial(self.allocate, shape, dtype, strides, nbytes)
 
     # The rest serves the checking tools. Primitives never copy between devices.
 

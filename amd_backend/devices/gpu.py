@@ -1,7 +1,8 @@
 """What the ROCm and CUDA devices share: CuPy compiles, launches and allocates for both."""
 
-import functools
+import ctypes
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from amd_backend.devices.device import Device, Fill
+from amd_backend.devices.device import Allocator, Device, Queue, Work
 from amd_backend.devices.errors import BackendError
-from amd_backend.devices.source import COMPILER_OPTIONS, Source, expand
+from amd_backend.devices.source import COMPILER_OPTIONS, MAX_ARGUMENT_BYTES, Source, expand
 from amd_backend.devices.target import FEWEST_REGISTERS, TARGETS, Target
 
 _RUNTIME_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+# Looked up once, not on every call.
+_current_gpu, _ndarray, _new = runtime.getDevice, cupy.ndarray, cupy.ndarray.__new__
 
 
 class _Stream(NamedTuple):
@@ -80,45 +83,61 @@ class GpuDevice(Device):
             ) from error
         return module
 
-    def prepare(self, source: Source, kernel: str, blocks: int, threads: int) -> Any:
-        module = self.module(source)
-        with cupy.cuda.Device(self.index):
-            function = module.get_function(kernel).kernel
-        return function, (blocks, 1, 1), (threads, 1, 1)
+    def prepare(self, work: Work) -> Queue:
+        source, grid, threads, fills, scratch, form, pick, constants = work
+        module, index, pack = self.module(source), self.index, form.pack_into
+        with cupy.cuda.Device(index):
+            launches = [(module.get_function(k).kernel.linear_launch, n * threads) for k, n in grid]
 
-    def submit(
-        self,
-        fills: Sequence[Fill],
-        scratch: int,
-        launches: Sequence[Any],
-        arguments: bytes,
-        stream: int | None,
-    ) -> None:
-        if runtime.getDevice() != self.index:
-            with cupy.cuda.Device(self.index):
-                return self.submit(fills, scratch, launches, arguments, stream)
-        queue = cupy.cuda.get_current_stream(self.index) if stream is None else _Stream(stream)
-        # CuPy passes a NumPy array of one element by value.
-        by_value = (np.frombuffer(arguments, _opaque(len(arguments))),)
-        try:
-            for offset, bits, words in fills:
-                self._fill(scratch + offset, bits, words, queue.ptr)
-            for function, grid, block in launches:
-                function(grid, block, by_value, 0, queue)
-        except _RUNTIME_ERRORS as error:
-            raise BackendError(
-                f"a launch on {self} failed: {error}. The cause may be earlier work on this GPU; "
-                "`amd-backend info` checks the installation."
-            ) from error
+        def queue(addresses: list[int], stream: int | None) -> None:
+            if _current_gpu() != index:
+                with cupy.cuda.Device(index):
+                    return queue(addresses, stream)
+            try:
+                buffer, arguments = spare = _spare_arguments.pop()
+            except IndexError:
+                buffer, arguments = spare = _new_arguments()
+            pack(buffer, 0, *pick(addresses + constants))
+            chosen = None if stream is None else _Stream(stream)  # to CuPy, None is the current one
+            try:
+                for offset, bits, words in fills:
+                    handle = (chosen or cupy.cuda.get_current_stream(index)).ptr
+                    self._fill(addresses[scratch] + offset, bits, words, handle)
+                for launch, all_threads in launches:
+                    launch(all_threads, arguments, 0, threads, chosen)
+            except _RUNTIME_ERRORS as error:
+                raise BackendError(
+                    f"a launch on {self} failed: {error}. The cause may be earlier work on this "
+                    "GPU; `amd-backend info` checks the installation."
+                ) from error
+            _spare_arguments.append(spare)
+
+        return queue
 
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
-        if runtime.getDevice() != self.index:
+        if _current_gpu() != self.index:
             with cupy.cuda.Device(self.index):
                 return self.allocate(shape, dtype, strides, nbytes)
         memory = cupy.cuda.alloc(nbytes)
         return _array(shape, dtype, memory, strides), memory.ptr
+
+    def allocator(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
+    ) -> Allocator:
+        general, index = super().allocator(shape, dtype, strides, nbytes), self.index
+        plain = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        if strides != plain or not nbytes or (dtype.itemsize == 1 and dtype != np.uint8):
+            return general
+
+        def row_major() -> tuple[Any, int]:
+            if _current_gpu() != index:
+                return general()
+            array = _new(_ndarray, shape, dtype)  # as in NumPy, that is all there is to it
+            return array, array.data.ptr
+
+        return row_major
 
     def view(
         self,
@@ -190,6 +209,12 @@ def _array(
     return cupy.ndarray(shape, dtype, memory, strides)
 
 
-@functools.cache
-def _opaque(nbytes: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, nbytes))
+def _new_arguments() -> tuple[bytearray, tuple[Any]]:
+    """A buffer, and the arguments that make CuPy launch with its bytes: 2 us less than an array."""
+    buffer = bytearray(MAX_ARGUMENT_BYTES)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+    return buffer, (cupy.cuda.function.CPointer(address),)
+
+
+# A launch copies its arguments, so a buffer is free again as soon as its call has returned.
+_spare_arguments: list[tuple[bytearray, tuple[Any]]] = []

@@ -4,14 +4,13 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from amd_backend.devices.device import Device, Fill
+from amd_backend.devices.device import Device, Queue, Work
 from amd_backend.devices.errors import BackendError
 from amd_backend.devices.source import Source, expand, kernel_names
 from amd_backend.devices.target import Target
@@ -80,22 +79,18 @@ class HostDevice(Device):
     def _load(self, source: Source) -> ctypes.CDLL:
         return self.emulation.load(source.text, self.target.wave_size)
 
-    def prepare(self, source: Source, kernel: str, blocks: int, threads: int) -> Any:
-        module, wave_size = self.module(source), self.target.wave_size
-        return functools.partial(self.emulation.run, module, kernel, blocks, threads, wave_size)
+    def prepare(self, work: Work) -> Queue:
+        module, wave_size = self.module(work.source), self.target.wave_size
 
-    def submit(
-        self,
-        fills: Sequence[Fill],
-        scratch: int,
-        launches: Sequence[Any],
-        arguments: bytes,
-        stream: int | None,
-    ) -> None:
-        for offset, bits, words in fills:
-            ctypes.memmove(scratch + offset, np.uint32(bits).tobytes() * words, 4 * words)
-        for launch in launches:
-            launch(arguments)
+        def queue(addresses: list[int], stream: int | None) -> None:
+            for offset, bits, words in work.fills:
+                start = addresses[work.scratch] + offset
+                ctypes.memmove(start, np.uint32(bits).tobytes() * words, 4 * words)
+            arguments = work.form.pack(*work.pick(addresses + work.constants))
+            for kernel, blocks in work.grid:
+                self.emulation.run(module, kernel, blocks, work.threads, wave_size, arguments)
+
+        return queue
 
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int

@@ -30,7 +30,8 @@ class Team(NamedTuple):
     @staticmethod
     def for_row(row_packs: int, pack_bytes: int, packs_each: int, max_lanes: int) -> "Team":
         """The smallest team whose threads need no more than `packs_each`, or else the largest."""
-        coalescing = min(next_power_of_two(row_packs), ceil_div(tuning.MIN_TEAM_BYTES, pack_bytes))
+        coalescing = min(tuning.MIN_TEAM_BYTES // pack_bytes, tuning.MIN_TEAM_LANES)
+        coalescing = min(coalescing, next_power_of_two(row_packs))
         lanes = min(max(next_power_of_two(ceil_div(row_packs, packs_each)), coalescing), max_lanes)
         packs = ceil_div(row_packs, lanes)
         return Team(lanes, packs + packs % 2 if packs > _EXACT_PACKS else packs)
@@ -89,9 +90,9 @@ class Walk(NamedTuple):
         rounds = ceil_div(members, step * max(parts, 1))
         return Split(groups, members, parts, rounds, step, step * parts, self.strips(groups))
 
-    def filling(self, groups: int, members: int, target: Target) -> Split:
+    def filling(self, groups: int, members: int, target: Target, per_unit: int) -> Split:
         """In as many parts as keep the whole GPU busy."""
-        blocks = target.compute_units * tuning.REDUCING_BLOCKS_PER_UNIT
+        blocks = target.compute_units * per_unit
         batches = ceil_div(members, self._batch_members)
         rounds = ceil_div(batches, max(1, blocks // max(self.strips(groups), 1)))
         return self.in_turns(groups, members, ceil_div(batches, max(rounds, 1)))
@@ -105,9 +106,9 @@ class Walk(NamedTuple):
         return self.batch * (self._rows if self.across else self.lanes * self.pack)
 
 
-def batch_for(pack_bytes: int) -> int:
+def batch_for(pack_bytes: int, batch_bytes: int) -> int:
     """How many packs a streaming thread loads at once."""
-    return max(1, min(tuning.MAX_BATCH, tuning.BATCH_BYTES // pack_bytes))
+    return max(1, min(tuning.MAX_BATCH, batch_bytes // pack_bytes))
 
 
 def finishing(groups: int, parts: int, threads: int, lanes: int) -> tuple[Split, dict[str, int]]:

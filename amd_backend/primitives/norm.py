@@ -1,14 +1,13 @@
 """What the norms share: their results, their checks and their statistics."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from amd_backend.core.arrays import Array
-from amd_backend.core.calls import Outcome
+from amd_backend.core.arrays import Array, describe
+from amd_backend.core.calls import Out, Outcome
 from amd_backend.core.dtypes import BYTE_INTEGERS, FLOATS, DType
 from amd_backend.core.executor import Executor
 from amd_backend.core.operands import VECTOR_BYTES
@@ -50,20 +49,30 @@ class Gradients:
 
     @staticmethod
     def of(outcome: Outcome) -> "Gradients":
-        get = outcome.results.get
+        get = outcome[0].get
         return Gradients(get("dx"), get("dscale"), get("dshift"), get("dresidual"))
 
 
-def save(function: str, inputs: Mapping[str, Array], outcome: Outcome) -> tuple[Array, Saved]:
+def save(
+    function: str, x: Array, scale: Array | None, out: Out, outcome: Outcome
+) -> tuple[Array, Saved]:
     """The two results of a forward function."""
-    forward, results, addresses = outcome
-    get = results.get
-    overwrote = (
-        addresses["y"] == addresses["x"] and "x" not in results and 0 not in inputs["x"].shape
+    results, forward = outcome
+    y, get = results["y"], results.get
+    overwrote = out is not None and "x" not in results and _share_an_address(x, y)
+    mean, variance, workspace, scales = (
+        get("mean"),
+        get("variance"),
+        get("workspace"),
+        get("dst_scale"),
     )
-    kept = get("x", inputs["x"]), inputs["scale"], get("mean"), get("variance"), get("workspace")
-    saved = Saved(*kept, get("dst_scale"), forward, function, overwrote)
-    return results["y"], saved
+    return y, Saved(
+        get("x", x), scale, mean, variance, workspace, scales, forward, function, overwrote
+    )
+
+
+def _share_an_address(x: Array, y: Array) -> bool:
+    return 0 not in x.shape and describe(x, "x")[1] == describe(y, "y")[1]
 
 
 def backward_device(forward: Any, kind: type[Executor], device: DeviceLike) -> Device:
@@ -106,11 +115,11 @@ def check_eps(eps: float, real: DType) -> float:
 def pack_for(element: DType, run: int) -> int:
     """The elements in a pack, for data that is contiguous in runs of this length.
 
-    There are only three widths, to keep the number of modules down. The widest has at least four
-    elements, because the ReLU record spends a byte on each pack.
+    The widest has at least four elements, because
+    the ReLU record spends a byte on each pack.
     """
     widest = min(8, max(4, VECTOR_BYTES // element.itemsize))
-    return next(pack for pack in (widest, widest // 2, 1) if run % pack == 0)
+    return next(pack for pack in (widest, widest // 2, widest // 4, 1) if run % pack == 0)
 
 
 def population(count: int, eps: float) -> dict[str, float]:

@@ -31,11 +31,18 @@ class NormProblem:
     constants: Mapping[str, int]
     arguments: Mapping[str, Any]
     scratch: Scratch = field(default_factory=Scratch)
+    fold: int = 1
+    """The columns that each group has, if some of its members lie across: see batch_norm/fold.h."""
 
     @property
     def pack_bytes(self) -> int:
         """Of x."""
         return self.pack * self.streamed[0].itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """Of the large inputs."""
+        return self.groups * self.members * sum(element.itemsize for element in self.streamed)
 
     @property
     def pack_registers(self) -> int:
@@ -61,24 +68,42 @@ class NormProblem:
     def team(self, packs_each: int, max_lanes: int) -> Team:
         return Team.for_row(self.members // self.pack, self.pack_bytes, packs_each, max_lanes)
 
-    def in_registers(self, file: str, kernel: str, target: Target) -> Plan | str:
-        """One launch, in which a team holds each group."""
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a pack fills so little of its registers that it takes many to cover latency."""
+        return self.pack_bytes < 8
+
+    def holding_team(self, registers: int) -> Team | str:
+        """The team that holds a group in so many registers each if it can, or why there is none."""
         if not self.members:
             return "there is nothing to hold"
-        team = self.team(max(1, tuning.HELD_REGISTERS // self.pack_registers), MAX_THREADS)
-        most = min(tuning.MAX_HELD_PACKS, tuning.MAX_HELD_REGISTERS // self.pack_registers)
-        if team.packs > most:
-            return f"{self.members} elements do not fit in the registers of a block"
+        # The largest block comes last, since it has a compute unit to itself.
+        for lanes in (MAX_THREADS // 2, MAX_THREADS):
+            team = self.team(max(1, registers // self.pack_registers), lanes)
+            if team.packs * self.pack_registers <= tuning.MAX_HELD_REGISTERS:
+                return team
+        return f"{self.members} elements do not fit in the registers of a block"
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        return {"rows": {"count": self.groups, "width": self.members}}
+
+    def in_registers(
+        self, file: str, kernel: str, team: Team, target: Target, **constants: int
+    ) -> Plan:
+        """One launch, in which a team holds each group."""
         threads = team.threads(target)
         launch = Launch(kernel, ceil_div(self.groups, threads // team.lanes))
-        arguments = {"rows": self.groups, "width": self.members}
-        return self.plan(file, threads, team.constants, arguments, [launch])
+        constants |= {**team.constants, "OVERSIZED": launch.tiles > target.max_blocks}
+        return self.plan(file, threads, constants, self.rows, [launch])
 
     def three_steps(
         self, kernels: Sequence[str], reduce: Split, apply: Split, finish_lanes: int
     ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
         """The constants, arguments and launches to reduce in parts, finish, and apply."""
-        finish, constants = finishing(self.groups, reduce.parts, tuning.THREADS, finish_lanes)
+        finish, constants = finishing(
+            self.groups, reduce.parts * self.fold, tuning.THREADS, finish_lanes
+        )
         splits = {"reduce": reduce, "finish": finish, "apply": apply}
         launches = [
             Launch(k, split.tiles) for k, split in zip(kernels, splits.values(), strict=True)

@@ -7,46 +7,87 @@ THREADS = 256
 
 # Registers of data for each thread. Fewer leave too few bytes in flight; more cost resident blocks.
 HELD_REGISTERS = 16
-# What a thread may take on when the block cannot grow: half of a 1024-thread block's on NVIDIA.
+# The most that a thread takes on: half of what it has in a 1024-thread block on NVIDIA.
 MAX_HELD_REGISTERS = 32
-# Unrolling further than this bloats the code for nothing.
-MAX_HELD_PACKS = 16
-# A team's accesses should cover two whole 32-byte sectors.
+# A team's accesses should cover two whole 32-byte sectors, unless its packs are so narrow that
+# this would leave each thread too little to do.
 MIN_TEAM_BYTES = 64
-# Batch norm holds channels in registers when there is one for this share of the compute units...
-MIN_HELD_CHANNELS_PER_UNIT = 0.5
-# ...or when the input is so small that two more launches would cost more than idle units.
-SMALL_INPUT_BYTES = 1 << 20
+MIN_TEAM_LANES = 8
+# Up to this many lanes, two packs each are as fast as four, and finish a few rows sooner.
+QUICK_LANES = 256
+# With narrow packs, a team of more lanes than this does better with twice the packs instead.
+MIN_SPREAD_LANES = 64
+# How many packs of scale and shift load before they are needed: all of a few, one if the registers
+# are crowded, and more if they are narrow, since those are quickly done with.
+ALL_AHEAD = 3
+AHEAD = 2
+CROWDED_AHEAD = 1
+NARROW_AHEAD = 4
 
 # --- Layer norm backward in registers ---
 
 # Large blocks leave few partial sums. 512 is the most at which NVIDIA gives a thread 128 registers.
 GRADIENT_THREADS = 512
+GRADIENT_BLOCKS_PER_UNIT = 2
 # Each column costs a thread two registers of sums, besides its data.
 GRADIENT_COLUMNS = 16
 # Registers that go to addresses and temporaries.
 SPARE_REGISTERS = 28
-# The temporaries grow with the data: past this estimate AMD's compilers spill, with 256 to use.
+# The temporaries grow with the data: past these, AMD's compilers spill, with 256 registers to use.
 MAX_GRADIENT_REGISTERS = 192
+MAX_GRADIENT_PACKS = 20
+# Up to this many rows, reading them again for the parameter gradients beats a second launch.
+FEW_ROWS = 16
+
+# --- Batch norm in one launch ---
+
+# Whole channels go to blocks if there is one for this share of the compute units...
+MIN_BLOCKS_PER_UNIT = 0.7
+# ...or if each has so little to read that two more launches would cost more than idle units.
+QUICK_BLOCK_BYTES = 1 << 17
+# Past this much for each block, hardly any of a second read comes from the caches.
+MAX_CACHED_BYTES = 1 << 20
+# Up to this size launches matter more than coalescing, so channels-last strips are one sector wide.
+SMALL_INPUT_BYTES = 1 << 20
+SMALL_STRIP_BYTES = 32
+
+# --- Folded channels ---
+
+# Channels-first data folds if its packs or its runs are smaller than these...
+MIN_PACK_BYTES = 4
+MIN_RUN_BYTES = 64
+# ...unless a channel is so short that registers do better all the same.
+MAX_UNFOLDED_MEMBERS = 4096
+# Each column has a partial result, which must be small beside the column and within the scratch.
+MIN_FOLDED_ROWS = 16
+MAX_FOLDED_COLUMNS = 1 << 20
+MIN_ROWS_OF_MANY_COLUMNS = 512
+# From this many channels, finishing fills the GPU even with several to a block.
+MANY_CHANNELS = 1024
 
 # --- Streaming ---
 
 # Bytes that a thread has in flight: with four blocks resident, enough to cover memory latency.
 BATCH_BYTES = 64
+# Batch norm's sums, and its passes across channels, gain from fewer and fuller threads.
+LARGE_BATCH_BYTES = 128
+# More packs than this cost more in addresses than they bring in bytes.
 MAX_BATCH = 8
 # A reducing pass has this many blocks for each compute unit, all resident from start to end.
 REDUCING_BLOCKS_PER_UNIT = 4
-# A writing pass has short blocks, which balance better. Channels-last, a thread starts by loading
-# the coefficients of a whole pack of channels, and needs more batches to repay that.
-WRITING_ROUNDS = 1
-CHANNELS_LAST_WRITING_ROUNDS = 4
-# A split row's second pass also reads the scale and the shift.
+# Across channels, each block leaves a whole strip of partial results.
+ACROSS_BLOCKS_PER_UNIT = 2
+# A writing pass has blocks of one batch, which balance best. But across channels or down columns,
+# a thread starts by loading coefficients for a whole pack, and needs more batches to repay that.
+ACROSS_WRITING_ROUNDS = 4
 ROW_WRITING_ROUNDS = 2
 # Batches in one part of a split row. It cannot depend on the number of rows, or a row's sums would.
 ROW_PART_ROUNDS = 4
-# Channels-last strips are this many packs wide: whole cache lines, and many rows to each block.
-CHANNEL_LANES = 8
-COLUMN_LANES = 64
+# Strips are this many packs wide: whole cache lines, and many rows to each block.
+CHANNEL_LANES = 16
+COLUMN_LANES = 32
+# Under this many rows, strips are twice as wide: too little is read to pay for much combining.
+SHORT_COLUMN_ROWS = 256
 # Finishing is bound by latency, so few lanes go across groups and many down each group's parts.
 FINISH_LANES = 4
 FINISH_BATCH = 4
@@ -68,5 +109,9 @@ TILE_ROW_ELEMENTS = 64
 # Rows that start at odd addresses share their end sectors with other tiles, so they are longer.
 UNALIGNED_TILE_ROW_ELEMENTS = 128
 MAX_TILE_ACCESSES = 16
+# A pack leaves a tile element by element, and wider ones cost more registers than they save stores.
+MAX_TILE_WRITE_PACK = 8
 # With shorter runs of y than this, a gather reads whole lines of x anyway and writes in vectors.
 MIN_TRANSPOSED_RUN = 8
+# Short runs of a multiple of this many bytes suit a square tile as well as a flat one.
+WHOLE_RUN_BYTES = 64

@@ -5,6 +5,7 @@
 //   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
 #pragma once
 #include "batch_norm/relu.h"
+#include "common/walk.h"
 #include "norm/gradient.h"
 
 struct Channel {
@@ -14,11 +15,16 @@ struct Channel {
   DEVICE Real normalize(Real x) const { return (x - mean) * inverse_deviation; }
 };
 
-// All that dx needs to know of a channel.
+// A channel's whole formula, as dx = (g - mean_g - (x - centre) * slope) * gain.
 struct alignas(16) ChannelSummary {
-  Channel channel;
-  Projection projection;
+  Real centre;
+  Real slope;
+  Real mean_g;
   Real gain;
+
+  DEVICE Real dx(Real g, Real x) const {
+    return (GLOBAL_STATISTICS ? g : g - mean_g - (x - centre) * slope) * gain;
+  }
 };
 
 struct Inputs {
@@ -42,8 +48,9 @@ struct Backward {
   Dshift dshift;
   Real inverse_count;
 
+  template <Caching CACHING>
   DEVICE Inputs load(At at) const {
-    return {x.load<VEC>(at), dy.load<VEC>(at), load_record(record, at)};
+    return {x.load<VEC, CACHING>(at), dy.load<VEC, CACHING>(at), load_record(record, at)};
   }
 
   DEVICE Channel channel(Index c) const {
@@ -51,9 +58,9 @@ struct Backward {
   }
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Sums& total) const {
-    Projection projection = total.projection(inverse_count);
-    projection.mean_g -= projection.offset * projection.mean_gh;  // once, rather than from each h
-    return {channel, projection, scale.get(c) * channel.inverse_deviation};
+    const auto [mean_g, mean_gh, offset] = total.projection(inverse_count);
+    return {channel.mean, channel.inverse_deviation * mean_gh, mean_g - offset * mean_gh,
+            scale.get(c) * channel.inverse_deviation};
   }
 
   DEVICE void save(Index c, const Sums& total) const {
@@ -61,13 +68,39 @@ struct Backward {
     dshift.set(c, total.g);
   }
 
-  // A pack is of one channel, or of VEC.
+  // In these, a pack is of one channel, or of VEC.
   template <int CHANNELS>
+  DEVICE static void add(const Inputs& in, const Vec<Channel, CHANNELS>& of,
+                         Vec<Sums, CHANNELS>& sums) {
+    const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
+    const Vec<Real, VEC> h = vec_of<VEC>([&](int i) { return of[i].normalize(input[i]); });
+    if constexpr (CHANNELS == 1) sums[0].add(g, h);
+    else UNROLL for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
+  }
+
+  template <Caching CACHING, int CHANNELS>
   DEVICE void write_result(At at, const Inputs& in, const Vec<ChannelSummary, CHANNELS>& of) const {
     const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
-    dresidual.write_if_wanted(at, g);
-    dx.write(at, vec_of<VEC>([&](int i) {
-      return of[i].projection(g[i], of[i].channel.normalize(input[i])) * of[i].gain;
-    }));
+    dresidual.write_if_wanted<CACHING>(at, g);
+    dx.write<CACHING>(at, vec_of<VEC>([&](int i) { return of[i].dx(g[i], input[i]); }));
+  }
+
+  // The first pass over a Walk's tile. channel_of(i) is the channel of the thread's group i.
+  template <class AWalk, class ChannelOf>
+  DEVICE Vec<Sums, AWalk::GROUPS> sum_tile(const AWalk& walk, ChannelOf channel_of) const {
+    Vec<Sums, AWalk::GROUPS> sums{};
+    if (walk.has_work()) {
+      const auto channels = vec_of<AWalk::GROUPS>([&](int i) { return channel(channel_of(i)); });
+      walk.each([&](At at) { return load<CACHED>(at); },
+                [&](At, const Inputs& in) { add(in, channels, sums); });
+    }
+    return sums;
+  }
+
+  // The second, after which its data is not needed again.
+  template <class AWalk, int CHANNELS>
+  DEVICE void write_tile(const AWalk& walk, const Vec<ChannelSummary, CHANNELS>& of) const {
+    const auto write = [&](At at, const Inputs& in) { write_result<STREAMING>(at, in, of); };
+    walk.template each<BACKWARDS>([&](At at) { return load<STREAMING>(at); }, write);
   }
 };

@@ -6,28 +6,23 @@
 #include "common/held_row.h"
 
 struct Args : Backward {
-  Index rows;  // a channel is a row
-  Index width;
+  Rows rows;  // a channel is a row
 };
 
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
-  for (Index tile = blockIdx.x; tile * TEAMS < a.rows; tile += gridDim.x) {
-    const HeldRow row(tile, a.rows, a.width);
+  for_each_row<OVERSIZED>(a.rows, [&](const HeldRow& row) {
     Vec<Inputs, PACKS> held{};
-    row.each([&](int k, At at) { held[k] = a.load(at); });
+    row.each([&](int k, At at) { held[k] = a.load<CACHED>(at); });
     const Channel channel = row.exists() ? a.channel(row.index) : Channel{};
 
-    Sums sums{};
-    row.each([&](int k, At) {
-      const Vec<Real, VEC> g = held[k].gradient(), x = widen(held[k].x);
-      UNROLL for (int i = 0; i < VEC; ++i) sums.add(g[i], channel.normalize(x[i]));
-    });
-    sums = team.reduce(sums, Add{});
-    if (!row.exists()) continue;
+    Vec<Sums, 1> own{};
+    row.each([&](int k, At) { a.add(held[k], Vec<Channel, 1>{{channel}}, own); });
+    const Sums sums = team.reduce(own[0], Add{});
+    if (!row.exists()) return;
 
     const Vec<ChannelSummary, 1> summary{{a.summarize(row.index, channel, sums)}};
-    row.each([&](int k, At at) { a.write_result(at, held[k], summary); });
+    row.each([&](int k, At at) { a.write_result<CACHED>(at, held[k], summary); });
     if (row.leads()) a.save(row.index, sums);
-  }
+  });
 }

@@ -4,6 +4,7 @@
 #pragma once
 #include "batch_norm/relu.h"
 #include "common/epilogue.h"
+#include "common/walk.h"
 #include "norm/statistics.h"
 
 // A channel's whole formula, as y = (x - centre) * gain + bias.
@@ -38,8 +39,6 @@ struct Forward {
   Real momentum;
   Real unbias;  // n / (n - 1)
 
-  DEVICE Inputs load(At at) const { return {x.load<VEC>(at), residual.load<VEC>(at)}; }
-
   DEVICE Statistics given_statistics(Index channel) const {
     return statistics_from(given_mean.get(channel), given_variance.get(channel), population.eps);
   }
@@ -62,13 +61,23 @@ struct Forward {
   }
 
   // A pack is of one channel, or of VEC.
-  template <int CHANNELS>
+  template <Caching CACHING, int CHANNELS>
   DEVICE void write_result(At at, const Inputs& inputs, const Vec<Affine, CHANNELS>& f) const {
     const Vec<Real, VEC> in = widen(inputs.x);
     Vec<Real, VEC> values =
         vec_of<VEC>([&](int i) { return (in[i] - f[i].centre) * f[i].gain + f[i].bias; });
     if constexpr (present<Residual>) values = values + widen(inputs.residual);
     if constexpr (RELU) values = relu<Y::Element>(values, record, at);
-    y.write(at, epilogue(at, values));
+    y.write<CACHING>(at, epilogue(at, values));
+  }
+
+  // The last pass over a Walk's tile, after which its data is not needed again.
+  template <class AWalk, int CHANNELS>
+  DEVICE void write_tile(const AWalk& walk, const Vec<Affine, CHANNELS>& f) const {
+    const auto load = [&](At at) {
+      return Inputs{x.load<VEC, STREAMING>(at), residual.load<VEC, STREAMING>(at)};
+    };
+    const auto write = [&](At at, const Inputs& in) { write_result<STREAMING>(at, in, f); };
+    walk.template each<BACKWARDS>(load, write);
   }
 };

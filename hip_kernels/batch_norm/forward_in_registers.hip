@@ -6,22 +6,21 @@
 #include "norm/held_statistics.h"
 
 struct Args : Forward {
-  Index rows;  // a channel is a row
-  Index width;
+  Rows rows;  // a channel is a row
 };
 
 KERNEL normalize_channels(const Args a) {
   Team<LANES> team;
-  for (Index tile = blockIdx.x; tile * TEAMS < a.rows; tile += gridDim.x) {
-    const HeldRow channel(tile, a.rows, a.width);
-    const Held<X> x = channel.load(a.x);
+  for_each_row<OVERSIZED>(a.rows, [&](const HeldRow& channel) {
+    Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
-    const Real origin = channel.exists() ? a.x.read<1>({channel.index, 0})[0] : 0;
-    const Statistics statistics = held_statistics(team, channel, x, origin, a.population);
-    if (!channel.exists()) continue;
+    PackOf<X, SAMPLE> sample{};
+    if (channel.exists()) sample = a.x.load<SAMPLE>({channel.index, 0});
+    const Statistics statistics = held_statistics(team, channel, x, widen(sample), a.population);
+    if (!channel.exists()) return;
 
     const Vec<Affine, 1> affine{{a.affine(channel.index, statistics)}};
-    channel.each([&](int k, At at) { a.write_result(at, {x[k], residual[k]}, affine); });
+    channel.each([&](int k, At at) { a.write_result<CACHED>(at, {x[k], residual[k]}, affine); });
     if (channel.leads()) a.save(channel.index, statistics);
-  }
+  });
 }

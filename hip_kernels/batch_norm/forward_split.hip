@@ -2,26 +2,30 @@
 //
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
+#include "batch_norm/fold.h"
 #include "batch_norm/forward.h"
+#include "common/finish.h"
 #include "norm/streamed_moments.h"
 
 struct Args : Forward {
-  Moments* partials;  // [part][channel]
+  Moments* partials;  // [part][column]
   Affine* affines;    // [channel]
   Split reduce;
   Split finish;
   Split apply;
+  Fold fold;
 };
 
-using ChannelWalk = Walk<CHANNELS_LAST, LANES, VEC, BATCH>;
-
 KERNEL partial_moments(const Args a) {
-  stream_moments<ChannelWalk>(a.reduce, a.population, a.partials,
-                              [&](At at) { return a.x.load<VEC>(at); });
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
+    const auto load = [&](At at) { return a.x.load<VEC>(at); };
+    walk.reduce_into(a.partials, streamed_moments(walk, a.population, load), Merge{});
+  });
 }
 
 KERNEL finish_statistics(const Args a) {
-  finish_partials(a.finish, a.partials, Merge{}, [&](Index channel, const Moments& moments) {
+  const auto finish = [&](Index channel, const Moments& moments) {
     if constexpr (GLOBAL_STATISTICS) {
       a.save(channel, a.given_statistics(channel));
     } else {
@@ -29,18 +33,19 @@ KERNEL finish_statistics(const Args a) {
       a.affines[channel] = a.affine(channel, statistics);
       a.save(channel, statistics);
     }
-  });
+  };
+  finish_partials(a.finish, a.partials, Merge{}, finish, a.fold);
 }
 
 KERNEL normalize(const Args a) {
-  for_each_tile_backwards<ChannelWalk>(a.apply, [&](const ChannelWalk& walk) {
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
     const auto affines = vec_of<ChannelWalk::GROUPS>([&](int i) {
-      const Index channel = walk.group + i;
+      const Index channel = a.fold.channel(walk.group + i);
       return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel))
                                : a.affines[channel];
     });
-    walk.each([&](At at) { return a.load(at); },
-              [&](At at, const Inputs& in) { a.write_result(at, in, affines); });
+    a.write_tile(walk, affines);
   });
 }

@@ -27,11 +27,18 @@ DEVICE s32 to_integer(T x) {
 
 template <class To, class Float>
 DEVICE To saturated(Float x) {
-  const Float whole = math::rint(x);
-  const s32 value = x != x                        ? 0
-                    : whole <= Float(lowest<To>)  ? lowest<To>
-                    : whole >= Float(highest<To>) ? highest<To>
-                                                  : s32(whole);
+  s32 value;
+  if constexpr (same_type<Float, f32> && highest<To> < 256) {
+    // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
+    const f32 clamped = fminf(fmaxf(x != x ? 0 : x, f32(lowest<To>)), f32(highest<To>));
+    value = bit_cast<s32>(exact_sum(clamped, 0x1.8p23f));
+  } else {
+    const Float whole = math::rint(x);
+    value = x != x                        ? 0
+            : whole <= Float(lowest<To>)  ? lowest<To>
+            : whole >= Float(highest<To>) ? highest<To>
+                                          : s32(whole);
+  }
   if constexpr (is_nibble<To>) return {u8(value & 15)};
   else return To(value);
 }

@@ -22,22 +22,31 @@ DEVICE void keep_packed(Vec<Pack<T, VEC>, PACKS>& held) {
   }
 }
 
+struct Rows {
+  Index count;
+  Index width;
+};
+
 struct HeldRow {
+  const Rows& rows;
   Index index;
-  Index width;  // 0 for a team past the last row, which only keeps the others company
 
-  DEVICE HeldRow(Index tile, Index rows, Index row_width)
-      : index(tile * TEAMS + Index(threadIdx.x / LANES)), width(index < rows ? row_width : 0) {}
+  DEVICE HeldRow(const Rows& rows, Index tile)
+      : rows(rows), index(tile * TEAMS + Index(threadIdx.x / LANES % TEAMS)) {}
 
-  DEVICE bool exists() const { return width > 0; }
+  // A team past the last row only keeps the others company.
+  DEVICE bool exists() const { return index < rows.count; }
   DEVICE bool leads() const { return exists() && threadIdx.x % LANES == 0; }
+
+  // Where this thread's pack k is, and whether the row reaches that far.
+  DEVICE At at(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
+  DEVICE bool has(int k) const { return exists() && (k < FULL_PACKS || at(k).inner < rows.width); }
 
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>
   DEVICE void each(Visit visit) const {
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      const Index column = Index(threadIdx.x % LANES + k * LANES) * VEC;
-      if (k < FULL_PACKS ? exists() : column < width) visit(k, At{index, column});
+      if (has(k)) visit(k, at(k));
     }
   }
 
@@ -48,3 +57,13 @@ struct HeldRow {
     return held;
   }
 };
+
+// Runs body(row) on each of this team's rows. It has only one unless the tiles outnumber the largest
+// grid, and a loop would have compilers keep every offset in a register for the next round.
+template <bool SEVERAL, class Body>
+DEVICE void for_each_row(const Rows& rows, Body body) {
+  for (Index tile = blockIdx.x; tile * TEAMS < rows.count; tile += gridDim.x) {
+    body(HeldRow(rows, tile));
+    if constexpr (!SEVERAL) break;
+  }
+}

@@ -17,21 +17,21 @@ struct Divisor {
 // Reads an index as a mixed-radix number, lowest digit first, and weighs each digit by its stride.
 template <int DIGITS, bool UNIT_STRIDE>
 struct Map {
-  struct Digit {
-    Index stride;
-    Divisor radix;
-  } digits[DIGITS];
+  Index stride;
+  Divisor radix;
+  Map<DIGITS - 1, false> higher;
 
   DEVICE Index operator()(Index index) const {
-    Index offset = 0;
-    UNROLL for (int d = 0; d < DIGITS; ++d) {
-      const Index higher = d + 1 < DIGITS ? digits[d].radix.divide(index) : 0;
-      const Index stride = UNIT_STRIDE && d == 0 ? 1 : digits[d].stride;
-      offset += (index - higher * digits[d].radix.value) * stride;
-      index = higher;
-    }
-    return offset;
+    const Index carry = radix.divide(index);
+    return (index - carry * radix.value) * (UNIT_STRIDE ? 1 : stride) + higher(carry);
   }
+};
+
+template <bool UNIT_STRIDE>
+struct Map<1, UNIT_STRIDE> {
+  Index stride;
+
+  DEVICE Index operator()(Index index) const { return UNIT_STRIDE ? index : index * stride; }
 };
 
 // For blocks and groups that the index's digits do not line up with. The base steps along such an

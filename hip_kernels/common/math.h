@@ -20,6 +20,9 @@ BOTH_PRECISIONS(tanh)
 DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
 DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
 
+template <class T>
+DEVICE bool is_finite(T x) { return x - x == 0; }
+
 // Unlike fmax and fmin, these pass NaN on.
 template <class T>
 DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }

@@ -10,6 +10,27 @@ struct alignas(min_of<16, N * sizeof(T)>) Pack {
   Word words[N * sizeof(T) / sizeof(Word)];
 };
 
+// Whether data is worth its place in the caches. Only 16-byte accesses take the hint.
+enum Caching { CACHED, STREAMING };
+
+template <Caching CACHING, class APack>
+DEVICE APack load_pack(const APack* from) {
+  if constexpr (CACHING == STREAMING && sizeof(APack) == sizeof(Quad)) {
+    return bit_cast<APack>(load_streaming(reinterpret_cast<const Quad*>(from)));
+  } else {
+    return *from;
+  }
+}
+
+template <Caching CACHING, class APack>
+DEVICE void store_pack(APack* to, const APack& pack) {
+  if constexpr (CACHING == STREAMING && sizeof(APack) == sizeof(Quad)) {
+    store_streaming(reinterpret_cast<Quad*>(to), bit_cast<Quad>(pack));
+  } else {
+    *to = pack;
+  }
+}
+
 template <class T, int N>
 DEVICE Vec<T, N> unpack(const Pack<T, N>& pack) { return bit_cast<Vec<T, N>>(pack); }
 
@@ -34,6 +55,13 @@ template <class T, bool SATURATE = true, class From, int N>
 DEVICE Pack<T, N> narrow(const Vec<From, N>& values) {
 #ifdef HAS_PAIR_CONVERSIONS
   if constexpr (same_type<From, f32> && (same_type<T, f16> || same_type<T, bf16>) && N > 1) {
+    const auto pair = [&](int i) { return to_pair(T{}, values[2 * i], values[2 * i + 1]); };
+    return bit_cast<Pack<T, N>>(vec_of<N / 2>(pair));
+  } else
+#endif
+#ifdef HAS_FP8_CONVERSIONS
+  if constexpr (same_type<From, f32> && (same_type<T, f8_e4m3> || same_type<T, f8_e5m2>) &&
+                SATURATE && N > 1) {
     const auto pair = [&](int i) { return to_pair(T{}, values[2 * i], values[2 * i + 1]); };
     return bit_cast<Pack<T, N>>(vec_of<N / 2>(pair));
   } else

@@ -15,7 +15,7 @@ struct Bound {
     const Index room = extent - outer(at.outer), first = inner(at.inner);
     u32 mask = 0;
     UNROLL for (int i = 0; i < N; ++i) {
-      const Index index = STEADY ? first + i * inner.digits[0].stride : inner(at.inner + i);
+      const Index index = STEADY ? first + i * inner.stride : inner(at.inner + i);
       mask |= u32(index >= room) << i;
     }
     return mask;

@@ -46,6 +46,8 @@ constexpr bool present = !same_type<Operand, Absent>;
 
 template <int A, int B>
 constexpr int min_of = A < B ? A : B;
+template <int A, int B>
+constexpr int max_of = A > B ? A : B;
 
 template <int BYTES> struct UnsignedOfSize;
 template <> struct UnsignedOfSize<1> { using Type = u8; };

@@ -63,7 +63,7 @@ DEVICE T& shared_memory() {
   return storage;
 }
 
-// Two hints for AMD's compilers, which change no value.
+// Two hints for compilers, which change no value.
 
 // hipRTC 6 can lose track of a pointer inside a struct, and then uses slower flat accesses.
 template <class T>
@@ -79,6 +79,8 @@ DEVICE T* in_global_memory(T* pointer) {
 DEVICE void forget_derived(u32& word) {
 #ifdef ON_AMD
   asm volatile("" : "+v"(word));
+#elif defined(ON_NVIDIA)
+  asm volatile("" : "+r"(word));
 #endif
 }
 
@@ -91,6 +93,9 @@ DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
+// What load_streaming and store_streaming move. They ask the caches to drop it first.
+struct alignas(16) Quad { u32 words[4]; };
+
 #ifdef ON_NVIDIA
 
 DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor_sync(0xffffffffu, word, mask); }
@@ -100,6 +105,15 @@ DEVICE f32 to_f32(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x
 DEVICE f64 to_f64(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
 DEVICE f32 to_f32(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 DEVICE f16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
+
+DEVICE Quad load_streaming(const Quad* from) {
+  const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+  return {{words.x, words.y, words.z, words.w}};
+}
+DEVICE void store_streaming(Quad* to, Quad quad) {
+  const u32* words = quad.words;
+  __stcs(reinterpret_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
+}
 
 #define EXACT_OPERATION(name, instruction, op)                            \
   DEVICE f32 name(f32 a, f32 b) {                                         \
@@ -125,6 +139,20 @@ DEVICE u32 to_pair(bf16, f32 low, f32 high) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+#define HAS_FP8_CONVERSIONS  // which saturate
+DEVICE u16 to_pair(f8_e4m3, f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE u16 to_pair(f8_e5m2, f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif
+
 #else
 
 DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
@@ -133,6 +161,19 @@ DEVICE f32 to_f32(f64 x) { return f32(x); }
 DEVICE f64 to_f64(f32 x) { return f64(x); }
 DEVICE f32 to_f32(f16 x) { return f32(bit_cast<_Float16>(x)); }
 DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
+
+#ifdef ON_AMD
+using NativeQuad = u32 __attribute__((ext_vector_type(4)));
+DEVICE Quad load_streaming(const Quad* from) {
+  return bit_cast<Quad>(__builtin_nontemporal_load(reinterpret_cast<const NativeQuad*>(from)));
+}
+DEVICE void store_streaming(Quad* to, Quad quad) {
+  __builtin_nontemporal_store(bit_cast<NativeQuad>(quad), reinterpret_cast<NativeQuad*>(to));
+}
+#else
+DEVICE Quad load_streaming(const Quad* from) { return *from; }
+DEVICE void store_streaming(Quad* to, Quad quad) { *to = quad; }
+#endif
 
 #ifdef __clang__
 #define UNFUSED _Pragma("clang fp contract(off)")

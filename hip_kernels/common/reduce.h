@@ -4,14 +4,18 @@
 #pragma once
 #include "common/vec.h"
 
+// The value of the lane whose number differs from this one's by `mask`.
+template <class T>
+DEVICE T shuffle(const T& value, int mask) {
+  const auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
+  return bit_cast<T>(vec_of<sizeof(T) / 4>([&](int i) { return shuffle_word(words[i], mask); }));
+}
+
 // Combines a value over each aligned run of LANES lanes in a wave; all of them get the total.
 template <int LANES, class T, class Combine>
 DEVICE T butterfly(T value, Combine combine) {
-  using Words = Vec<u32, sizeof(T) / 4>;
   UNROLL for (int mask = LANES / 2; mask > 0; mask /= 2) {
-    const Words mine = bit_cast<Words>(value);
-    const Words theirs = vec_of<sizeof(T) / 4>([&](int i) { return shuffle_word(mine[i], mask); });
-    value = combine(value, bit_cast<T>(theirs));
+    value = combine(value, shuffle(value, mask));
   }
   return value;
 }
@@ -37,33 +41,13 @@ class Team {
     return value;
   }
 
+  // Whether any of the teams in this wave says so. They must take their shuffles together.
+  DEVICE static bool any_in_wave(bool agreed_in_team) {
+    u32 any = agreed_in_team;
+    UNROLL for (int mask = LANES; mask < WAVE; mask *= 2) any |= shuffle_word(any, mask);
+    return any;
+  }
+
  private:
   int turn = 0;
 };
-
-// Has the block call visit(i) for each i below `count`, a constant.
-template <class Visit>
-DEVICE void share_out(int count, Visit visit) {
-  UNROLL for (int first = 0; first < count; first += THREADS) {
-    if (first + THREADS <= count || first + int(threadIdx.x) < count) visit(first + threadIdx.x);
-  }
-}
-
-// Sees the block as rows of LANES threads with N items each, combines down each of the LANES * N
-// columns, and has one thread call emit(column, total) for each.
-template <int LANES, class T, int N, class Combine, class Emit>
-DEVICE void reduce_columns(const Vec<T, N>& mine, Combine combine, Emit emit) {
-  constexpr int COLUMNS = LANES * N;
-  T* table = shared_memory<T[THREADS * N]>();
-  // Each thread's items are permuted, so that neighbours write to different banks.
-  const auto cell = [&](u32 index) -> T& { return table[index ^ (index / N % N)]; };
-
-  __syncthreads();  // the table may still be in use from the last call
-  UNROLL for (int i = 0; i < N; ++i) cell(threadIdx.x * N + i) = mine[i];
-  __syncthreads();
-  UNROLL for (int half = THREADS * N / 2; half >= COLUMNS; half /= 2) {
-    share_out(half, [&](int i) { cell(i) = combine(cell(i), cell(i + half)); });
-    __syncthreads();
-  }
-  share_out(COLUMNS, [&](int column) { emit(column, cell(column)); });
-}

@@ -25,10 +25,10 @@ struct View {
   Inner inner;
 
   // The N elements from `at` on, in their own type. Missing ones are zero.
-  template <int N>
+  template <int N, Caching CACHING = CACHED>
   DEVICE Pack<T, N> load(At at) const {
     if (ACCESS == VECTOR && N >= PER_BYTE && !at.missing) {
-      const auto stored = *reinterpret_cast<const Stored<N>*>(address(offset(at)));
+      const auto stored = load_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(offset(at))));
       if constexpr (is_nibble<T>) return split_nibbles<T, N>(stored);
       else return stored;
     }
@@ -41,14 +41,14 @@ struct View {
   }
 
   // A pack of 4-bit elements must be whole bytes, so that no two threads write to one.
-  template <int N>
+  template <Caching CACHING = CACHED, int N>
   DEVICE void store(At at, const Pack<T, N>& pack) const {
     static_assert(N % PER_BYTE == 0, "half a byte cannot be stored");
     Stored<N> stored;
     if constexpr (is_nibble<T>) stored = join_nibbles(pack);
     else stored = pack;
     if constexpr (ACCESS == VECTOR) {
-      *reinterpret_cast<Stored<N>*>(address(offset(at))) = stored;
+      store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(offset(at))), stored);
     } else {
       const auto items = unpack(stored);
       UNROLL for (int i = 0; i < N / PER_BYTE; ++i) *address(offset(at, i * PER_BYTE)) = items[i];
@@ -59,13 +59,15 @@ struct View {
   template <int N>
   DEVICE Vec<Real, N> read(At at) const { return widen(load<N>(at)); }
 
-  template <class From, int N>
-  DEVICE void write(At at, const Vec<From, N>& values) const { store(at, narrow<T>(values)); }
+  template <Caching CACHING = CACHED, class From, int N>
+  DEVICE void write(At at, const Vec<From, N>& values) const {
+    store<CACHING>(at, narrow<T>(values));
+  }
 
   // The caller may decline some results by a null pointer.
-  template <class From, int N>
+  template <Caching CACHING = CACHED, class From, int N>
   DEVICE void write_if_wanted(At at, const Vec<From, N>& values) const {
-    if (data) write(at, values);
+    if (data) write<CACHING>(at, values);
   }
 
   // One value of a list, such as a statistic.
@@ -102,15 +104,15 @@ struct Chain {
 struct Absent {
   using Element = Real;
 
-  template <int N>
+  template <int N, Caching = CACHED>
   DEVICE Pack<Real, N> load(At) const { return {}; }
-  template <class T, int N>
+  template <Caching = CACHED, class T, int N>
   DEVICE void store(At, const Pack<T, N>&) const {}
   template <int N>
   DEVICE Vec<Real, N> read(At) const { return {}; }
-  template <class From, int N>
+  template <Caching = CACHED, class From, int N>
   DEVICE void write(At, const Vec<From, N>&) const {}
-  template <class From, int N>
+  template <Caching = CACHED, class From, int N>
   DEVICE void write_if_wanted(At, const Vec<From, N>&) const {}
   DEVICE Real get(Index) const { return 0; }
   DEVICE void set(Index, Real) const {}

@@ -4,10 +4,10 @@
 // a group (a row, or a channels-first channel) or ACROSS neighbouring groups (channels-last).
 // Blocks never wait for one another: each leaves a partial result for the next launch.
 #pragma once
-#include "common/reduce.h"
+#include "common/column_table.h"
 #include "common/view.h"
 
-// How one launch deals out its tiles. primitives/walks.py builds it.
+// How one launch deals out its tiles. primitives/geometry.py builds it.
 struct Split {
   Index groups;
   Index members;
@@ -20,14 +20,17 @@ struct Split {
   DEVICE Index tiles() const { return strips.value * parts; }
 };
 
+// A second pass goes backwards: what was read last may still be in the cache.
+enum Direction { FORWARDS, BACKWARDS };
+
 // The block is ROWS by LANES threads. A thread has BATCH packs of N elements in flight.
 template <bool ACROSS, int LANES, int N, int BATCH>
 class Walk {
   static constexpr int ROWS = THREADS / LANES;
-  static constexpr int STRIP = ACROSS ? LANES * N : ROWS;
   static constexpr int STEP = ACROSS ? ROWS : LANES * N;
 
  public:
+  static constexpr int STRIP = ACROSS ? LANES * N : ROWS;
   static constexpr int GROUPS = ACROSS ? N : 1;  // that one thread works on
 
   Index part;
@@ -46,44 +49,57 @@ class Walk {
   DEVICE At start() const { return at(first); }
 
   // For each of this thread's packs, calls use(at, load(at)). A batch is loaded before any of it is
-  // used, which hides the latency, and after_batch() follows it.
-  template <class Load, class Use, class AfterBatch>
-  DEVICE void each(Load load, Use use, AfterBatch after_batch) const {
-    Index member = first;
-    for (Index round = 0; round < split.rounds && member < end; ++round) {
-      if (member + (BATCH - 1) * STEP < end) {
-        const auto batch = vec_of<BATCH>([&](int k) { return load(at(member + k * STEP)); });
-        UNROLL for (int k = 0; k < BATCH; ++k) use(at(member + k * STEP), batch[k]);
-      } else {
-        for (Index last = member; last < end; last += STEP) use(at(last), load(at(last)));
+  // used, which hides the latency, and is announced by begin(its first pack).
+  template <Direction DIRECTION = FORWARDS, class Load, class Use, class Begin>
+  DEVICE void each(Load load, Use use, Begin begin) const {
+    for (Index round = 0; round < split.rounds; ++round) {
+      const Index member =
+          first + (DIRECTION == FORWARDS ? round : split.rounds - 1 - round) * split.round_step;
+      if (member >= end) continue;
+      const auto exists = [&](int k) { return k == 0 || member + k * STEP < end; };
+      Vec<decltype(load(At{})), BATCH> batch{};
+      UNROLL for (int k = 0; k < BATCH; ++k) {
+        if (exists(k)) batch[k] = load(at(member + k * STEP));
       }
-      after_batch();
-      member += split.round_step;
+      begin(batch[0]);
+      UNROLL for (int k = 0; k < BATCH; ++k) {
+        if (exists(k)) use(at(member + k * STEP), batch[k]);
+      }
     }
   }
 
-  template <class Load, class Use>
-  DEVICE void each(Load load, Use use) const { each(load, use, [] {}); }
+  template <Direction DIRECTION = FORWARDS, class Load, class Use>
+  DEVICE void each(Load load, Use use) const {
+    each<DIRECTION>(load, use, [](const decltype(load(At{}))&) {});
+  }
 
-  // Combines the block's per-element results, and calls emit(group, total) once for each group.
+  // Combines the threads' results, and calls emit(group, total) once for each group.
   template <class T, class Combine, class Emit>
-  DEVICE void reduce(const Vec<T, N>& mine, Combine combine, Emit emit) const {
+  DEVICE void reduce(const Vec<T, GROUPS>& mine, Combine combine, Emit emit) const {
     if constexpr (ACROSS) {
-      reduce_columns<LANES>(mine, combine, [&](int column, const T& total) {
+      auto& table = shared_memory<ColumnTable<LANES, T, N>>();
+      table.reduce(mine, combine, [&](int column, const T& total) {
         if (strip_start + column < split.groups) emit(strip_start + column, total);
       });
     } else {
       if constexpr (LANES > WAVE) __syncthreads();  // the last tile's Team may still be reading
-      const T total = Team<LANES>().reduce(fold(mine, combine), combine);
+      const T total = Team<LANES>().reduce(mine[0], combine);
       if (threadIdx.x % LANES == 0 && group < split.groups) emit(group, total);
     }
   }
 
   // The same, leaving the totals in partials[part][group].
   template <class T, class Combine>
-  DEVICE void reduce_into(T* partials, const Vec<T, N>& mine, Combine combine) const {
+  DEVICE void reduce_into(T* partials, const Vec<T, GROUPS>& mine, Combine combine) const {
     reduce(mine, combine,
            [&](Index g, const T& total) { partials[part * split.groups + g] = total; });
+  }
+
+  // This thread's entries of a list in shared memory that reduce() has filled for the strip.
+  template <class T>
+  DEVICE Vec<T, GROUPS> collect(const T (&list)[STRIP]) const {
+    __syncthreads();
+    return vec_of<GROUPS>([&](int i) { return list[group - strip_start + i]; });
   }
 
  private:
@@ -94,27 +110,9 @@ class Walk {
 };
 
 // Runs body(walk) on each of this block's tiles.
-template <class AWalk, class Body>
+template <class AWalk, Direction DIRECTION = FORWARDS, class Body>
 DEVICE void for_each_tile(const Split& split, Body body) {
-  for (Index tile = blockIdx.x; tile < split.tiles(); tile += gridDim.x) body(AWalk(split, tile));
-}
-
-// The same from the far end, for a second pass: what was read last may still be in the cache.
-template <class AWalk, class Body>
-DEVICE void for_each_tile_backwards(const Split& split, Body body) {
   for (Index tile = blockIdx.x; tile < split.tiles(); tile += gridDim.x) {
-    body(AWalk(split, split.tiles() - 1 - tile));
+    body(AWalk(split, DIRECTION == FORWARDS ? tile : split.tiles() - 1 - tile));
   }
-}
-
-// The launch that follows reduce_into: calls emit(group, total) with the total of a group's parts.
-template <class T, class Combine, class Emit>
-DEVICE void finish_partials(const Split& split, const T* partials, Combine combine, Emit emit) {
-  using Finish = Walk<true, FINISH_LANES, 1, FINISH_BATCH>;
-  for_each_tile<Finish>(split, [&](const Finish& walk) {
-    Vec<T, 1> total{};
-    walk.each([&](At at) { return partials[at.outer * split.groups + at.inner]; },
-              [&](At, const T& partial) { total[0] = combine(total[0], partial); });
-    walk.reduce(total, combine, emit);
-  });
 }

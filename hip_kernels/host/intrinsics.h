@@ -60,5 +60,7 @@ FROM_LIBM(log1p)
 FROM_LIBM(rint)
 FROM_LIBM(sqrt)
 FROM_LIBM(tanh)
+extern "C" float fmaxf(float, float);
+extern "C" float fminf(float, float);
 extern "C" float powf(float, float);
 extern "C" double pow(double, double);

@@ -6,7 +6,7 @@
 //
 // add_to_dx is added to dx, and dresidual is that total again.
 #pragma once
-#include "common/walk.h"
+#include "common/finish.h"
 #include "norm/gradient.h"
 #include "norm/statistics.h"
 
@@ -58,6 +58,7 @@ struct Backward {
   }
 
   // The second pass over a pack: writes its dx, and adds it to the sums down its columns.
+  template <Caching CACHING>
   DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
                            const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
                            const RowSummary& row, Vec<ColumnSums, VEC>& columns) const {
@@ -65,8 +66,8 @@ struct Backward {
     const auto projected = vec_of<VEC>([&](int i) { return row.projection(g[i], h[i]); });
     Vec<Real, VEC> total = projected * row.statistics.inverse_deviation;
     if constexpr (present<AddToDx>) total = total + widen(addend);
-    dx.write(at, total);
-    dresidual.write_if_wanted(at, total);
+    dx.write<CACHING>(at, total);
+    dresidual.write_if_wanted<CACHING>(at, total);
     UNROLL for (int i = 0; i < VEC; ++i) {
       if constexpr (present<Dscale>) columns[i].dscale += dy[i] * h[i];
       if constexpr (present<Dshift>) columns[i].dshift += dy[i];

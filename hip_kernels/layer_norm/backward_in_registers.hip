@@ -2,13 +2,14 @@
 //
 // A few blocks on each compute unit walk down the rows, a team to a row. A thread always has the
 // same columns, so it sums their parameter gradients in registers; a second launch adds up the
-// blocks. Reads x and dy once and writes dx once.
+// blocks. The next row loads during this one: at once if the registers are ROOMY, and otherwise
+// pack by pack, as this one's are done with. Reads x and dy once and writes dx once.
 #include "common/held_row.h"
-#include "layer_norm/backward.h"
+#include "layer_norm/few_rows.h"
 
 struct Args : Backward {
-  Index rows;
-  Index width;
+  Rows rows;
+  Index row_blocks;  // those that walk the rows. Any further ones are for few_rows.h
 };
 
 struct RowData {
@@ -17,61 +18,94 @@ struct RowData {
   Held<AddToDx> addend;
   Real mean;
   Real variance;
+
+  DEVICE void fetch_statistics(const Args& a, const HeldRow& row) {
+    mean = row.exists() ? a.mean.get(row.index) : 0;
+    variance = row.exists() ? a.variance.get(row.index) : 0;
+  }
+
+  DEVICE void fetch_pack(const Args& a, const HeldRow& row, int k) {
+    if (!row.has(k)) return;
+    x[k] = a.x.load<VEC>(row.at(k));
+    dy[k] = a.dy.load<VEC>(row.at(k));
+    if constexpr (ROOMY) addend[k] = a.add_to_dx.load<VEC>(row.at(k));
+  }
+
+  DEVICE void fetch(const Args& a, const HeldRow& row) {
+    UNROLL for (int k = 0; k < PACKS; ++k) fetch_pack(a, row, k);
+    fetch_statistics(a, row);
+  }
 };
 
-DEVICE RowData fetch(const Args& a, Index tile) {
-  const HeldRow row(tile, a.rows, a.width);
-  return {row.load(a.x), row.load(a.dy), row.load(a.add_to_dx),
-          row.exists() ? a.mean.get(row.index) : 0, row.exists() ? a.variance.get(row.index) : 0};
-}
+// Without room in registers, the scale waits in shared memory: from the cache it would have to
+// queue behind the next row.
+constexpr bool STASHED = !ROOMY && present<Scale> && sizeof(Held<Scale>) * THREADS <= 40 * 1024;
+
+union Shared {
+  PackOf<Scale, VEC> scale[STASHED ? PACKS : 1][STASHED ? THREADS : 1];
+  ColumnTable<LANES, ColumnSums, VEC> table;
+};
 
 KERNEL row_gradients(const Args a) {
+  // In place, dy may be gone before the further blocks have read it.
+  const bool few_rows = gridDim.x > a.row_blocks && (void*)a.dx.data != (void*)a.dy.data;
+  if (blockIdx.x >= a.row_blocks) {
+    if (PARAMETER_GRADIENTS && few_rows) sum_few_rows(a, a.rows, blockIdx.x - a.row_blocks);
+    return;
+  }
+
+  Shared& shared = shared_memory<Shared>();
   Team<LANES> team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
 
-  // With registers to spare, the scale stays in them and the next row loads during this one.
-  Held<Scale> held_scale;
-  RowData next;
-  if constexpr (PREFETCH) {
-    held_scale = HeldRow(blockIdx.x, a.rows, a.width).load(a.scale);
-    next = fetch(a, blockIdx.x);
+  const HeldRow first(a.rows, blockIdx.x);
+  RowData data{};
+  data.fetch(a, first);
+  Held<Scale> held_scale = first.load(a.scale);
+  if constexpr (STASHED) {
+    UNROLL for (int k = 0; k < PACKS; ++k) shared.scale[k][threadIdx.x] = held_scale[k];
   }
-  const auto scale = [&](int k, At at) { return PREFETCH ? held_scale[k] : a.scale.load<VEC>(at); };
+  const auto scale = [&](int k, At at) {
+    if constexpr (STASHED) return shared.scale[k][threadIdx.x];
+    else return ROOMY ? held_scale[k] : a.scale.load<VEC>(at);
+  };
 
-  for (Index tile = blockIdx.x; tile * TEAMS < a.rows; tile += gridDim.x) {
-    const HeldRow row(tile, a.rows, a.width);
-    RowData data = PREFETCH ? next : fetch(a, tile);
-    if constexpr (PREFETCH) next = fetch(a, tile + gridDim.x);
+  for (Index tile = blockIdx.x; tile * TEAMS < a.rows.count; tile += a.row_blocks) {
+    const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
+    RowData next{};
+    if constexpr (ROOMY) next.fetch(a, next_row);
     const Statistics statistics = statistics_from(data.mean, data.variance, a.population.eps);
 
     // First pass: the sums along the row.
     Sums sums{};
     if constexpr (!GLOBAL_STATISTICS) {
       row.each([&](int k, At at) {
-        const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
-        const Vec<Real, VEC> h = statistics.normalize(widen(data.x[k]));
-        UNROLL for (int i = 0; i < VEC; ++i) sums.add(g[i], h[i]);
+        sums.add(scaled(widen(data.dy[k]), scale(k, at)), statistics.normalize(widen(data.x[k])));
       });
       sums = team.reduce(sums, Add{});
     }
     const RowSummary summary = a.summarize(statistics, sums);
 
+
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
     keep_packed(data.dy);
-    if constexpr (PREFETCH && present<Scale>) keep_packed(held_scale);
+    if constexpr (ROOMY && present<Scale>) keep_packed(held_scale);
+    if constexpr (!ROOMY) data.fetch_statistics(a, next_row);
     row.each([&](int k, At at) {
-      const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
-      a.write_result(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend, summary,
-                     columns[k]);
+      const auto addend = ROOMY ? data.addend[k] : a.add_to_dx.load<VEC>(at);
+      a.write_result<CACHED>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend, summary,
+                             columns[k]);
+      if constexpr (!ROOMY) data.fetch_pack(a, next_row, k);
     });
+    if constexpr (ROOMY) data = next;
   }
 
-  if constexpr (PARAMETER_GRADIENTS) {
+  if (PARAMETER_GRADIENTS && !few_rows) {
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      reduce_columns<LANES>(columns[k], Add{}, [&](int offset, const ColumnSums& total) {
+      shared.table.reduce(columns[k], Add{}, [&](int offset, const ColumnSums& total) {
         const Index column = k * LANES * VEC + offset;
-        if (column < a.width) a.save_column(blockIdx.x, column, total);
+        if (column < a.rows.width) a.save_column(blockIdx.x, column, total);
       });
     }
   }

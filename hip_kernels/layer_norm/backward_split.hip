@@ -12,27 +12,23 @@ struct Args : Backward {
   Split apply;
 };
 
-struct Inputs {
+struct RowPiece {
   PackOf<X, VEC> x;
   PackOf<Dy, VEC> dy;
-  PackOf<AddToDx, VEC> addend;
+  PackOf<Scale, VEC> scale;
 };
-
-DEVICE Inputs load_inputs(const Args& a, At at) {
-  return {a.x.load<VEC>(at), a.dy.load<VEC>(at), a.add_to_dx.load<VEC>(at)};
-}
 
 KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const Statistics statistics = a.statistics(walk.group);
-    Vec<Sums, VEC> sums{};
-    const auto add = [&](At at, const Inputs& in) {
-      const Vec<Real, VEC> g = scaled(widen(in.dy), a.scale.load<VEC>(at));
-      const Vec<Real, VEC> h = statistics.normalize(widen(in.x));
-      UNROLL for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
+    Vec<Sums, 1> sums{};
+    const auto load = [&](At at) {
+      return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
-    walk.each([&](At at) { return load_inputs(a, at); }, add);
+    walk.each(load, [&](At, const RowPiece& in) {
+      sums[0].add(scaled(widen(in.dy), in.scale), statistics.normalize(widen(in.x)));
+    });
     walk.reduce_into(a.row_partials, sums, Add{});
   });
 }
@@ -43,17 +39,26 @@ KERNEL finish_row_sums(const Args a) {
   });
 }
 
+struct ColumnPiece {
+  PackOf<X, VEC> x;
+  PackOf<Dy, VEC> dy;
+  PackOf<AddToDx, VEC> addend;
+  RowSummary row;
+};
+
 KERNEL column_gradients(const Args a) {
   using ColumnWalk = Walk<true, COLUMN_LANES, VEC, BATCH>;
-  for_each_tile_backwards<ColumnWalk>(a.apply, [&](const ColumnWalk& walk) {
+  for_each_tile<ColumnWalk, BACKWARDS>(a.apply, [&](const ColumnWalk& walk) {
     PackOf<Scale, VEC> scale{};
     if (walk.has_work()) scale = a.scale.load<VEC>(walk.start());
     Vec<ColumnSums, VEC> columns{};
-    const auto write = [&](At at, const Inputs& in) {
-      const RowSummary row = a.summaries[at.outer];
-      a.write_result(at, widen(in.dy), widen(in.x), scale, in.addend, row, columns);
+    const auto load = [&](At at) {
+      return ColumnPiece{a.x.load<VEC, STREAMING>(at), a.dy.load<VEC, STREAMING>(at),
+                         a.add_to_dx.load<VEC, STREAMING>(at), a.summaries[at.outer]};
     };
-    walk.each([&](At at) { return load_inputs(a, at); }, write);
+    walk.each<BACKWARDS>(load, [&](At at, const ColumnPiece& in) {
+      a.write_result<STREAMING>(at, widen(in.dy), widen(in.x), scale, in.addend, in.row, columns);
+    });
     if constexpr (PARAMETER_GRADIENTS) {
       walk.reduce(columns, Add{}, [&](Index column, const ColumnSums& total) {
         a.save_column(walk.part, column, total);

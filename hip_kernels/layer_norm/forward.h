@@ -13,6 +13,17 @@ struct Largest {
   DEVICE Real operator()(Real a, Real b) const { return math::larger(a, b); }
 };
 
+struct Parameters {
+  PackOf<Scale, VEC> scale;
+  PackOf<Shift, VEC> shift;
+};
+
+// All that the last pass needs to know of a row.
+struct RowSummary {
+  Statistics statistics;
+  Real inverse_scale;  // under DYNAMIC
+};
+
 struct Forward {
   X x;  // rows by columns
   Residual residual;
@@ -35,9 +46,13 @@ struct Forward {
     else return x;
   }
 
-  template <int N>
+  template <int N, Caching CACHING = CACHED>
   DEVICE PackOf<X, N> load_input(At at) const {
-    return input<N>(x.load<N>(at), residual.load<N>(at));
+    return input<N>(x.load<N, CACHING>(at), residual.load<N, CACHING>(at));
+  }
+
+  DEVICE Parameters load_parameters(At at) const {
+    return {scale.load<VEC>(at), shift.load<VEC>(at)};
   }
 
   DEVICE Statistics given_statistics(Index row) const {
@@ -49,31 +64,32 @@ struct Forward {
     variance.set(row, statistics.variance);
   }
 
-  DEVICE Vec<Real, VEC> affine(At at, const PackOf<X, VEC>& input,
-                               const Statistics& statistics) const {
+  DEVICE static Vec<Real, VEC> affine(const PackOf<X, VEC>& input, const Parameters& parameters,
+                                      const Statistics& statistics) {
     Vec<Real, VEC> values = statistics.normalize(widen(input));
-    if constexpr (present<Scale>) values = values * scale.read<VEC>(at);
-    if constexpr (present<Shift>) values = values + shift.read<VEC>(at);
+    if constexpr (present<Scale>) values = values * widen(parameters.scale);
+    if constexpr (present<Shift>) values = values + widen(parameters.shift);
     return values;
   }
 
-  DEVICE Vec<Real, VEC> magnitudes(At at, const PackOf<X, VEC>& input,
-                                   const Statistics& statistics) const {
-    const Vec<Real, VEC> values = epilogue.before_dst_scale(at, affine(at, input, statistics));
-    return vec_of<VEC>([&](int i) { return math::fabs(values[i]); });
+  DEVICE Real largest_in(At at, const PackOf<X, VEC>& input, const Parameters& parameters,
+                         const Statistics& statistics) const {
+    const auto values = epilogue.before_dst_scale(at, affine(input, parameters, statistics));
+    return fold(vec_of<VEC>([&](int i) { return math::fabs(values[i]); }), Largest{});
   }
 
-  // Rounded to f32, as it is saved.
+  // Rounded to f32, as it is saved. A denormal counts as 0: it may have no reciprocal.
   DEVICE Real scale_for(Real largest) const {
-    const f32 quotient = convert<f32>(exact_quotient(largest, largest_result));
-    return quotient == 0 ? 1 : convert<Real>(quotient);
+    const f32 quotient = convert<f32>(largest / largest_result);
+    return quotient < 0x1p-126f ? 1 : convert<Real>(quotient);
   }
 
-  DEVICE void write_result(At at, const PackOf<X, VEC>& input, const Statistics& statistics,
-                           Real dynamic_scale) const {
-    Vec<Real, VEC> values = epilogue(at, affine(at, input, statistics));
-    if constexpr (DYNAMIC) values = with_operand<exact_quotient>(values, Number{dynamic_scale}, at);
-    saved_x.store(at, input);
-    y.write(at, values);
+  template <Caching CACHING>
+  DEVICE void write_result(At at, const PackOf<X, VEC>& input, const Parameters& parameters,
+                           const RowSummary& row) const {
+    Vec<Real, VEC> values = epilogue(at, affine(input, parameters, row.statistics));
+    if constexpr (DYNAMIC) values = values * row.inverse_scale;
+    saved_x.store<CACHING>(at, input);
+    y.write<CACHING>(at, values);
   }
 };

@@ -5,37 +5,47 @@
 #include "norm/held_statistics.h"
 
 struct Args : Forward {
-  Index rows;
-  Index width;
+  Rows rows;
 };
 
 KERNEL normalize_rows(const Args a) {
   Team<LANES> team;
-  for (Index tile = blockIdx.x; tile * TEAMS < a.rows; tile += gridDim.x) {
-    const HeldRow row(tile, a.rows, a.width);
+  for_each_row<OVERSIZED>(a.rows, [&](const HeldRow& row) {
     Held<X> x = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
+    PackOf<X, SAMPLE> sample{};
+    if (row.exists()) sample = a.load_input<SAMPLE>({row.index, 0});
+
+    // The parameters load AHEAD packs before they are needed, the first ones along with x.
+    Vec<Parameters, PACKS> parameters{};
+    const auto fetch = [&](int k) {
+      if (k < PACKS && row.has(k)) parameters[k] = a.load_parameters(row.at(k));
+    };
+    UNROLL for (int k = 0; k < AHEAD; ++k) fetch(k);
     UNROLL for (int k = 0; k < PACKS; ++k) x[k] = a.input<VEC>(x[k], residual[k]);
 
-    Statistics statistics{};
-    if constexpr (GLOBAL_STATISTICS) {
-      if (row.exists()) statistics = a.given_statistics(row.index);
-    } else {
-      const Real origin = row.exists() ? widen(a.load_input<1>({row.index, 0}))[0] : 0;
-      statistics = held_statistics(team, row, x, origin, a.population);
+    RowSummary summary{};
+    if constexpr (!GLOBAL_STATISTICS) {
+      summary.statistics = held_statistics(team, row, x, widen(sample), a.population);
+    } else if (row.exists()) {
+      summary.statistics = a.given_statistics(row.index);
     }
 
-    Real scale = 1;
     if constexpr (DYNAMIC) {
       Real largest = 0;
       row.each([&](int k, At at) {
-        largest = math::larger(largest, fold(a.magnitudes(at, x[k], statistics), Largest{}));
+        const Parameters own = k < AHEAD ? parameters[k] : a.load_parameters(at);
+        largest = math::larger(largest, a.largest_in(at, x[k], own, summary.statistics));
       });
-      scale = a.scale_for(team.reduce(largest, Largest{}));
+      const Real scale = a.scale_for(team.reduce(largest, Largest{}));
+      summary.inverse_scale = 1 / scale;
       if (row.leads()) a.row_scale.set(row.index, scale);
     }
 
-    if (row.leads()) a.save(row.index, statistics);
-    row.each([&](int k, At at) { a.write_result(at, x[k], statistics, scale); });
-  }
+    row.each([&](int k, At at) {
+      fetch(k + AHEAD);
+      a.write_result<CACHED>(at, x[k], parameters[k], summary);
+    });
+    if (row.leads()) a.save(row.index, summary.statistics);
+  });
 }

@@ -1,7 +1,9 @@
 // Layer and RMS norm forward (formula in forward.h), for rows of any width.
 //
-// Each row is split among blocks, in three launches. Reads x twice and writes y once. Dynamic
-// scaling takes two more launches, and a third read.
+// The first pass splits each row among blocks. The last walks down the columns, so that a thread
+// keeps its parameters. Reads x twice and writes y once, in three launches. Dynamic scaling takes
+// two more, and a third read.
+#include "common/finish.h"
 #include "layer_norm/forward.h"
 #include "norm/streamed_moments.h"
 
@@ -19,8 +21,10 @@ struct Args : Forward {
 using RowWalk = Walk<false, THREADS, VEC, BATCH>;
 
 KERNEL partial_moments(const Args a) {
-  stream_moments<RowWalk>(a.reduce, a.population, a.partials,
-                          [&](At at) { return a.load_input<VEC>(at); });
+  for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
+    const auto load = [&](At at) { return a.load_input<VEC>(at); };
+    walk.reduce_into(a.partials, streamed_moments(walk, a.population, load), Merge{});
+  });
 }
 
 KERNEL finish_statistics(const Args a) {
@@ -36,10 +40,10 @@ KERNEL partial_magnitudes(const Args a) {
   if constexpr (DYNAMIC) {
     for_each_tile<RowWalk>(a.scan, [&](const RowWalk& walk) {
       const Statistics statistics = a.statistics[walk.group];
-      Vec<Real, VEC> largest{};
+      Vec<Real, 1> largest{};
       const auto compare = [&](At at, const PackOf<X, VEC>& x) {
-        const Vec<Real, VEC> magnitudes = a.magnitudes(at, x, statistics);
-        UNROLL for (int i = 0; i < VEC; ++i) largest[i] = math::larger(largest[i], magnitudes[i]);
+        const Real own = a.largest_in(at, x, a.load_parameters(at), statistics);
+        largest[0] = math::larger(largest[0], own);
       };
       walk.each([&](At at) { return a.load_input<VEC>(at); }, compare);
       walk.reduce_into(a.partial_magnitudes, largest, Largest{});
@@ -54,11 +58,22 @@ KERNEL finish_scales(const Args a) {
   }
 }
 
+struct Piece {
+  PackOf<X, VEC> input;
+  RowSummary row;
+};
+
 KERNEL normalize(const Args a) {
-  for_each_tile_backwards<RowWalk>(a.apply, [&](const RowWalk& walk) {
-    const Statistics statistics = a.statistics[walk.group];
-    const Real scale = a.row_scale.get(walk.group);
-    walk.each([&](At at) { return a.load_input<VEC>(at); },
-              [&](At at, const PackOf<X, VEC>& x) { a.write_result(at, x, statistics, scale); });
+  using ColumnWalk = Walk<true, COLUMN_LANES, VEC, BATCH>;
+  for_each_tile<ColumnWalk, BACKWARDS>(a.apply, [&](const ColumnWalk& walk) {
+    if (!walk.has_work()) return;
+    const Parameters parameters = a.load_parameters(walk.start());
+    const auto load = [&](At at) {
+      const Real inverse_scale = DYNAMIC ? 1 / a.row_scale.get(at.outer) : 1;
+      return Piece{a.load_input<VEC, STREAMING>(at), {a.statistics[at.outer], inverse_scale}};
+    };
+    walk.each<BACKWARDS>(load, [&](At at, const Piece& piece) {
+      a.write_result<STREAMING>(at, piece.input, parameters, piece.row);
+    });
   });
 }

@@ -36,6 +36,14 @@ struct Sums {
     else return {0, gh + other.gh, 0};
   }
 
+  // A pack's own sums come first, which keeps the chain of additions short.
+  template <int N>
+  DEVICE void add(const Vec<Real, N>& many_g, const Vec<Real, N>& many_h) {
+    Sums own{many_g[0], many_g[0] * many_h[0], GLOBAL_STATISTICS ? 0 : many_h[0]};
+    UNROLL for (int i = 1; i < N; ++i) own.add(many_g[i], many_h[i]);
+    *this = *this + own;
+  }
+
   DEVICE Real true_gh(Real inverse_count) const {
     return CENTRED && !GLOBAL_STATISTICS ? gh - h * inverse_count * g : gh;
   }

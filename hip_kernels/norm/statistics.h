@@ -37,6 +37,12 @@ DEVICE Statistics statistics_from(Real mean, Real variance, Real eps) {
   return {mean, variance, constant_data ? Real(0) : inverse_root(spread), 0};
 }
 
+// A first guess at the mean, from a few values. Constant data gives itself exactly.
+template <int N>
+DEVICE Real pivot_among(const Vec<Real, N>& values) {
+  return values[0] + sum(values - values[0]) * (Real(1) / N);
+}
+
 // Sums of (value - pivot) and of its square, over shrunk values.
 struct alignas(16) Moments {
   Real count;
@@ -49,6 +55,16 @@ struct alignas(16) Moments {
     count += 1;
     if constexpr (CENTRED) sum += deviation;
     squares += deviation * deviation;
+  }
+
+  template <int N>
+  DEVICE void add(const Vec<Real, N>& values) {
+    const Vec<Real, N> deviations = CENTRED ? values - pivot : values;
+    count += N;
+    if constexpr (CENTRED) sum += ::sum(deviations);
+    Real own = deviations[0] * deviations[0];
+    UNROLL for (int i = 1; i < N; ++i) own += deviations[i] * deviations[i];
+    squares += own;
   }
 
   DEVICE void move_pivot(Real target) {

@@ -3,27 +3,32 @@
 #include "common/walk.h"
 #include "norm/statistics.h"
 
-// Leaves each tile's moments in partials[part][group]. load(at) gives a pack of VEC elements.
+// This thread's moments for each of its groups. load(at) gives a pack of VEC elements.
 template <class AWalk, class Load>
-DEVICE void stream_moments(const Split& split, const Population& population, Moments* partials,
-                           Load load) {
-  for_each_tile<AWalk>(split, [&](const AWalk& walk) {
-    Vec<Moments, VEC> moments{};
-    if (CENTRED && walk.has_work()) {
-      const Vec<Real, VEC> first = widen(load(walk.start())) * population.shrink;
-      UNROLL for (int i = 0; i < VEC; ++i) moments[i].pivot = first[i];
+DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, const Population& population,
+                                                    Load load) {
+  constexpr int GROUPS = AWalk::GROUPS;
+  using Loaded = decltype(load(At{}));
+  Vec<Moments, GROUPS> moments{};
+  const auto follow_mean = [&] {
+    const Real share = rough_quotient(Real(1), moments[0].count);
+    UNROLL for (int i = 0; i < GROUPS; ++i) {
+      moments[i].move_pivot(moments[i].pivot + moments[i].sum * share);
     }
-    const auto add = [&](At, const decltype(load(At{}))& pack) {
-      const Vec<Real, VEC> values = widen(pack) * population.shrink;
-      UNROLL for (int i = 0; i < VEC; ++i) moments[i].add(values[i]);
-    };
-    const auto follow_mean = [&] {
-      const Real share = rough_quotient(Real(1), moments[0].count);
-      UNROLL for (int i = 0; i < VEC; ++i) {
-        moments[i].move_pivot(moments[i].pivot + moments[i].sum * share);
-      }
-    };
-    walk.each(load, add, follow_mean);
-    walk.reduce_into(partials, moments, Merge{});
-  });
+  };
+  const auto begin_batch = [&](const Loaded& first) {
+    if (moments[0].count > 0) return follow_mean();
+    const Vec<Real, VEC> values = widen(first) * population.shrink;
+    UNROLL for (int i = 0; i < GROUPS; ++i) {
+      if constexpr (CENTRED) moments[i].pivot = GROUPS == 1 ? pivot_among(values) : values[i];
+    }
+  };
+  const auto add = [&](At, const Loaded& pack) {
+    const Vec<Real, VEC> values = widen(pack) * population.shrink;
+    if constexpr (GROUPS == 1) moments[0].add(values);
+    else UNROLL for (int i = 0; i < VEC; ++i) moments[i].add(values[i]);
+  };
+  walk.each(load, add, begin_batch);
+  if (walk.has_work()) follow_mean();
+  return moments;
 }

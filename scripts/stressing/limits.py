@@ -18,6 +18,7 @@ from amd_backend.checking.tolerance import Expected, measure, roundings
 from amd_backend.checking.trial import Trial, WrongResultError
 from amd_backend.core.arrays import Array
 from amd_backend.core.layout import Layout
+from amd_backend.core import calls
 from amd_backend.devices import Device
 from stressing.concurrency import each_problem, expect_bits, verified_bits
 from stressing.run import Run
@@ -115,12 +116,12 @@ def out_of_memory(run: Run) -> Iterator[Verdict]:
 @contextlib.contextmanager
 def _exhausted_after(allowed: int, device: Device) -> Iterator[None]:
     """Later allocations ask the real allocator for a petabyte, so each fails in its turn."""
-    allocate, calls = device.allocate, itertools.count()
+    allocator, made = device.allocator, itertools.count()
 
-    def greedy(shape: Any, dtype: Any, strides: Any, nbytes: int) -> Any:
-        return allocate(shape, dtype, strides, nbytes if next(calls) < allowed else 2**50)
+    def greedy(*arguments: Any) -> Any:
+        return lambda: allocator(*arguments)() if next(made) < allowed else device.buffer(2**50)
 
-    with mock.patch.object(device, "allocate", greedy):
+    with mock.patch.object(device, "allocator", greedy), mock.patch.object(calls, "_cache", {}):
         yield
 
 

@@ -17,7 +17,7 @@ from stressing.run import Run
 
 FAMILY_SIZE = 25
 _SHAPES_TRIED = 16
-_DRAWS_FOR_A_VARIANT = 400
+_DRAWS_FOR_A_VARIANT = 2000
 _VARIANTS = [(record, v.__name__) for record in PRIMITIVES.values() for v in record.variants]
 
 

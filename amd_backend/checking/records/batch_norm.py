@@ -96,6 +96,10 @@ _SAMPLES = (
     "x=f16:4x8x6x6 residual=f32:4x8x6x6 activation=relu shift=f32:8",
     "x=bf16:3x32x5x5:nChw16c residual=bf16:3x32x5x5:nChw16c activation=relu",
     "x=f32:3x19x4x4:nChw8c scale=f32:19",
+    "x=f16:3x2x6001 activation=relu scale=f32:2 residual=f16:3x2x6001",
+    "x=f16:4x16x40x40:nhwc scale=f32:16 activation=relu",
+    "x=f32:480x64x3x3 scale=f32:64 shift=f32:64 activation=relu",
+    "x=f16:6x3x32x32:nhwc shift=f32:3",
 )
 _TALL = ("x=f16:{n}x5x24x24 scale=f32:5", "x=bf16:{n}x24x5x5:nhwc shift=f32:24")
 

@@ -112,8 +112,9 @@ _LAYER_SAMPLES = (
     "x=bf16:6x512:1024,1+1 scale=bf16:512+1 shift=bf16:512",
     "x=f32:5x19x40:aBC8b16c scale=f32:40:A16a",
     "x=f32:1x64 scale=f32:64",
+    "x=bf16:40x16384 scale=bf16:16384",
     "x=f32:3x70004 scale=f32:70004 shift=f32:70004",
-    "x=bf16:18x40960 scale=bf16:40960 shift=bf16:40960",
+    "x=bf16:34x40960 scale=bf16:40960 shift=bf16:40960",
     "x=bf16:2x17001 scale=bf16:17001",
     "x=f64:2x40000 mean=f64:2 variance=f64:2 scale=f64:40000",
 )
@@ -121,6 +122,7 @@ _RMS_SAMPLES = (
     "x=bf16:21x4096 scale=bf16:4096",
     "x=f32:130x20 scale=f32:20 shift=f32:20",
     "x=f16:7x769",
+    "x=bf16:40x1026 scale=bf16:1026",
     "x=f64:5x96 variance=f32:5 scale=f64:96",
     "x=f16:3x131072 scale=f16:131072",
 )
@@ -134,6 +136,7 @@ _FORWARD_SAMPLES = (
 )
 _BACKWARD_SAMPLES = (
     "x=f16:9x256 scale=f16:256 dy=f16:9x256 out=@dy params=False",
+    "x=f32:9x2048 scale=f32:2048 dy=f32:9x2048 out=@dy",
     "x=bf16:9x40 scale=f32:40 dy=f32:9x40:ba out.dscale=f32:40:3",
     "x=bf16:9x512 scale=bf16:512 residual=f32:9x512 add_to_dx=bf16:9x512 dtype=f32",
     "x=f32:2x40000 residual=f32:2x40000 add_to_dx=f16:2x40000",

@@ -110,6 +110,7 @@ RECORDS = (
             "x=f16:3x128x7x7 layout=nhwc",
             "x=bf16:3x136x7x7:nhwc dtype=f32",
             "x=s8:144x272:ba",
+            "x=f16:2x40x33x33 layout=nhwc",
             "x=f64:67x131:ba dtype=f32",
             "x=f32:6x4x5x3x4x12 layout=fbdcea",
             "x=f32:2x3x20x20 layout=nhwc dtype=f16",

@@ -8,78 +8,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amd_backend.core.axes import IndexMap, count, logical_axes, memory_axes, stride_along
-from amd_backend.core.dtypes import F32, U8, DType, arithmetic_type
+from amd_backend.core.dtypes import F32, U8
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
-from amd_backend.core.layout import Digit, Layout
-from amd_backend.core.operands import Arena, Matrix, Operand, View
+from amd_backend.core.layout import Layout
+from amd_backend.core.operands import View
 from amd_backend.core.options import as_axis, as_flag, as_number, require_together
 from amd_backend.core.plan import Scratch
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.batch_norm import variants
+from amd_backend.primitives.batch_norm.channels import DEFAULTS, Channels
 from amd_backend.primitives.norm import (
     INPUT_TYPES,
     backward_device,
     check_eps,
-    pack_for,
     population,
 )
-from amd_backend.primitives.norm_plans import NormProblem
-
-_DEFAULTS = {"scale": 1.0, "shift": 0.0}
-
-
-class _Channels:
-    """x as a matrix of channels and their members, whose inner index is the faster of the two."""
-
-    def __init__(self, x: Layout, axis: int) -> None:
-        self.x, self._axis = x, axis
-        self.real = arithmetic_type(x.element)
-        channel = logical_axes(x, [axis])
-        others = logical_axes(x, set(range(len(x.shape))) - {axis})
-        self.count, self.members = count(channel), count(others)
-        own = Operand.of("x", x, x.shape)
-        moving = (a for a in memory_axes(x) if a.extent > 1 and stride_along(a, own.addressing))
-        self.last = next((a.logical == axis for a in moving), False) and self.count > 1
-        matrix = Matrix(x.shape, *((others, channel) if self.last else (channel, others)))
-        run = matrix.view_of(own).inner.digits[0].extent
-        self.matrix = matrix._replace(pack=pack_for(x.element, run))
-        self._list = matrix.list_along(channel)
-
-    def per_channel(self, port: str, layout: Layout) -> View:
-        return self._list.view(port, layout, self._axis)
-
-    def problem(
-        self,
-        streamed: Sequence[DType],
-        constants: dict[str, bool],
-        arguments: dict[str, Any],
-        scratch: Scratch,
-    ) -> NormProblem:
-        sizes = self.count, self.members, self.matrix.pack
-        return NormProblem(*sizes, self.real, streamed, constants, arguments, scratch)
-
-    def workspace(self, relu: bool) -> tuple[Arena, dict[str, View]]:
-        """The partition of the workspace, and the kernels' views of its parts."""
-        arena, views = Arena("workspace", alignment=1), {}
-        for name in ("mean", "inv_std"):
-            place = arena.take(name, self.count * self.real.itemsize)
-            views[f"workspace_{name}"] = View.of_list(place, self.real, self.count)
-        if relu:
-            lines = count(self.matrix.outer)
-            packs = count(self.matrix.inner) // self.matrix.pack
-            place = arena.take("relu", lines * packs)
-            maps = IndexMap((Digit(lines, packs),)), IndexMap((Digit(packs, 1),))
-            views["record"] = View(place, U8, *maps)
-        return arena, views
-
-    def parameter(self, name: str, ports: Ports, scratch: Scratch) -> View:
-        if name in ports.layouts:
-            return self.per_channel(name, ports.layouts[name])
-        return scratch.constant(name, self.count, _DEFAULTS[name])
 
 
 class BatchNormForward(Executor):
@@ -116,7 +62,7 @@ class BatchNormForward(Executor):
         ports.add_input("x", x, types=INPUT_TYPES)
         if len(x.shape) < 2:
             raise ValueError(f"x has shape {x.shape}; batch norm needs at least 2 axes")
-        self._channels = channels = _Channels(x, as_axis(axis, len(x.shape)))
+        self._channels = channels = Channels(x, as_axis(axis, len(x.shape)))
         training = as_flag("training", training)
         if not (activation is None or (isinstance(activation, str) and activation == "relu")):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
@@ -130,7 +76,6 @@ class BatchNormForward(Executor):
             )
         self._constants = {
             "CENTRED": True,
-            "CHANNELS_LAST": channels.last,
             "GLOBAL_STATISTICS": given,
         }
 
@@ -142,7 +87,7 @@ class BatchNormForward(Executor):
             "unbias": members / max(members - 1, 1),
         }
         ports.add_inputs(shape, scale=scale, shift=shift)
-        arguments |= {name: channels.parameter(name, ports, scratch) for name in _DEFAULTS}
+        arguments |= {name: channels.parameter(name, ports, scratch) for name in DEFAULTS}
         for name, layout in ports.add_inputs(shape, mean=mean, variance=variance):
             arguments[f"given_{name}"] = channels.per_channel(name, layout)
         for name, layout in ports.add_inputs(shape, **running):
@@ -209,7 +154,7 @@ class BatchNormBackward(Executor):
         if "residual" in theirs:
             layout = ports.add_result("dresidual", theirs["residual"].dense(), optional=True)
             arguments["dresidual"] = matrix.view("dresidual", layout)
-        for name in _DEFAULTS:
+        for name in DEFAULTS:
             port = f"d{name}"
             if as_flag("params", params) and name in theirs:
                 arguments[port] = channels.per_channel(

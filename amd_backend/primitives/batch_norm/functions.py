@@ -8,10 +8,23 @@ from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
 
-_forward = Operation(BatchNormForward, "y", ("axis", "eps", "activation", "momentum", "training"))
-_backward = Operation(
-    BatchNormBackward, "dx", ("forward", "params"), kept=("x", "scale", "workspace")
+_forward = Operation(
+    BatchNormForward,
+    "y",
+    inputs=(
+        "x",
+        "scale",
+        "shift",
+        "mean",
+        "variance",
+        "residual",
+        "running_mean",
+        "running_variance",
+    ),
+    options=("axis", "eps", "activation", "momentum", "training"),
 )
+_KEPT = ("x", "scale", "workspace")
+_backward = Operation(BatchNormBackward, "dx", ("dy", *_KEPT), ("forward", "params"), _KEPT)
 
 
 def batch_norm(
@@ -33,9 +46,8 @@ def batch_norm(
     `axis` is the channel axis, and `scale`, `shift`, `mean` and `variance` have one value for each
     channel. The last two are computed from x unless they are given. `activation` is None or "relu".
     """
-    inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    inputs["residual"] = residual
-    return _forward(inputs, (axis, eps, activation, 0.0, False), out, post_ops).results["y"]
+    inputs = x, scale, shift, mean, variance, residual, None, None
+    return _forward.run(inputs, (axis, eps, activation, 0.0, False), out, post_ops)[0]["y"]
 
 
 def batch_norm_forward(
@@ -60,18 +72,9 @@ def batch_norm_forward(
     The running statistics move in place, by `momentum`, towards the batch's mean and its unbiased
     variance.
     """
-    inputs = {
-        "x": x,
-        "scale": scale,
-        "shift": shift,
-        "mean": mean,
-        "variance": variance,
-        "residual": residual,
-        "running_mean": running_mean,
-        "running_variance": running_variance,
-    }
-    outcome = _forward(inputs, (axis, eps, activation, momentum, True), out, post_ops)
-    return save("batch_norm_forward", inputs, outcome)
+    inputs = x, scale, shift, mean, variance, residual, running_mean, running_variance
+    outcome = _forward.run(inputs, (axis, eps, activation, momentum, True), out, post_ops)
+    return save("batch_norm_forward", x, scale, out, outcome)
 
 
 def batch_norm_backward(
@@ -79,5 +82,5 @@ def batch_norm_backward(
 ) -> Gradients:
     """The gradients of `batch_norm_forward`. `params=False` skips dscale and dshift."""
     check_saved(saved, "batch_norm_forward")
-    inputs = {"dy": dy, "x": saved.x, "scale": saved.scale, "workspace": saved.workspace}
-    return Gradients.of(_backward(inputs, (saved._forward, params), out))
+    inputs = dy, saved.x, saved.scale, saved.workspace
+    return Gradients.of(_backward.run(inputs, (saved._forward, params), out))

@@ -1,6 +1,7 @@
 """The functions of layer and RMS norm."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
@@ -9,9 +10,18 @@ from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
 
-_forward = Operation(LayerNormForward, "y", ("axis", "eps", "dtype", "rms", "training"))
+
+def _forward(rms: bool, training: bool) -> Operation:
+    build = partial(LayerNormForward, rms=rms, training=training)
+    inputs = ("x", "scale", "shift", *["mean"] * (not rms), "variance", *["residual"] * training)
+    return Operation(build, "y", inputs, ("axis", "eps", "dtype"))
+
+
+_layer, _layer_training = _forward(rms=False, training=False), _forward(rms=False, training=True)
+_rms, _rms_training = _forward(rms=True, training=False), _forward(rms=True, training=True)
+_KEPT = ("x", "scale", "mean", "variance")
 _backward = Operation(
-    LayerNormBackward, "dx", ("forward", "params"), kept=("x", "scale", "mean", "variance")
+    LayerNormBackward, "dx", ("dy", "add_to_dx", *_KEPT), ("forward", "params"), _KEPT
 )
 
 
@@ -36,11 +46,9 @@ def layer_norm(
     are computed from x unless they are given. The result is then stored as
     convert(post_ops(src_scale * result) / dst_scale), in `dtype`.
     """
-    inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    options = axis, eps, dtype, False, False
-    return _forward(
-        inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale
-    ).results["y"]
+    inputs = x, scale, shift, mean, variance
+    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    return _layer.run(inputs, (axis, eps, dtype), out, post_ops, scales)[0]["y"]
 
 
 def layer_norm_forward(
@@ -64,10 +72,10 @@ def layer_norm_forward(
     `residual` is added to x before normalizing, and `saved.x` is the sum. With an 8-bit `dtype`,
     `dst_scale="dynamic"` gives each row a scale of its own, returned as `saved.dst_scale`.
     """
-    inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    inputs["residual"], options = residual, (axis, eps, dtype, False, True)
-    outcome = _forward(inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale)
-    return save("layer_norm_forward", inputs, outcome)
+    inputs = x, scale, shift, mean, variance, residual
+    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    outcome = _layer_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
+    return save("layer_norm_forward", x, scale, out, outcome)
 
 
 def layer_norm_backward(
@@ -98,11 +106,9 @@ def rms_norm(
 
     `variance` is the mean of x**2 unless it is given. Shapes are as in `layer_norm`.
     """
-    inputs = {"x": x, "scale": scale, "shift": shift, "variance": variance}
-    options = axis, eps, dtype, True, False
-    return _forward(
-        inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale
-    ).results["y"]
+    inputs = x, scale, shift, variance
+    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    return _rms.run(inputs, (axis, eps, dtype), out, post_ops, scales)[0]["y"]
 
 
 def rms_norm_forward(
@@ -121,10 +127,10 @@ def rms_norm_forward(
     out: Out = None,
 ) -> tuple[Array, Saved]:
     """`rms_norm`, and what `rms_norm_backward` needs. See `layer_norm_forward`."""
-    inputs = {"x": x, "scale": scale, "shift": shift, "variance": variance}
-    inputs["residual"], options = residual, (axis, eps, dtype, True, True)
-    outcome = _forward(inputs, options, out, post_ops, src_scale=src_scale, dst_scale=dst_scale)
-    return save("rms_norm_forward", inputs, outcome)
+    inputs = x, scale, shift, variance, residual
+    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    outcome = _rms_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
+    return save("rms_norm_forward", x, scale, out, outcome)
 
 
 def rms_norm_backward(
@@ -134,16 +140,13 @@ def rms_norm_backward(
     return _gradients("rms_norm_forward", dy, saved, add_to_dx, params, out)
 
 
+def _scales(src_scale: object, dst_scale: object) -> dict[str, object]:
+    return {"src_scale": src_scale, "dst_scale": dst_scale}
+
+
 def _gradients(
     function: str, dy: Array, saved: Saved, add_to_dx: Array | None, params: bool, out: Out
 ) -> Gradients:
     check_saved(saved, function)
-    inputs = {
-        "dy": dy,
-        "add_to_dx": add_to_dx,
-        "x": saved.x,
-        "scale": saved.scale,
-        "mean": saved.mean,
-        "variance": saved.variance,
-    }
-    return Gradients.of(_backward(inputs, (saved._forward, params), out))
+    inputs = dy, add_to_dx, saved.x, saved.scale, saved.mean, saved.variance
+    return Gradients.of(_backward.run(inputs, (saved._forward, params), out))

@@ -6,6 +6,7 @@ taken in the same order in any batch.
 
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
+from amd_backend.devices.target import MAX_THREADS
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import (
     Split,
@@ -27,18 +28,38 @@ _COLUMN_SUMS_REALS = 2
 
 
 def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
-    return problem.in_registers("layer_norm/forward_in_registers.hip", "normalize_rows", target)
+    if isinstance(team := problem.holding_team(tuning.HELD_REGISTERS), str):
+        return team
+    if problem.pack_bytes < 4 and tuning.MIN_SPREAD_LANES < team.lanes < MAX_THREADS:
+        team = problem.team(tuning.MAX_HELD_REGISTERS, team.lanes)
+    elif not problem.is_narrow and team.packs == 4 and team.lanes < tuning.QUICK_LANES:
+        team = problem.team(2, tuning.QUICK_LANES)
+    if problem.is_narrow:
+        ahead = min(team.packs, tuning.NARROW_AHEAD)
+    elif team.packs * problem.pack_registers > tuning.HELD_REGISTERS:
+        ahead = tuning.CROWDED_AHEAD
+    else:
+        ahead = team.packs if team.packs <= tuning.ALL_AHEAD else tuning.AHEAD
+    file = "layer_norm/forward_in_registers.hip"
+    return problem.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
 
 def split_rows(problem: NormProblem, target: Target) -> Plan:
-    walk = Walk(False, tuning.THREADS, tuning.THREADS, problem.pack, batch_for(problem.pack_bytes))
+    walk = Walk(
+        False,
+        tuning.THREADS,
+        tuning.THREADS,
+        problem.pack,
+        batch_for(problem.pack_bytes, tuning.BATCH_BYTES),
+    )
     reduce = _row_parts(problem, walk)
-    apply = walk.in_chunks(problem.groups, problem.members, tuning.ROW_WRITING_ROUNDS)
+    columns = walk._replace(across=True, lanes=_column_lanes(problem))
+    apply = columns.in_chunks(problem.members, problem.groups, tuning.ROW_WRITING_ROUNDS)
     kernels = ("partial_moments", "finish_statistics", "normalize")
     constants, arguments, launches = problem.three_steps(
         kernels, reduce, apply, tuning.FINISH_LANES
     )
-    constants["BATCH"] = walk.batch
+    constants |= {"BATCH": walk.batch, "COLUMN_LANES": columns.lanes}
     arguments |= problem.take("partials", reduce.parts * problem.groups, MOMENTS_REALS)
     arguments |= problem.take("statistics", problem.groups, STATISTICS_REALS)
 
@@ -62,38 +83,50 @@ def gradient_rows_in_registers(problem: NormProblem, target: Target) -> Plan | s
         return "there is nothing to hold"
     threads, x = tuning.GRADIENT_THREADS, problem.streamed[0]
     x_registers = registers_for(problem.pack * x.itemsize)
-    team = problem.team(
-        max(1, tuning.GRADIENT_COLUMNS // max(problem.pack, 2 * x_registers)), threads
-    )
+    packs_each = max(1, tuning.GRADIENT_COLUMNS // max(problem.pack, 2 * x_registers))
+    team = problem.team(packs_each, threads)
+    if problem.is_narrow and team.lanes > tuning.MIN_SPREAD_LANES:
+        team = problem.team(2 * packs_each, threads)
 
     # Counted for the fullest call on this type, so that options do not change the order of sums.
     sums = team.packs * problem.pack * _COLUMN_SUMS_REALS * registers_for(problem.real.itemsize)
     needed = tuning.SPARE_REGISTERS + sums + 2 * team.packs * x_registers
     available = min(target.registers // threads, tuning.MAX_GRADIENT_REGISTERS)
-    if needed > available or team.packs > tuning.MAX_HELD_PACKS:
+    if needed > available or team.packs > tuning.MAX_GRADIENT_PACKS:
         return f"{problem.members} elements and their sums do not fit in the registers of a block"
-    with_prefetch = needed + team.packs * (problem.pack_registers + x_registers)
-    prefetch = with_prefetch <= available
-    resident = max(1, target.registers // threads // (with_prefetch if prefetch else needed))
+    with_next_row = needed + team.packs * (problem.pack_registers + x_registers)
+    roomy = with_next_row <= available
+    resident = max(1, target.registers // threads // (with_next_row if roomy else needed))
 
     tiles = ceil_div(problem.groups, threads // team.lanes)
-    rounds = ceil_div(tiles, target.compute_units * min(resident, 2))
-    blocks = ceil_div(tiles, max(rounds, 1))
-    constants, arguments, finish = _column_finish(problem, min(blocks, target.max_blocks), threads)
+    rounds = ceil_div(tiles, target.compute_units * min(resident, tuning.GRADIENT_BLOCKS_PER_UNIT))
+    blocks = min(ceil_div(tiles, max(rounds, 1)), target.max_blocks)
+    constants, arguments, finish = _column_finish(problem, blocks, threads)
+    strips = ceil_div(problem.members, threads)
+    if (
+        0 < problem.groups <= tuning.FEW_ROWS
+        and finish.tiles
+        and blocks + strips <= target.max_blocks
+    ):
+        finish = finish._replace(only_if_same=("dx", "dy"))
+    else:
+        strips = 0
     return problem.plan(
         "layer_norm/backward_in_registers.hip",
         threads,
-        {**team.constants, "PREFETCH": prefetch, **constants},
-        {"rows": problem.groups, "width": problem.members, **arguments},
-        [Launch("row_gradients", blocks), finish],
+        {**team.constants, "ROOMY": roomy, "FEW_ROWS": tuning.FEW_ROWS, **constants},
+        {**problem.rows, "row_blocks": blocks, **arguments},
+        [Launch("row_gradients", blocks + strips), finish],
     )
 
 
 def gradient_split_rows(problem: NormProblem, target: Target) -> Plan:
-    threads, batch = tuning.THREADS, batch_for(problem.pack_bytes)
+    threads, batch = tuning.THREADS, batch_for(problem.pack_bytes, tuning.BATCH_BYTES)
     reduce = _row_parts(problem, Walk(False, threads, threads, problem.pack, batch))
-    columns = Walk(True, threads, tuning.COLUMN_LANES, problem.pack, batch)
-    apply = columns.filling(problem.members, problem.groups, target)
+    columns = Walk(True, threads, _column_lanes(problem), problem.pack, batch)
+    apply = columns.filling(
+        problem.members, problem.groups, target, tuning.REDUCING_BLOCKS_PER_UNIT
+    )
     kernels = ("partial_row_sums", "finish_row_sums", "column_gradients")
     _, arguments, launches = problem.three_steps(
         kernels, reduce, apply, tuning.GRADIENT_FINISH_LANES
@@ -105,6 +138,10 @@ def gradient_split_rows(problem: NormProblem, target: Target) -> Plan:
     arguments |= problem.take("summaries", problem.groups, SUMMARY_REALS)
     file = "layer_norm/backward_split.hip"
     return problem.plan(file, threads, constants, arguments, [*launches, finish])
+
+
+def _column_lanes(problem: NormProblem) -> int:
+    return tuning.COLUMN_LANES * (2 if problem.is_narrow else 1)
 
 
 def _row_parts(problem: NormProblem, walk: Walk) -> Split:

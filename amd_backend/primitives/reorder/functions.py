@@ -9,7 +9,7 @@ from amd_backend.core.options import as_integers
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.reorder.executors import Reorder
 
-_reorder = Operation(Reorder, "y", ("layout", "dtype", "group", "saturate"))
+_reorder = Operation(Reorder, "y", ("x",), ("layout", "dtype", "group", "saturate"))
 
 
 def reorder(
@@ -35,13 +35,9 @@ def reorder(
     Scales and zero points are numbers or arrays that broadcast. With `group`, one of their entries
     serves that many elements along each axis. fp8 results saturate unless `saturate` is False.
     """
-    return _reorder(
-        {"x": x},
-        (layout, dtype, None if group is None else as_integers("group", group), saturate),
-        out,
-        post_ops,
-        src_scale=src_scale,
-        src_zero_point=src_zero_point,
-        dst_scale=dst_scale,
-        dst_zero_point=dst_zero_point,
-    ).results["y"]
+    quantities = None
+    if not (src_scale is src_zero_point is dst_scale is dst_zero_point is None):
+        quantities = {"src_scale": src_scale, "src_zero_point": src_zero_point}
+        quantities |= {"dst_scale": dst_scale, "dst_zero_point": dst_zero_point}
+    options = layout, dtype, None if group is None else as_integers("group", group), saturate
+    return _reorder.run((x,), options, out, post_ops, quantities)[0]["y"]

@@ -10,7 +10,9 @@ from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div, next_power_of_two
-from amd_backend.primitives.reorder.problem import ReorderProblem, widest_pack
+from amd_backend.primitives.reorder.problem import MAX_PACK, ReorderProblem, widest_pack
+
+_NOT_SEPARABLE = "blocks or groups that do not divide one another lie on both sides of a tile"
 
 
 def dense(problem: ReorderProblem, target: Target) -> Plan | str:
@@ -25,6 +27,55 @@ def shared_inner_axis(problem: ReorderProblem, target: Target) -> Plan | str:
         return "x and y are not contiguous along the same axis"
     pack = math.gcd(problem.vector_pack(problem.y, (), problem.axes), run)
     return _direct(problem, _in_patches(problem), pack)
+
+
+def short_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
+    rows, columns = _contiguous_runs(problem)
+    flat_source = count(rows) < count(columns)
+    short, long = (rows, columns) if flat_source else (columns, rows)
+    flat, other = (problem.x, problem.y) if flat_source else (problem.y, problem.x)
+    depth, length = count(short), count(long)
+    if depth == 1 or depth * flat.element.itemsize % tuning.WHOLE_RUN_BYTES == 0:
+        return "neither side has short runs that end inside a cache line"
+    if problem.padded_axes or min(flat.element.bits, other.element.bits) < 8:
+        return "it has padding or 4-bit elements"
+    tile = tuning.TILE_BYTES // problem.x.element.itemsize
+    span = min(next_power_of_two(tile // depth + 1) // 2, next_power_of_two(length))
+    if span < MAX_PACK or span * other.element.itemsize < tuning.MIN_TEAM_BYTES:
+        return f"a tile of {depth} rows would be only {span} long"
+
+    others = [axis for axis in problem.axes if axis not in rows and axis not in columns]
+    try:
+        flat_pack = problem.vector_pack(flat, others, [*short, *long])
+        row_pack = problem.vector_pack(other, [*short, *others], long)
+        sides = (
+            problem.matrix(others, [*short, *long], flat_pack),
+            problem.matrix([*short, *others], long, row_pack),
+        )
+        reading, writing = sides if flat_source else sides[::-1]
+        arguments = {"x": reading.view_of(problem.x), **problem.writing_arguments(writing)}
+    except NotSeparableError:
+        return _NOT_SEPARABLE
+    if len(sides[0].view_of(flat).inner.digits) > 1:
+        return "the short runs do not follow one another in memory"
+    along = ceil_div(length, span)
+    arguments |= {
+        "depth": depth,
+        "length": length,
+        "tiles": along * count(others),
+        "span_bits": span.bit_length() - 1,
+        "tiles_along": Divisor(along),
+    }
+    constants = {
+        **problem.constants,
+        "FLAT_SOURCE": flat_source,
+        "TILE": max(next_power_of_two(depth * span), tuning.THREADS * max(flat_pack, row_pack)),
+        "FLAT_VEC": flat_pack,
+        "ROW_VEC": row_pack,
+    }
+    launches = [Launch("transpose_short", along * count(others))]
+    file = "reorder/short_transpose.hip"
+    return Plan(file, tuning.THREADS, problem.real, constants, arguments, launches)
 
 
 def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
@@ -43,7 +94,7 @@ def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
     try:
         return _tiles(problem, rows, columns, row_run, column_run)
     except NotSeparableError:
-        return "blocks or groups that do not divide one another lie on both sides of a tile"
+        return _NOT_SEPARABLE
 
 
 def gather(problem: ReorderProblem, target: Target) -> Plan:
@@ -127,7 +178,8 @@ def _tiles(
     problem: ReorderProblem, rows: list[Axis], columns: list[Axis], row_run: int, column_run: int
 ) -> Plan | str:
     read_pack = problem.vector_pack(problem.x, columns, rows)
-    write_pack = problem.vector_pack(problem.y, rows, columns)
+    most = min(tuning.MAX_TILE_WRITE_PACK, max(4, widest_pack(problem.x)))
+    write_pack = min(problem.vector_pack(problem.y, rows, columns), most)
     if write_pack < problem.least_pack:
         return "y's rows do not end on whole bytes"
     height, width = _tile_shape(problem, row_run, column_run, read_pack, write_pack)
@@ -166,11 +218,13 @@ def _tile_shape(
     """About square, unless one of the runs is shorter than a side."""
     threads = tuning.THREADS
     area = min(
-        tuning.TILE_BYTES // problem.x.element.itemsize,
+        tuning.TILE_BYTES // max(problem.x.element.itemsize, 2),
         tuning.MAX_TILE_ACCESSES * threads * min(read_pack, write_pack),
     )
     area = max(area, threads * max(read_pack, write_pack))
     width = max(tuning.TILE_ROW_ELEMENTS, tuning.TILE_ROW_BYTES // problem.y.element.itemsize)
+    if problem.x.element.itemsize == 1:  # the exchange of runs has too few to choose from
+        width = tuning.TILE_ROW_ELEMENTS
     if write_pack == 1:
         width = tuning.UNALIGNED_TILE_ROW_ELEMENTS
     width = max(width, area // max(next_power_of_two(row_run), read_pack))
@@ -178,4 +232,4 @@ def _tile_shape(
     return min(area // width, threads * read_pack), width
 
 
-VARIANTS = (dense, shared_inner_axis, tiled_transpose, gather)
+VARIANTS = (dense, shared_inner_axis, short_transpose, tiled_transpose, gather)

@@ -1,0 +1,23 @@
+// Batch norm backward (formulas in backward.h), in one launch, for channels that fit in the caches.
+//
+// A block takes a whole channel, or a strip of neighbouring ones, and goes over it twice. Reads x
+// and dy twice, the second time mostly from the caches, and writes dx once.
+#include "batch_norm/backward.h"
+
+struct Args : Backward {
+  Split whole;
+};
+
+using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+
+KERNEL gradients_in_cache(const Args a) {
+  auto& summaries = shared_memory<ChannelSummary[ChannelWalk::STRIP]>();
+  for_each_tile<ChannelWalk>(a.whole, [&](const ChannelWalk& walk) {
+    const auto channel = [&](int i) { return walk.group + i; };
+    walk.reduce(a.sum_tile(walk, channel), Add{}, [&](Index c, const Sums& total) {
+      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), total);
+      a.save(c, total);
+    });
+    a.write_tile(walk, walk.collect(summaries));
+  });
+}

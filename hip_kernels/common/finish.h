@@ -1,0 +1,22 @@
+// The launch that follows Walk::reduce_into.
+#pragma once
+#include "common/walk.h"
+
+// Calls emit(group, total) with the total of each group's parts, which are at partials[place(at)].
+template <class T, class Combine, class Emit, class Place>
+DEVICE void finish_partials(const Split& split, const T* partials, Combine combine, Emit emit,
+                            Place place) {
+  using Finish = Walk<true, FINISH_LANES, 1, FINISH_BATCH>;
+  for_each_tile<Finish>(split, [&](const Finish& walk) {
+    Vec<T, 1> total{};
+    walk.each([&](At at) { return partials[place(at)]; },
+              [&](At, const T& partial) { total[0] = combine(total[0], partial); });
+    walk.reduce(total, combine, emit);
+  });
+}
+
+template <class T, class Combine, class Emit>
+DEVICE void finish_partials(const Split& split, const T* partials, Combine combine, Emit emit) {
+  const auto place = [&](At at) { return at.outer * split.groups + at.inner; };
+  finish_partials(split, partials, combine, emit, place);
+}

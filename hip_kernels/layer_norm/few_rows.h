@@ -1,0 +1,44 @@
+// The parameter gradients of so few rows that reading them again is quicker than a second launch.
+//
+// A block takes a strip of columns, a thread to each, while other blocks of the launch write dx.
+#pragma once
+#include "common/held_row.h"
+#include "layer_norm/backward.h"
+
+DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
+  auto& statistics = shared_memory<Statistics[FEW_ROWS]>();
+  if (threadIdx.x < rows.count) statistics[threadIdx.x] = a.statistics(threadIdx.x);
+  __syncthreads();
+
+  // What rounding left out of a mean (see Sums) matters only if the mean is large. Then every
+  // block measures it for itself.
+  if constexpr (CENTRED && !GLOBAL_STATISTICS) {
+    Team<THREADS> team;
+    for (Index r = 0; r < rows.count; ++r) {
+      const Real mean = statistics[r].mean, inverse_deviation = statistics[r].inverse_deviation;
+      if (math::fabs(mean) * inverse_deviation <= 2) continue;
+      Real h = 0;
+      for (Index c = threadIdx.x; c < rows.width; c += THREADS) {
+        h += (a.x.read<1>({r, c})[0] - mean) * inverse_deviation;
+      }
+      h = team.reduce(h, Add{});
+      if (threadIdx.x == 0) statistics[r].offset = h * a.population.inverse_count;
+    }
+    __syncthreads();
+  }
+
+  constexpr int BATCH = 8;
+  const Index column = strip * THREADS + Index(threadIdx.x);
+  if (column >= rows.width) return;
+  ColumnSums total{};
+  for (Index first = 0; first < rows.count; first += BATCH) {
+    const auto at = [&](int k) { return At{first + k < rows.count ? first + k : first, column}; };
+    const auto x = vec_of<BATCH>([&](int k) { return a.x.read<1>(at(k))[0]; });
+    const auto dy = vec_of<BATCH>([&](int k) { return a.dy.read<1>(at(k))[0]; });
+    UNROLL for (int k = 0; k < BATCH; ++k) {
+      const ColumnSums own{dy[k] * statistics[at(k).outer].normalize(x[k]), dy[k]};
+      if (first + k < rows.count) total = total + own;
+    }
+  }
+  a.save_parameter_gradients(column, total);
+}
