@@ -44,7 +44,7 @@ def _describe_cupy(array: Array) -> tuple[Description, int]:
 
 def _key_of_cupy(array: Array, key: list[Any]) -> Any:
     memory = array.data
-    key += memory.device_id, array.shape, array.strides, array.dtype
+    key += memory.device_id, array.shape, array._c_contiguous or array.strides, array.dtype
     return memory.ptr
 
 

@@ -4,8 +4,6 @@ The kernel file declares the struct, and its fields take the plan's arguments by
 plan's launches get the same bytes, so a call packs them once.
 """
 
-import operator
-import struct
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,7 +16,9 @@ from amd_backend.core.operands import Divisor, Instance, Place, View
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Device, Target
 from amd_backend.devices.device import Queue, Work
-from amd_backend.devices.source import MAX_ARGUMENT_BYTES, Source, struct_fields
+from amd_backend.devices.source import Source, struct_fields
+
+MAX_ARGUMENT_BYTES = 4096
 
 
 class _Encoded(NamedTuple):
@@ -130,29 +130,19 @@ class Program:
         )
         self.source = Source(plan.file, "\n".join(lines), checks)
         self.plan = plan
-
-        # The arguments are constant bytes and addresses by turns.
-        starts = [0, *(offset + 8 for offset, _ in encoded.holes)]
-        ends = [*(offset for offset, _ in encoded.holes), len(encoded.data)]
-        self._chunks = [encoded.data[start:end] for start, end in zip(starts, ends, strict=True)]
-        self._form = struct.Struct("=" + "Q".join(f"{len(chunk)}s" for chunk in self._chunks))
-        self._places = [place for _, place in encoded.holes]
+        self._encoded = encoded
 
     def bind(self, device: Device, ports: Sequence[str]) -> Queue:
         """Compiles, for addresses that will come in this order. Any other port's is null."""
-        plan = self.plan
-        shifted = [place for place in self._places if place.offset]
-        slots = [*map(Place, ports), *shifted]  # and then the constants: null, and the chunks
-        picks = [len(slots) + 1]
-        for chunk, place in enumerate(self._places, start=len(slots) + 2):
-            picks += [slots.index(place) if place in slots else len(slots), chunk]
+        plan, (arguments, _, places) = self.plan, self._encoded
+        holes = [(at // 8, ports.index(port), n) for at, (port, n) in places if port in ports]
         scratch = ports.index("scratch") if plan.scratch.fills else 0
-        arguments = self._form, operator.itemgetter(*picks), [0, *self._chunks]
 
         def prepare(launches: Sequence[Launch]) -> Queue:
-            grid = replace(plan, launches=launches).grid(device.target)
-            work = Work(self.source, grid, plan.threads, plan.scratch.fills, scratch, *arguments)
-            return _shifting(device.prepare(work), ports, shifted)
+            grid, fills = replace(plan, launches=launches).grid(device.target), plan.scratch.fills
+            return device.prepare(
+                Work(self.source, grid, plan.threads, fills, scratch, arguments, holes)
+            )
 
         in_place = prepare(plan.launches)
         pair = next(filter(None, (launch.only_if_same for launch in plan.launches)), None)
@@ -161,19 +151,6 @@ class Program:
         apart = prepare([launch for launch in plan.launches if not launch.only_if_same])
         a, b = map(ports.index, pair)
         return lambda at, stream: (in_place if at[a] == at[b] else apart)(at, stream)
-
-
-def _shifting(queue: Queue, ports: Sequence[str], places: Sequence[Place]) -> Queue:
-    """Adds the addresses of these places to a call's own."""
-    steps = [(ports.index(array), offset) for array, offset in places]
-
-    def shift(addresses: list[int], stream: int | None) -> None:
-        extended = addresses.copy()
-        for slot, offset in steps:
-            extended.append(addresses[slot] + offset)
-        queue(extended, stream)
-
-    return shift if steps else queue
 
 
 def _constant(name: str, value: int) -> str:

@@ -5,7 +5,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,10 +31,10 @@ class Work(NamedTuple):
     fills: Sequence[Fill]
     scratch: int
     """Its place in the list."""
-    form: Struct
-    """Every launch's `struct Args` is form.pack(*pick(addresses + constants))."""
-    pick: Callable[[list[Any]], Sequence[Any]]
-    constants: list[Any]
+    arguments: bytes
+    """Every launch's `struct Args`, with null for each address."""
+    holes: Sequence[tuple[int, int, int]]
+    """For each: which 64-bit word it is, its place in the list, and the bytes to add."""
 
 
 Queue = Callable[[list[int], int | None], None]

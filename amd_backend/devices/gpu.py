@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from cupy.cuda import runtime
 
 from amd_backend.devices.device import Allocator, Device, Queue, Work
 from amd_backend.devices.errors import BackendError
-from amd_backend.devices.source import COMPILER_OPTIONS, MAX_ARGUMENT_BYTES, Source, expand
+from amd_backend.devices.source import COMPILER_OPTIONS, Source, expand
 from amd_backend.devices.target import FEWEST_REGISTERS, TARGETS, Target
 
 _RUNTIME_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-# Looked up once, not on every call.
-_current_gpu, _ndarray, _new = runtime.getDevice, cupy.ndarray, cupy.ndarray.__new__
+# Looked up once, not on every call. As in NumPy, __new__ does all there is to making an array.
+_current_gpu, _alloc = runtime.getDevice, cupy.cuda.alloc
+_ndarray, _new = cupy.ndarray, cupy.ndarray.__new__
 
 
 class _Stream(NamedTuple):
@@ -84,8 +86,10 @@ class GpuDevice(Device):
         return module
 
     def prepare(self, work: Work) -> Queue:
-        source, grid, threads, fills, scratch, form, pick, constants = work
-        module, index, pack = self.module(source), self.index, form.pack_into
+        source, grid, threads, fills, scratch, blank, holes = work
+        module, index = self.module(source), self.index
+        # A launch copies its arguments, so a buffer is free again once its call has returned.
+        spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with cupy.cuda.Device(index):
             launches = [(module.get_function(k).kernel.linear_launch, n * threads) for k, n in grid]
 
@@ -94,10 +98,11 @@ class GpuDevice(Device):
                 with cupy.cuda.Device(index):
                     return queue(addresses, stream)
             try:
-                buffer, arguments = spare = _spare_arguments.pop()
+                filled, arguments = spare = spares.pop()
             except IndexError:
-                buffer, arguments = spare = _new_arguments()
-            pack(buffer, 0, *pick(addresses + constants))
+                filled, arguments = spare = _argument_buffer(blank)
+            for word, slot, offset in holes:
+                filled[word] = addresses[slot] + offset
             chosen = None if stream is None else _Stream(stream)  # to CuPy, None is the current one
             try:
                 for offset, bits, words in fills:
@@ -110,7 +115,7 @@ class GpuDevice(Device):
                     f"a launch on {self} failed: {error}. The cause may be earlier work on this "
                     "GPU; `amd-backend info` checks the installation."
                 ) from error
-            _spare_arguments.append(spare)
+            spares.append(spare)
 
         return queue
 
@@ -120,24 +125,25 @@ class GpuDevice(Device):
         if _current_gpu() != self.index:
             with cupy.cuda.Device(self.index):
                 return self.allocate(shape, dtype, strides, nbytes)
-        memory = cupy.cuda.alloc(nbytes)
+        memory = _alloc(nbytes)
         return _array(shape, dtype, memory, strides), memory.ptr
 
     def allocator(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> Allocator:
         general, index = super().allocator(shape, dtype, strides, nbytes), self.index
-        plain = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        if strides != plain or not nbytes or (dtype.itemsize == 1 and dtype != np.uint8):
+        if dtype.itemsize == 1 and dtype.kind not in "iu":
             return general
+        row_major = tuple(dtype.itemsize * math.prod(shape[n + 1 :]) for n in range(len(shape)))
+        given = None if strides == row_major else strides  # CuPy is quicker without
 
-        def row_major() -> tuple[Any, int]:
+        def allocate() -> tuple[Any, int]:
             if _current_gpu() != index:
                 return general()
-            array = _new(_ndarray, shape, dtype)  # as in NumPy, that is all there is to it
-            return array, array.data.ptr
+            memory = _alloc(nbytes)
+            return _new(_ndarray, shape, dtype, memory, given), memory.ptr
 
-        return row_major
+        return allocate
 
     def view(
         self,
@@ -209,12 +215,8 @@ def _array(
     return cupy.ndarray(shape, dtype, memory, strides)
 
 
-def _new_arguments() -> tuple[bytearray, tuple[Any]]:
-    """A buffer, and the arguments that make CuPy launch with its bytes: 2 us less than an array."""
-    buffer = bytearray(MAX_ARGUMENT_BYTES)
+def _argument_buffer(blank: bytes) -> tuple[memoryview, tuple[Any]]:
+    """Its words, and the arguments that make CuPy launch with them: 2 us less than an array."""
+    buffer = bytearray(blank)
     address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-    return buffer, (cupy.cuda.function.CPointer(address),)
-
-
-# A launch copies its arguments, so a buffer is free again as soon as its call has returned.
-_spare_arguments: list[tuple[bytearray, tuple[Any]]] = []
+    return memoryview(buffer).cast("Q"), (cupy.cuda.function.CPointer(address),)

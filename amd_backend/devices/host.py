@@ -86,7 +86,10 @@ class HostDevice(Device):
             for offset, bits, words in work.fills:
                 start = addresses[work.scratch] + offset
                 ctypes.memmove(start, np.uint32(bits).tobytes() * words, 4 * words)
-            arguments = work.form.pack(*work.pick(addresses + work.constants))
+            filled = memoryview(bytearray(work.arguments)).cast("Q")
+            for word, slot, offset in work.holes:
+                filled[word] = addresses[slot] + offset
+            arguments = bytes(filled)
             for kernel, blocks in work.grid:
                 self.emulation.run(module, kernel, blocks, work.threads, wave_size, arguments)
 

@@ -7,9 +7,6 @@ from pathlib import Path
 
 KERNEL_ROOT = Path(__file__).resolve().parents[2] / "hip_kernels"
 
-# What a launch can carry as its `struct Args`.
-MAX_ARGUMENT_BYTES = 4096
-
 COMPILER_OPTIONS = {
     # CuPy asks for denormals to be flushed, and conversions must keep them.
     "rocm": ("-std=c++17", "-O3", "-fdenormal-fp-math=ieee"),

@@ -15,13 +15,12 @@ MIN_TEAM_BYTES = 64
 MIN_TEAM_LANES = 8
 # Up to this many lanes, two packs each are as fast as four, and finish a few rows sooner.
 QUICK_LANES = 256
+# Likewise one pack each, for rows that nearly fill this many.
+SINGLE_PACK_LANES = 128
 # With narrow packs, a team of more lanes than this does better with twice the packs instead.
 MIN_SPREAD_LANES = 64
-# How many packs of scale and shift load before they are needed: all of a few, one if the registers
-# are crowded, and more if they are narrow, since those are quickly done with.
-ALL_AHEAD = 3
+# How many packs of scale and shift load before they are needed. Narrow ones are soon done with.
 AHEAD = 2
-CROWDED_AHEAD = 1
 NARROW_AHEAD = 4
 
 # --- Layer norm backward in registers ---

@@ -11,7 +11,7 @@ struct Args : Backward {
 
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
-  for_each_row<OVERSIZED>(a.rows, [&](const HeldRow& row) {
+  for_each_row<LOOPS>(a.rows, [&](const HeldRow& row) {
     Vec<Inputs, PACKS> held{};
     row.each([&](int k, At at) { held[k] = a.load<CACHED>(at); });
     const Channel channel = row.exists() ? a.channel(row.index) : Channel{};

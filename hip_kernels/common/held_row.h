@@ -58,8 +58,7 @@ struct HeldRow {
   }
 };
 
-// Runs body(row) on each of this team's rows. It has only one unless the tiles outnumber the largest
-// grid, and a loop would have compilers keep every offset in a register for the next round.
+// Runs body(row) on each of this team's rows. Unless SEVERAL, there is a block for each tile.
 template <bool SEVERAL, class Body>
 DEVICE void for_each_row(const Rows& rows, Body body) {
   for (Index tile = blockIdx.x; tile * TEAMS < rows.count; tile += gridDim.x) {

@@ -10,7 +10,11 @@ template <class Packs>
 DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, const Packs& x,
                              const Population& population) {
   Moments moments{0, pivot, 0, 0};
-  row.each([&](int k, At) { moments.add(widen(x[k]) * population.shrink); });
+  // No row is empty. But without a branch here, NVIDIA's assembler saves registers by putting off
+  // the last loads until the first have arrived.
+  if (LOOPS || (!CENTRED && PACKS <= 2) || row.rows.width > 0) {
+    row.each([&](int k, At) { moments.add(widen(x[k]) * population.shrink); });
+  }
   if constexpr (CENTRED) {
     const auto sums = team.reduce(Vec<Real, 2>{{moments.sum, moments.squares}}, Add{});
     return {0, pivot, sums[0], sums[1]};

@@ -6,7 +6,6 @@ taken in the same order in any batch.
 
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
-from amd_backend.devices.target import MAX_THREADS
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import (
     Split,
@@ -30,16 +29,14 @@ _COLUMN_SUMS_REALS = 2
 def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
     if isinstance(team := problem.holding_team(tuning.HELD_REGISTERS), str):
         return team
-    if problem.pack_bytes < 4 and tuning.MIN_SPREAD_LANES < team.lanes < MAX_THREADS:
-        team = problem.team(tuning.MAX_HELD_REGISTERS, team.lanes)
-    elif not problem.is_narrow and team.packs == 4 and team.lanes < tuning.QUICK_LANES:
-        team = problem.team(2, tuning.QUICK_LANES)
     if problem.is_narrow:
-        ahead = min(team.packs, tuning.NARROW_AHEAD)
-    elif team.packs * problem.pack_registers > tuning.HELD_REGISTERS:
-        ahead = tuning.CROWDED_AHEAD
-    else:
-        ahead = team.packs if team.packs <= tuning.ALL_AHEAD else tuning.AHEAD
+        if problem.pack_bytes < 4 and team.lanes > tuning.MIN_SPREAD_LANES:
+            team = problem.team(tuning.MAX_HELD_REGISTERS, team.lanes)
+    elif 0.75 <= problem.members / problem.pack / tuning.SINGLE_PACK_LANES < 1:
+        team = problem.team(1, tuning.SINGLE_PACK_LANES)
+    elif team.packs == 4 and team.lanes < tuning.QUICK_LANES:
+        team = problem.team(2, tuning.QUICK_LANES)
+    ahead = min(team.packs, tuning.NARROW_AHEAD if problem.is_narrow else tuning.AHEAD)
     file = "layer_norm/forward_in_registers.hip"
     return problem.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
