@@ -54,10 +54,10 @@ class Dice:
         chosen = names if self.chance(probability) else ()
         return [f"{name}={self.array(shape, written=written)}" for name in chosen]
 
-    def shape(self, most: int, min_rank: int = 1) -> Shape:
-        """Of up to `most` elements, with every order of magnitude about as likely as another."""
+    def shape(self, most: int, min_rank: int = 1, least: int = 1) -> Shape:
+        """Of about `least` to `most` elements, and as likely of one magnitude as another."""
         rank = self._random.randint(min_rank, 5)
-        bits = self._random.uniform(0, math.log2(most))
+        bits = self._random.uniform(math.log2(least), math.log2(most))
         cuts = sorted(self._random.uniform(0, bits) for _ in range(rank - 1))
         extents = [int(2 ** (b - a)) for a, b in zip([0, *cuts], [*cuts, bits], strict=True)]
         # Round extents take the vector paths.

@@ -33,7 +33,7 @@ class Binding:
         self._queues: dict[tuple[Place, ...], Queue] = {}
 
     def check_memory(self, arrays: Sequence[Array | None], addresses: Sequence[int]) -> None:
-        """Refuses to write to what is read-only, or shared with another array. Nones are skipped."""
+        """Refuses to write to what is read-only, or shared. A None in `arrays` has no address."""
         ports, names = self._executor._ports, self.ports
         for slot in self._written:
             if not is_writable([array for array in arrays if array is not None][slot]):

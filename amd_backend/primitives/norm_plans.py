@@ -94,9 +94,8 @@ class NormProblem:
         """One launch, in which a team holds each group."""
         threads = team.threads(target)
         launch = Launch(kernel, ceil_div(self.groups, threads // team.lanes))
-        # A loop has compilers work out all the offsets first. That costs registers, but lets many
-        # narrow loads issue back to back.
-        constants |= {**team.constants, "LOOPS": self.is_narrow or launch.tiles > target.max_blocks}
+        oversized = launch.tiles > target.max_blocks
+        constants |= {**team.constants, "NARROW": self.is_narrow, "OVERSIZED": oversized}
         return self.plan(file, threads, constants, self.rows, [launch])
 
     def three_steps(

@@ -33,7 +33,7 @@ GRADIENT_COLUMNS = 16
 # Registers that go to addresses and temporaries.
 SPARE_REGISTERS = 28
 # The temporaries grow with the data: past these, AMD's compilers spill, with 256 registers to use.
-MAX_GRADIENT_REGISTERS = 192
+MAX_GRADIENT_REGISTERS = 160
 MAX_GRADIENT_PACKS = 20
 # Up to this many rows, reading them again for the parameter gradients beats a second launch.
 FEW_ROWS = 16

@@ -3,7 +3,7 @@
 //
 // A team of threads holds each channel. Reads x and dy once and writes dx once.
 #include "batch_norm/backward.h"
-#include "common/held_row.h"
+#include "common/row_tiles.h"
 
 struct Args : Backward {
   Rows rows;  // a channel is a row
@@ -11,7 +11,7 @@ struct Args : Backward {
 
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
-  for_each_row<LOOPS>(a.rows, [&](const HeldRow& row) {
+  for_each_row(a.rows, [&](const HeldRow& row) {
     Vec<Inputs, PACKS> held{};
     row.each([&](int k, At at) { held[k] = a.load<CACHED>(at); });
     const Channel channel = row.exists() ? a.channel(row.index) : Channel{};

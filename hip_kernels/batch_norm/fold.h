@@ -1,8 +1,8 @@
 // Fold: gives vector access to channels whose own runs are too short or too odd for it.
 //
 // The fastest axes of a channel's members join the channel axis, and the kernels walk down the
-// columns of the matrix that results, as they do for channels-last data. A channel has many columns,
-// which meet only in the launch that finishes its sums.
+// columns of the matrix that results, as they do for channels-last data. A channel has many
+// columns, which meet only in the launch that finishes its sums.
 #pragma once
 #include "common/view.h"
 

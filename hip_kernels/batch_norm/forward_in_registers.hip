@@ -11,7 +11,7 @@ struct Args : Forward {
 
 KERNEL normalize_channels(const Args a) {
   Team<LANES> team;
-  for_each_row<LOOPS>(a.rows, [&](const HeldRow& channel) {
+  for_each_row(a.rows, [&](const HeldRow& channel) {
     Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
     PackOf<X, SAMPLE> sample{};

@@ -57,12 +57,3 @@ struct HeldRow {
     return held;
   }
 };
-
-// Runs body(row) on each of this team's rows. Unless SEVERAL, there is a block for each tile.
-template <bool SEVERAL, class Body>
-DEVICE void for_each_row(const Rows& rows, Body body) {
-  for (Index tile = blockIdx.x; tile * TEAMS < rows.count; tile += gridDim.x) {
-    body(HeldRow(rows, tile));
-    if constexpr (!SEVERAL) break;
-  }
-}

@@ -39,6 +39,13 @@ constexpr int WAVE = 32;
 constexpr int WAVE = 32;
 #endif
 
+// To save registers, NVIDIA's assembler may hold some loads back until others have arrived.
+#ifdef ON_NVIDIA
+constexpr bool PUTS_OFF_LOADS = true;
+#else
+constexpr bool PUTS_OFF_LOADS = false;
+#endif
+
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
 #ifdef ON_HOST

@@ -10,7 +10,7 @@ struct Args : Forward {
 
 KERNEL normalize_rows(const Args a) {
   Team<LANES> team;
-  for_each_row<LOOPS>(a.rows, [&](const HeldRow& row) {
+  for_each_row(a.rows, [&](const HeldRow& row) {
     Held<X> x = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
     PackOf<X, SAMPLE> sample{};

@@ -1,6 +1,6 @@
 // The statistics of a row in registers, mostly in one pass over them.
 #pragma once
-#include "common/held_row.h"
+#include "common/row_tiles.h"
 #include "norm/statistics.h"
 
 // The elements at the start of a row from which its mean is guessed.
@@ -10,9 +10,9 @@ template <class Packs>
 DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, const Packs& x,
                              const Population& population) {
   Moments moments{0, pivot, 0, 0};
-  // No row is empty. But without a branch here, NVIDIA's assembler saves registers by putting off
-  // the last loads until the first have arrived.
-  if (LOOPS || (!CENTRED && PACKS <= 2) || row.rows.width > 0) {
+  // No row is empty, but a load cannot be put off past a branch.
+  constexpr bool BRANCH = PUTS_OFF_LOADS && !LOOPS && (CENTRED || PACKS > 2);
+  if (!BRANCH || row.rows.width > 0) {
     row.each([&](int k, At) { moments.add(widen(x[k]) * population.shrink); });
   }
   if constexpr (CENTRED) {

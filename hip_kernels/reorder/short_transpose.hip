@@ -1,10 +1,10 @@
-// Reorder (formula in reorder.h) that exchanges a short axis with a long one, such as the 3 channels
-// or the 7 by 7 pixels of an image.
+// Reorder (formula in reorder.h) that exchanges a short axis with a long one, such as an image's 3
+// channels or its 7 by 7 pixels.
 //
 // On one side the short axis is the fastest, and its runs are too short or too odd for vectors. But
-// they follow one another, so a tile of all of the short axis and `span` of the long one is one flat
-// run there. It lies in shared memory in that order. On the other side it has a row for each index
-// of the short axis. Reads x once and writes y once.
+// they follow one another, so all of the short axis by a span of the long one is one flat run
+// there: a tile, which lies in shared memory in that order. On the other side the tile has a row
+// for each index of the short axis. Reads x once and writes y once.
 #include "reorder/reorder.h"
 
 struct Args : Reorder {

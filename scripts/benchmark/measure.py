@@ -47,7 +47,14 @@ def time_unchecked(problem: Problem, gpu: "GpuDevice") -> Row:
         gpu.release_memory()
     trial = LargeTrial(problem, gpu)
     trial.execute()
-    row = _row(problem, gpu, _our_timers(trial, gpu, timing.array_sets(trial, gpu)))
+    timers, nbytes = (
+        _our_timers(trial, gpu, timing.array_sets(trial, gpu)),
+        bytes_moved(problem, gpu),
+    )
+    # The driver copies other sizes a fifth slower, which would hide cliffs of ours.
+    whole = max(nbytes >> 20, 1) << 20
+    timers["copy"] = lambda: timing.time_copy(gpu, whole) * nbytes / whole
+    row = _row(problem, gpu, timers)
     return row | {
         "scratch": round(trial.executor.scratch_size / trial.memory["x"].layout.nbytes, 4)
     }

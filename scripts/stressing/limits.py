@@ -16,9 +16,9 @@ from amd_backend.checking.records import PRIMITIVES
 from amd_backend.checking.runner import Verdict
 from amd_backend.checking.tolerance import Expected, measure, roundings
 from amd_backend.checking.trial import Trial, WrongResultError
+from amd_backend.core import calls
 from amd_backend.core.arrays import Array
 from amd_backend.core.layout import Layout
-from amd_backend.core import calls
 from amd_backend.devices import Device
 from stressing.concurrency import each_problem, expect_bits, verified_bits
 from stressing.run import Run

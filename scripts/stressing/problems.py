@@ -42,8 +42,9 @@ def family(run: Run, index: int, size: int) -> list[str]:
     """
     record, variant = _VARIANTS[index % len(_VARIANTS)]
     dice = Dice(f"{run.seed} {index}")
-    for _ in range(_DRAWS_FOR_A_VARIANT):
-        options, shape = dice.seed(), dice.shape(run.max_elements, min_rank=2)
+    for draws in range(_DRAWS_FOR_A_VARIANT):
+        least = min(1 + draws**2, run.max_elements // 4 + 1)  # the rare variants need large shapes
+        options, shape = dice.seed(), dice.shape(run.max_elements, min_rank=2, least=least)
         first = record.draw(Dice(options), shape)
         if passes_of(first, run.device)[-1].executor._choice.variant == variant:
             break

@@ -43,9 +43,9 @@ FAULTS = {
     # Right only if the first thread runs first, so the forward order cannot see it.
     "one-sided race": Fault(
         "layer_norm_forward x=f32:1x4096",
-        "if (row.leads()) a.save(row.index, statistics);",
-        "Real& passed = shared_memory<Real>(); if (threadIdx.x == 0) passed = statistics.mean;"
-        "statistics.mean = passed; if (row.leads()) a.save(row.index, statistics);",
+        "    if constexpr (DYNAMIC) {",
+        "Real &passed = shared_memory<Real>(), &mean = summary.statistics.mean;"
+        "if (threadIdx.x == 0) passed = mean; mean = passed; if constexpr (DYNAMIC) {",
     ),
     "divergent barrier": Fault(
         "layer_norm_forward x=f32:3x4096",

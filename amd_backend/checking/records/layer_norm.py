@@ -112,7 +112,7 @@ _LAYER_SAMPLES = (
     "x=bf16:6x512:1024,1+1 scale=bf16:512+1 shift=bf16:512",
     "x=f32:5x19x40:aBC8b16c scale=f32:40:A16a",
     "x=f32:1x64 scale=f32:64",
-    "x=bf16:40x16384 scale=bf16:16384",
+    "x=bf16:20x16384 scale=bf16:16384",
     "x=f32:3x70004 scale=f32:70004 shift=f32:70004",
     "x=bf16:34x40960 scale=bf16:40960 shift=bf16:40960",
     "x=bf16:2x17001 scale=bf16:17001",
