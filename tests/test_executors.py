@@ -127,6 +127,8 @@ def test_many_threads(device):
         "batch_norm_forward x={t}:{n}x64x7x7:nhwc",
         "reorder x={t}:{n} dtype=f16",
         "reorder x={t}:4x64x{n} layout=acb",
+        "reorder x=u8:2x3x{n} layout=acb dtype={t}",
+        "reorder x=u8:2x3x{n} layout=acb",
         "reorder x={t}:{n}x{n} layout=ba",
     ],
 )

@@ -56,7 +56,7 @@ def test_large_mean_in_the_parameter_gradients(device, rows):
     assert check(line, device, x=x).share <= 1
 
 
-@pytest.mark.parametrize("start", [1.5, 2.3, 2.5, 10, 1e4])
+@pytest.mark.parametrize("start", [0.5, 1.2, 1.4, 2.4, 1e4])
 def test_a_row_that_starts_far_from_its_mean(device, start):
     """Its first elements are the guess at the mean. Its neighbours in the wave guess well."""
     x = normal(8, 64)
@@ -65,6 +65,17 @@ def test_a_row_that_starts_far_from_its_mean(device, start):
     assert check("layer_norm_forward x=f32:8x64", device, x=x).share <= 1
     y = get(device, ab.layer_norm(put(device, x)))
     assert np.array_equal(np.delete(y, 3, 0), np.delete(clean, 3, 0))
+
+
+def test_skewed_rows_whose_first_element_is_the_rare_value(device):
+    x = np.float32(np.random.default_rng(0).random((400, 127)) < 0.16) * np.float32(0.7)
+    x[:, :4] = 0.7
+    assert check("layer_norm_forward x=f32:400x127", device, x=x).share <= 1
+
+
+def test_variances_near_the_top_of_the_type(device):
+    x = normal(256, 1001) * np.float32(1.5e19)
+    assert check("layer_norm_forward x=f32:256x1001", device, x=x).share <= 1
 
 
 def test_large_mean(arrangement, device):

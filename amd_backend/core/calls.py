@@ -24,6 +24,7 @@ Out = Array | Mapping[str, Array | None] | None
 Outcome = tuple[dict[str, Array], Executor]
 """The results by name, and the executor that made them."""
 
+# The oldest goes first, however much it is used: keeping track would cost every call.
 MAX_CACHED_EXECUTORS = 1024
 _cache: dict[tuple[Any, ...], "_Call"] = {}
 _changing_cache = threading.Lock()

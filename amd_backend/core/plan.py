@@ -21,7 +21,7 @@ SCRATCH_ALIGNMENT = 16
 class Launch(NamedTuple):
     kernel: str
     tiles: int
-    """One block for each, as far as the target allows: the kernels loop over the rest."""
+    """One block for each, as far as the target allows. Past that, the kernel must loop."""
     only_if_same: tuple[str, str] | None = None
     """Two ports. The launch is needed only in place: when they are at one address."""
 

@@ -87,7 +87,7 @@ class GpuDevice(Device):
 
     def prepare(self, work: Work) -> Queue:
         source, grid, threads, fills, scratch, blank, holes = work
-        module, index = self.module(source), self.index
+        module, index = grid and self.module(source), self.index
         # A launch copies its arguments, so a buffer is free again once its call has returned.
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with cupy.cuda.Device(index):

@@ -80,7 +80,8 @@ class HostDevice(Device):
         return self.emulation.load(source.text, self.target.wave_size)
 
     def prepare(self, work: Work) -> Queue:
-        module, wave_size = self.module(work.source), self.target.wave_size
+        launches = [(self.module(work.source), kernel, blocks) for kernel, blocks in work.grid]
+        wave_size = self.target.wave_size
 
         def queue(addresses: list[int], stream: int | None) -> None:
             for offset, bits, words in work.fills:
@@ -90,7 +91,7 @@ class HostDevice(Device):
             for word, slot, offset in work.holes:
                 filled[word] = addresses[slot] + offset
             arguments = bytes(filled)
-            for kernel, blocks in work.grid:
+            for module, kernel, blocks in launches:
                 self.emulation.run(module, kernel, blocks, work.threads, wave_size, arguments)
 
         return queue

@@ -115,8 +115,7 @@ def check_eps(eps: float, real: DType) -> float:
 def pack_for(element: DType, run: int) -> int:
     """The elements in a pack, for data that is contiguous in runs of this length.
 
-    The widest has at least four elements, because
-    the ReLU record spends a byte on each pack.
+    The widest has at least four elements, because the ReLU record spends a byte on each pack.
     """
     widest = min(8, max(4, VECTOR_BYTES // element.itemsize))
     return next(pack for pack in (widest, widest // 2, widest // 4, 1) if run % pack == 0)

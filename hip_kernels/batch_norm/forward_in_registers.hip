@@ -14,9 +14,8 @@ KERNEL normalize_channels(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& channel) {
     Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
-    PackOf<X, SAMPLE> sample{};
-    if (channel.exists()) sample = a.x.load<SAMPLE>({channel.index, 0});
-    const Statistics statistics = held_statistics(team, channel, x, widen(sample), a.population);
+    const Sample sample = load_sample(channel, [&](At at) { return a.x.load<VEC>(at); });
+    const Statistics statistics = held_statistics(team, channel, x, sample, a.population);
     if (!channel.exists()) return;
 
     const Vec<Affine, 1> affine{{a.affine(channel.index, statistics)}};

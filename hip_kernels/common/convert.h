@@ -46,12 +46,14 @@ DEVICE To saturated(Float x) {
 DEVICE f32 to_f32(f32 x) { return x; }
 DEVICE f32 to_f32(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
 
+#ifndef HAS_PAIR_CONVERSIONS
 // In bit operations, because only gfx950 has the instruction.
 DEVICE bf16 to_bf16(f32 x) {
   const u32 bits = bit_cast<u32>(x);
   const u32 rounded = bits + 0x7fff + (bits >> 16 & 1);
   return {u16(x != x ? 0x7fff : rounded >> 16)};
 }
+#endif
 
 // An f32 from which any narrower type rounds as it would from x itself. Rounding to nearest twice
 // would be wrong next to a tie; truncating, with the last bit set if anything was lost, is not.

@@ -134,6 +134,7 @@ DEVICE void store_streaming(Quad* to, Quad quad) {
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_PAIR_CONVERSIONS
+DEVICE bf16 to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
 DEVICE u32 to_pair(f16, f32 low, f32 high) {
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -86,7 +86,6 @@ KERNEL row_gradients(const Args a) {
     }
     const RowSummary summary = a.summarize(statistics, sums);
 
-
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
     keep_packed(data.dy);

@@ -78,10 +78,10 @@ struct Forward {
     return fold(vec_of<VEC>([&](int i) { return math::fabs(values[i]); }), Largest{});
   }
 
-  // Rounded to f32, as it is saved. A denormal counts as 0: it may have no reciprocal.
+  // Rounded to f32, as it is saved. It is never denormal, since it needs a reciprocal.
   DEVICE Real scale_for(Real largest) const {
-    const f32 quotient = convert<f32>(largest / largest_result);
-    return quotient < 0x1p-126f ? 1 : convert<Real>(quotient);
+    const Real quotient = math::larger(largest / largest_result, Real(0x1p-126f));
+    return largest == 0 ? 1 : convert<Real>(convert<f32>(quotient));
   }
 
   template <Caching CACHING>

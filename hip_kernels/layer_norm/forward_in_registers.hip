@@ -13,8 +13,7 @@ KERNEL normalize_rows(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& row) {
     Held<X> x = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
-    PackOf<X, SAMPLE> sample{};
-    if (row.exists()) sample = a.load_input<SAMPLE>({row.index, 0});
+    const Sample sample = load_sample(row, [&](At at) { return a.load_input<VEC>(at); });
 
     // The parameters load AHEAD packs before they are needed, the first ones along with x.
     Vec<Parameters, PACKS> parameters{};
@@ -26,7 +25,7 @@ KERNEL normalize_rows(const Args a) {
 
     RowSummary summary{};
     if constexpr (!GLOBAL_STATISTICS) {
-      summary.statistics = held_statistics(team, row, x, widen(sample), a.population);
+      summary.statistics = held_statistics(team, row, x, sample, a.population);
     } else if (row.exists()) {
       summary.statistics = a.given_statistics(row.index);
     }

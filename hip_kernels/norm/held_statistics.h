@@ -3,8 +3,17 @@
 #include "common/row_tiles.h"
 #include "norm/statistics.h"
 
-// The elements at the start of a row from which its mean is guessed.
-constexpr int SAMPLE = min_of<VEC, 4>;
+// A row's mean is guessed from its first pack, or from its first four elements.
+constexpr int SAMPLE_PACKS = max_of<1, 4 / VEC>;
+using Sample = Vec<PackOf<X, VEC>, SAMPLE_PACKS>;
+
+template <class Load>
+DEVICE Sample load_sample(const HeldRow& row, Load load) {
+  if (!CENTRED || !row.exists()) return {};
+  return vec_of<SAMPLE_PACKS>([&](int k) {
+    return load(At{row.index, k == 0 || k * VEC < row.rows.width ? k * VEC : 0});
+  });
+}
 
 template <class Packs>
 DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, const Packs& x,
@@ -26,15 +35,17 @@ DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, 
 // `sample` is the same in all the team's threads. A team of several waves must be the whole block.
 template <class Packs>
 DEVICE Statistics held_statistics(Team<LANES>& team, const HeldRow& row, Packs& x,
-                                  const Vec<Real, SAMPLE>& sample, const Population& population) {
-  const Real guess = CENTRED ? pivot_among(sample * population.shrink) : 0;
+                                  const Sample& sample, const Population& population) {
+  const auto sampled = vec_of<SAMPLE_PACKS * VEC>(
+      [&](int i) { return widen(sample[i / VEC])[i % VEC] * population.shrink; });
+  const Real guess = CENTRED ? pivot_among(sampled) : 0;
   Moments moments = moments_about(guess, team, row, x, population);
   if constexpr (CENTRED) {
-    // A guess within 2.4 deviations costs the variance less than three bits. If it is further out,
+    // A guess within 1.2 deviations costs the variance little over one bit. If it is further out,
     // or the squares overflowed, the sums are taken again about the mean that they gave.
     const Real miss = moments.sum * population.inverse_count;
-    const bool close =
-        miss * moments.sum <= Real(0.85) * moments.squares && math::is_finite(moments.squares);
+    const bool close = miss * moments.sum <= Real(0.6) * moments.squares &&
+                       math::is_finite(moments.squares * population.square_weight);
     if (team.any_in_wave(!close)) {
       keep_packed(x);
       const Moments again = moments_about(guess + miss, team, row, x, population);

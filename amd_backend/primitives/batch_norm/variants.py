@@ -79,6 +79,8 @@ def _in_registers(problem: NormProblem, target: Target, file: str, kernel: str) 
 def _in_cache(problem: NormProblem, target: Target, file: str, kernel: str) -> Plan | str:
     if problem.fold > 1:
         return _FOLDED
+    if not problem.nbytes:
+        return "there is nothing to read"
     walk = _walk(problem)
     if not walk.across:
         threads = MAX_THREADS if problem.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
@@ -90,7 +92,7 @@ def _in_cache(problem: NormProblem, target: Target, file: str, kernel: str) -> P
     else:
         suits = walk.strips(problem.groups) >= target.compute_units * tuning.ACROSS_BLOCKS_PER_UNIT
     whole = walk.in_turns(problem.groups, problem.members, 1)
-    if not suits or not problem.nbytes:
+    if not suits:
         return f"{problem.groups} channels would leave most compute units idle"
     if (share := problem.nbytes // whole.tiles) > tuning.MAX_CACHED_BYTES:
         return f"the {share} bytes of each block would not stay in the caches"

@@ -46,8 +46,8 @@ def short_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
 
     others = [axis for axis in problem.axes if axis not in rows and axis not in columns]
     try:
-        flat_pack = problem.vector_pack(flat, others, [*short, *long])
-        row_pack = problem.vector_pack(other, [*short, *others], long)
+        flat_pack = _coarse(problem.vector_pack(flat, others, [*short, *long]), flat)
+        row_pack = _coarse(problem.vector_pack(other, [*short, *others], long), other)
         sides = (
             problem.matrix(others, [*short, *long], flat_pack),
             problem.matrix([*short, *others], long, row_pack),
@@ -100,6 +100,11 @@ def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
 def gather(problem: ReorderProblem, target: Target) -> Plan:
     pack = min(problem.vector_pack(problem.y, (), problem.axes), tuning.MAX_GATHER_PACK)
     return _direct(problem, _in_patches(problem), pack)
+
+
+def _coarse(pack: int, operand: Operand) -> int:
+    """One of three widths, to keep the number of modules down."""
+    return next(width for width in (widest_pack(operand), 4, 1) if width <= pack)
 
 
 def _direct(problem: ReorderProblem, axes: Sequence[Axis], pack: int) -> Plan:
