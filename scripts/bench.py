@@ -63,6 +63,13 @@ class Run:
         for row in host_times(self.gpu, with_torch):
             self.add("host_time", row)
 
+    def models(self) -> None:
+        from benchmark.models import model_steps
+
+        for row in model_steps():
+            self.add("models", row)
+            print(f"{row['time'] / 1000:8.1f} ms  {row['model']}: {row['conversion']}", flush=True)
+
     def add(self, section: str, row: Row) -> None:
         self.results[section].append(row)
         if self.options.json:
@@ -89,7 +96,7 @@ def _flat(groups: Groups) -> list[Problem]:
 
 
 def choose_peers(options: argparse.Namespace) -> list[str]:
-    if options.no_peers or options.sweep:
+    if options.no_peers or options.sweep or options.models:
         return []
     obstacles = {name: peers.obstacle(name) for name in options.peers or peers.PACKAGES}
     for name, obstacle in obstacles.items():
@@ -129,9 +136,11 @@ def main(arguments: list[str] | None = None) -> int:
 
     if options.sweep:
         run.sweep(groups)
+    elif options.models:
+        run.models()
     elif not options.host_time:
         run.cases(groups, peer_names)
-    if not options.sweep and not options.match:
+    if not (options.sweep or options.models or options.match):
         run.host_time(with_torch="torch" in peer_names)
     print()
     present(run.results, options.chart, every_case=False)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import ROOT, missing, run_python
 
-LAYERS = ["devices", "core", "primitives", "reference", "checking", "cli"]
+LAYERS = ["devices", "core", "primitives", "reference", "checking", "cli", "torch"]
 
 
 def run(*command, folder):

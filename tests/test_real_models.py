@@ -21,6 +21,15 @@ def pretrained(loader, name):
         return missing(f"{name} from Hugging Face ({str(error).splitlines()[0]})")
 
 
+def generated_images():
+    rows, columns = np.mgrid[:160, :160] / 160
+    waves = [
+        [np.sin(9 * (k + 1) * rows + c) * np.cos(23 * columns**2 + k) for c in range(3)]
+        for k in range(2)
+    ]
+    return require("torch").tensor(np.array(waves, np.float32))
+
+
 def record_layers(model, kind, loss):
     """Each layer of a kind as it was beforehand, with its input and the gradient at its output."""
     layers = []
@@ -43,12 +52,7 @@ def record_layers(model, kind, loss):
 @pytest.fixture(scope="module")
 def resnet_layers():
     torch = require("torch")
-    rows, columns = np.mgrid[:160, :160] / 160
-    waves = [
-        [np.sin(9 * (k + 1) * rows + c) * np.cos(23 * columns**2 + k) for c in range(3)]
-        for k in range(2)
-    ]
-    images = torch.tensor(np.array(waves), dtype=torch.float32)
+    images = generated_images()
     model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50").train()
     return record_layers(
         model, torch.nn.BatchNorm2d, lambda m: m(images, labels=torch.tensor([1, 7])).loss
@@ -116,3 +120,26 @@ def test_distilgpt2(device, gpt_layers):
         assert_agree(
             device, layer, wanted, y=y, dx=grads.dx, dscale=grads.dscale, dshift=grads.dshift
         )
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
+    torch, abt = require("torch"), require("amd_backend.torch")
+    model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50").eval()
+    with torch.no_grad():
+        wanted = model(generated_images()[:1]).logits
+        found = abt.convert(model, fuse=fuse)(generated_images()[:1]).logits
+    assert sum(isinstance(module, abt.BatchNorm2d) for module in model.modules()) == 53
+    assert sum("add + relu" in fusion for fusion in abt.fusions(model)) == 16 * fuse
+    assert len(abt.fusions(model)) == 49 * fuse
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_converted_distilgpt2_gives_the_stock_logits(host):
+    torch, abt = require("torch"), require("amd_backend.torch")
+    tokens = pretrained("AutoTokenizer", "distilbert/distilgpt2")(TEXT, return_tensors="pt")
+    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2").eval()
+    with torch.no_grad():
+        wanted, found = model(**tokens).logits, abt.convert(model)(**tokens).logits
+    assert sum(isinstance(module, abt.LayerNorm) for module in model.modules()) == 13
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)

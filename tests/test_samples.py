@@ -9,6 +9,7 @@ from amd_backend.checking.records import PRIMITIVES, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
+from tests.support import stage_executors
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
@@ -23,7 +24,9 @@ def test_samples_reach_every_variant(record, device):
 
 
 def test_samples_launch_every_kernel(device):
-    plans = [p.plan for problem in all_samples() for p in plan(problem, device)._programs]
+    executors = [plan(problem, device) for problem in all_samples()]
+    executors += stage_executors(device).values()  # which tests/pytorch/ runs
+    plans = [program.plan for executor in executors for program in executor._programs]
     launched = {(p.file, kernel) for p in plans for kernel, _ in p.grid(device.target)}
     files = [path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")]
     assert launched == {(file, kernel) for file in files for kernel in kernel_names(expand(file))}

@@ -1,84 +1,70 @@
-"""The one place that knows how each array library describes an array and a stream."""
+"""Finds the library that an array belongs to, and asks it."""
 
+import functools
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from amd_backend.devices import Device, gpu_device, host_device
+from amd_backend.core.libraries.dlpack import DLPack
+from amd_backend.core.libraries.library import Array, Description, Library
+from amd_backend.core.libraries.native import CuPy, NumPy
 
-Array = Any
-"""A NumPy or CuPy array, or a Packed."""
+__all__ = [
+    "Array",
+    "Description",
+    "describe",
+    "is_array",
+    "libraries",
+    "library_of",
+    "stream_handle",
+]
 
-Description = tuple[Device, tuple[int, ...], tuple[int, ...] | str, np.dtype[Any]]
-"""An array's device, shape, strides in bytes (or a Packed's tag) and dtype. It is hashable."""
+libraries: dict[type, Library] = {}
+"""For each class of array that has been seen."""
 
-
-class Kind(NamedTuple):
-    """How to read one class of arrays."""
-
-    describe: Callable[[Array], tuple[Description, int]]
-    """Gives the description, and the address of the first element."""
-    extend_key: Callable[[Array, list[Any]], int]
-    """Appends whatever most quickly determines the description, and gives the address."""
-
-    @staticmethod
-    def of(describe: Callable[[Array], tuple[Description, int]]) -> "Kind":
-        def extend_key(array: Array, key: list[Any]) -> int:
-            description, address = describe(array)
-            key.append(description)
-            return address
-
-        return Kind(describe, extend_key)
-
-
-def _describe_numpy(array: Array) -> tuple[Description, int]:
-    return (host_device(), array.shape, array.strides, array.dtype), array.ctypes.data
-
-
-def _describe_cupy(array: Array) -> tuple[Description, int]:
-    memory = array.data
-    return (gpu_device(memory.device_id), array.shape, array.strides, array.dtype), memory.ptr
-
-
-def _key_of_cupy(array: Array, key: list[Any]) -> Any:
-    memory = array.data
-    key += memory.device_id, array.shape, array._c_contiguous or array.strides, array.dtype
-    return memory.ptr
-
-
-kinds: dict[type, Kind] = {}
+_NUMPY, _CUPY, _DLPACK = NumPy(), CuPy(), DLPack()
 
 
 def describe(array: Array, argument: str) -> tuple[Description, int]:
     """An array's description, and the address of its first element."""
-    return kind_of(array, argument).describe(array)
+    return library_of(array, argument).describe(array, argument)
 
 
-def kind_of(array: Array, argument: str) -> Kind:
-    if kind := kinds.get(type(array)) or _find_kind(array):
-        return kind
+def library_of(array: Array, argument: str) -> Library:
+    if library := libraries.get(type(array)) or _find_library(array):
+        return library
     name = f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins.")
-    raise TypeError(f"{argument} is a {name}; it must be a NumPy or CuPy array, or a Packed")
+    raise TypeError(
+        f"{argument} is a {name}; it must be a NumPy or CuPy array, a PyTorch tensor, another "
+        "array with DLPack, or a Packed"
+    )
 
 
 def is_array(value: Any) -> bool:
-    return type(value) in kinds or _find_kind(value) is not None
+    return type(value) in libraries or _find_library(value) is not None
 
 
-def _find_kind(array: Array) -> Kind | None:
-    cupy = sys.modules.get("cupy")  # whoever has one of its arrays has imported it
-    if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
-        return kinds.setdefault(type(array), Kind.of(_describe_numpy))
+def _find_library(array: Array) -> Library | None:
+    # Whoever has one of their arrays has imported them.
+    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    kind = type(array)
+    if isinstance(array, np.ndarray):
+        return None if isinstance(array, np.ma.MaskedArray) else libraries.setdefault(kind, _NUMPY)
     if cupy is not None and isinstance(array, cupy.ndarray):
-        return kinds.setdefault(type(array), Kind(_describe_cupy, _key_of_cupy))
+        return libraries.setdefault(kind, _CUPY)
+    if torch is not None and isinstance(array, torch.Tensor):
+        return libraries.setdefault(kind, _pytorch())
+    if hasattr(kind, "__dlpack__") and hasattr(kind, "__dlpack_device__"):
+        return libraries.setdefault(kind, _DLPACK)
     return None
 
 
-def is_writable(array: Array) -> bool:
-    memory = array if isinstance(array, np.ndarray) else array.data  # a Packed's may be NumPy's
-    return not isinstance(memory, np.ndarray) or memory.flags.writeable
+@functools.cache
+def _pytorch() -> Library:
+    from amd_backend.core.libraries.pytorch import PyTorch
+
+    return PyTorch()
 
 
 def stream_handle(stream: Any) -> int | None:

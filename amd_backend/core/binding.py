@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from amd_backend.core.arrays import Array, is_writable
+from amd_backend.core.arrays import Array, libraries
 from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.plan import SCRATCH_ALIGNMENT
 from amd_backend.core.program import Program
@@ -25,9 +25,8 @@ class Binding:
         self._executor, ports = executor, executor._ports
         self.ports = (*given, *fresh)
         self._hazards = ports.hazards(given)
-        on_host = executor._device.kind == "host"  # only there can an array be read-only
-        self._written = [n for n, port in enumerate(given) if on_host and port in ports.written]
-        self.writes_callers_memory = not ports.written.isdisjoint(given)
+        self._written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]
+        self.writes_callers_memory = bool(self._written)
         self.run_aligned: Queue = self.run
         """A short cut for addresses that are all multiples of VECTOR_BYTES."""
         self._queues: dict[tuple[Place, ...], Queue] = {}
@@ -35,9 +34,9 @@ class Binding:
     def check_memory(self, arrays: Sequence[Array | None], addresses: Sequence[int]) -> None:
         """Refuses to write to what is read-only, or shared. A None in `arrays` has no address."""
         ports, names = self._executor._ports, self.ports
-        for slot in self._written:
-            if not is_writable([array for array in arrays if array is not None][slot]):
-                raise ValueError(f"{ports.label(names[slot])} is read-only; it must be writable")
+        present = [array for array in arrays if array is not None]
+        for slot, label in self._written:
+            libraries[type(present[slot])].claim(present[slot], label)
         for a, b, low, high in self._hazards:
             if low < addresses[a] - addresses[b] < high:
                 ports.check_overlap(names[a], addresses[a], names[b], addresses[b])

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amd_backend.core.arrays import Array, Kind, describe, is_array, kind_of, kinds
+from amd_backend.core.arrays import Array, describe, is_array, libraries, library_of
 from amd_backend.core.binding import Binding
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.libraries.library import Library
 from amd_backend.core.operands import VECTOR_BYTES, Place
-from amd_backend.core.packed import Packed
+from amd_backend.core.packed import Packed, home_library
 from amd_backend.core.ports import out_label
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
 
@@ -98,8 +99,8 @@ class Operation:
             if array is None:
                 key.append(None)
                 continue
-            kind = kinds.get(type(array)) or self._kind_of(array, arrays, extras)
-            addresses.append(address := kind.extend_key(array, key))
+            library = libraries.get(type(array)) or self._library_of(array, arrays, extras)
+            addresses.append(address := library.extend_key(array, key))
             low_bits |= address
         try:
             call = _cache[tuple(key)]
@@ -116,7 +117,10 @@ class Operation:
             results[name], address = allocate()
             addresses.append(address)
             low_bits |= address
-        (binding.run if low_bits % VECTOR_BYTES else binding.run_aligned)(addresses, None)
+        queue = binding.run if low_bits % VECTOR_BYTES else binding.run_aligned
+        queue(addresses, stream := call.current_stream and call.current_stream())
+        if call.borrows:
+            call.executor._device.hold(arrays, stream)
         for name, layout in call.packed:
             results[name] = Packed(results[name], layout)
         return results, call.executor
@@ -145,10 +149,10 @@ class Operation:
         out = (out_label(name, self.main_result) for name in extras.out)
         return [*self.inputs, *extras.operands, *out]
 
-    def _kind_of(self, array: Array, arrays: Sequence[Array], extras: _Extras | None) -> Kind:
+    def _library_of(self, array: Array, arrays: Sequence[Array], extras: _Extras | None) -> Library:
         """For a new kind of array, or something that is none, which takes its name to refuse."""
         pairs = zip(self.labels(extras or _Extras()), arrays, strict=True)
-        return kind_of(array, next(label for label, other in pairs if other is array))
+        return library_of(array, next(label for label, other in pairs if other is array))
 
     def _plan(
         self, key: list[Any], arrays: Sequence[Array], extras: _Extras, options: Sequence[Any]
@@ -172,11 +176,11 @@ class _Call:
         options: Sequence[Any],
     ) -> None:
         first = operation.inputs[0]  # which is never optional
-        described = {
-            label: describe(array, label)[0]
-            for label, array in zip(operation.labels(extras), arrays, strict=True)
-            if array is not None or label == first
-        }
+        pairs = zip(operation.labels(extras), arrays, strict=True)
+        named = {label: array for label, array in pairs if array is not None or label == first}
+        described = {label: describe(array, label)[0] for label, array in named.items()}
+        for label, array in named.items():
+            library_of(array, label).check_usable(array, label)
         device = described[first][0]
         for label, (other, *_) in described.items():
             if other.name != device.name:
@@ -214,7 +218,11 @@ class _Call:
             executor._accept(port, description)
         fresh = {n: executor._ports.layouts[port] for n, port in produced.items() if n not in out}
         self.binding = Binding(executor, given, [produced[name] for name in fresh])
+        library = home_library(named[first])
         self.allocators = [
-            (n, device.allocator(*new.storage, new.nbytes)) for n, new in fresh.items()
+            (name, library.allocator(device, new.storage, new.nbytes))
+            for name, new in fresh.items()
         ]
+        self.current_stream = library.current_stream(device)
+        self.borrows = any(home_library(array).lends for array in named.values())
         self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from amd_backend.core.arrays import Array, Description, describe, stream_handle
+from amd_backend.core.arrays import Array, Description, library_of, stream_handle
 from amd_backend.core.binding import Binding
 from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.operands import Arena
+from amd_backend.core.packed import home_library
 from amd_backend.core.padding import clearing_plans
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Variant, choose
 from amd_backend.core.ports import Ports
@@ -79,7 +80,9 @@ class Executor:
         return MappingProxyType(self._ports.results)
 
     def execute(self, *inputs: Array, stream: Any = None, **arrays: Any) -> None:
-        """Queues the work on `stream`, or on the current stream. Allocates nothing.
+        """Queues the work on `stream`, or on the current one of the first input's library.
+
+        Allocates nothing.
 
         The arrays go by name: those that the constructor had layouts for, the results (or `out`),
         and `workspace` and `scratch` unless their size is 0. If any post-op has an array,
@@ -88,7 +91,9 @@ class Executor:
         given = self._ports.bind(type(self).__name__, inputs, arrays)
         addresses = []
         for name, array in given.items():
-            description, address = describe(array, name)
+            library = library_of(array, name)
+            description, address = library.describe(array, name)
+            library.check_usable(array, name)
             addresses.append(address)
             if (name, description) not in self._accepted:
                 self._accept(name, description)
@@ -97,7 +102,14 @@ class Executor:
             if len(self._bindings) < _MAX_REMEMBERED:
                 self._bindings[ports] = binding
         binding.check_memory(list(given.values()), addresses)
-        binding.run(addresses, stream_handle(stream))
+        homes = [home_library(array) for array in given.values()]
+        handle = stream_handle(stream)
+        if handle is None:
+            first = home_library(given[next(iter(self._ports.layouts))])
+            handle = (current := first.current_stream(self._device)) and current()
+        binding.run(addresses, handle)
+        if any(home.lends for home in homes):
+            self._device.hold(given, handle)
 
     def _accept(self, name: str, description: Description) -> None:
         """Refuses an array that is not as planned."""

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core.arrays import Array, Description, Kind, describe, kinds
+from amd_backend.core.arrays import Array, Description, describe, libraries, library_of
 from amd_backend.core.layout import Layout
+from amd_backend.core.libraries.library import Library
 
 
 class Packed:
@@ -56,10 +57,25 @@ class Packed:
         return Packed, (self._data, self._layout)
 
 
-def _describe(packed: Packed) -> tuple[Description, int]:
-    (device, *_), address = describe(packed.data, "data")
-    return (device, packed.shape, packed._tag, packed.layout.element.numpy), address
+class _Packs(Library):
+    """Leaves all but the layout to the library of the data."""
+
+    def describe(self, array: Array, argument: str) -> tuple[Description, int]:
+        (device, *_), address = describe(array.data, argument)
+        return (device, array.shape, array._tag, array.layout.element.numpy), address
+
+    def extend_key(self, array: Array, key: list[Any]) -> int:
+        key += self, array.shape, array._tag, array.layout.element
+        return library_of(array.data, "data").extend_key(array.data, key)
+
+    def claim(self, array: Array, argument: str) -> None:
+        library_of(array.data, argument).claim(array.data, argument)
 
 
-kinds[Packed] = Kind.of(_describe)
+def home_library(array: Array) -> Library:
+    """The library that has an array's memory."""
+    return library_of(array.data if isinstance(array, Packed) else array, "array")
+
+
+libraries[Packed] = _Packs()
 Packed.__module__ = "amd_backend"  # so that pickles name it by its public path

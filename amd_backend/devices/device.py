@@ -48,6 +48,7 @@ class Device(ABC):
 
     kind: str
     """"rocm", "cuda" or "host"."""
+    index = 0
 
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
@@ -89,6 +90,13 @@ class Device(ABC):
     ) -> Allocator:
         """`allocate`, for many calls with these arguments."""
         return functools.partial(self.allocate, shape, dtype, strides, nbytes)
+
+    def dlpack_stream(self) -> int | None:
+        """The current stream, as DLPack names it."""
+        return None
+
+    def hold(self, arrays: object, stream: int | None) -> None:  # noqa: B027 - the host never lags
+        """Keeps these alive at least until the work queued on a stream so far is done."""
 
     # The rest serves the checking tools. Primitives never copy between devices.
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import math
+import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -48,6 +49,8 @@ class GpuDevice(Device):
         )
         super().__init__(f"{self.kind}:{index}", target)
         self.index = index
+        self._held: list[tuple[Any, object]] = []
+        self._holding = threading.Lock()
         self.product: str = properties["name"].decode(errors="replace")
 
     @abstractmethod
@@ -87,11 +90,14 @@ class GpuDevice(Device):
 
     def prepare(self, work: Work) -> Queue:
         source, grid, threads, fills, scratch, blank, holes = work
-        module, index = grid and self.module(source), self.index
+        index = self.index
         # A launch copies its arguments, so a buffer is free again once its call has returned.
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with cupy.cuda.Device(index):
-            launches = [(module.get_function(k).kernel.linear_launch, n * threads) for k, n in grid]
+            launches = [
+                (self.module(source).get_function(kernel).kernel.linear_launch, blocks * threads)
+                for kernel, blocks in grid
+            ]
 
         def queue(addresses: list[int], stream: int | None) -> None:
             if _current_gpu() != index:
@@ -144,6 +150,19 @@ class GpuDevice(Device):
             return _new(_ndarray, shape, dtype, memory, given), memory.ptr
 
         return allocate
+
+    def dlpack_stream(self) -> int | None:
+        handle: int = cupy.cuda.get_current_stream(self.index).ptr
+        return handle or int(self.kind == "cuda")  # CUDA's default stream goes by 1
+
+    def hold(self, arrays: object, stream: int | None) -> None:
+        with cupy.cuda.Device(self.index), self._holding:
+            handle = cupy.cuda.get_current_stream().ptr if stream is None else stream
+            if handle and runtime.streamIsCapturing(handle):
+                return  # a graph's arrays must outlive it anyway
+            event = cupy.cuda.Event(disable_timing=True)
+            runtime.eventRecord(event.ptr, handle)
+            self._held = [*(entry for entry in self._held if not entry[0].done), (event, arrays)]
 
     def view(
         self,

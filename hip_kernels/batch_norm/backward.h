@@ -57,13 +57,12 @@ struct Backward {
     return {workspace_mean.get(c), workspace_inv_std.get(c)};
   }
 
-  DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Sums& total) const {
-    const auto [mean_g, mean_gh, offset] = total.projection(inverse_count);
-    return {channel.mean, channel.inverse_deviation * mean_gh, mean_g - offset * mean_gh,
+  DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Projection& p) const {
+    return {channel.mean, channel.inverse_deviation * p.mean_gh, p.mean_g - p.offset * p.mean_gh,
             scale.get(c) * channel.inverse_deviation};
   }
 
-  DEVICE void save(Index c, const Sums& total) const {
+  DEVICE void save(Index c, const Sums& total, Real inverse_count) const {
     dscale.set(c, total.true_gh(inverse_count));
     dshift.set(c, total.g);
   }

@@ -15,8 +15,8 @@ KERNEL gradients_in_cache(const Args a) {
   for_each_tile<ChannelWalk>(a.whole, [&](const ChannelWalk& walk) {
     const auto channel = [&](int i) { return walk.group + i; };
     walk.reduce(a.sum_tile(walk, channel), Add{}, [&](Index c, const Sums& total) {
-      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), total);
-      a.save(c, total);
+      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), total.projection(a.inverse_count));
+      a.save(c, total, a.inverse_count);
     });
     a.write_tile(walk, walk.collect(summaries));
   });

@@ -21,8 +21,9 @@ KERNEL channel_gradients(const Args a) {
     const Sums sums = team.reduce(own[0], Add{});
     if (!row.exists()) return;
 
-    const Vec<ChannelSummary, 1> summary{{a.summarize(row.index, channel, sums)}};
+    const Projection projection = sums.projection(a.inverse_count);
+    const Vec<ChannelSummary, 1> summary{{a.summarize(row.index, channel, projection)}};
     row.each([&](int k, At at) { a.write_result<CACHED>(at, held[k], summary); });
-    if (row.leads()) a.save(row.index, sums);
+    if (row.leads()) a.save(row.index, sums, a.inverse_count);
   });
 }

@@ -4,6 +4,7 @@
 // twice and writes dx once.
 #include "batch_norm/backward.h"
 #include "batch_norm/fold.h"
+#include "batch_norm/share.h"
 #include "common/finish.h"
 
 struct Args : Backward {
@@ -13,6 +14,9 @@ struct Args : Backward {
   Split finish;
   Split apply;
   Fold fold;
+  OwnSums own_sums;  // where several processes share the channels: this one's, written first...
+  AllSums all_sums;  // ...and then read with their total, in a second call
+  Count count;       // of each channel in all the processes
 };
 
 KERNEL partial_sums(const Args a) {
@@ -25,8 +29,17 @@ KERNEL partial_sums(const Args a) {
 
 KERNEL finish_sums(const Args a) {
   const auto finish = [&](Index c, const Sums& total) {
-    a.summaries[c] = a.summarize(c, a.channel(c), total);
-    a.save(c, total);
+    if constexpr (present<AllSums>) {
+      const Sums own = read_share<Sums>(a.own_sums, c), all = read_share<Sums>(a.all_sums, c);
+      const Real inverse_count = 1 / math::larger(a.count.get(c), Real(1));
+      a.summaries[c] = a.summarize(c, a.channel(c), all.projection(inverse_count));
+      a.save(c, {own.g, own.gh, all.h}, inverse_count);
+    } else if constexpr (present<OwnSums>) {
+      write_share(a.own_sums, c, total);
+    } else {
+      a.summaries[c] = a.summarize(c, a.channel(c), total.projection(a.inverse_count));
+      a.save(c, total, a.inverse_count);
+    }
   };
   finish_partials(a.finish, a.partials, Add{}, finish, a.fold);
 }

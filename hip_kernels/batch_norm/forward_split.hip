@@ -4,6 +4,7 @@
 // writes y once. Under global statistics only the last launch reads x.
 #include "batch_norm/fold.h"
 #include "batch_norm/forward.h"
+#include "batch_norm/share.h"
 #include "common/finish.h"
 #include "norm/streamed_moments.h"
 
@@ -14,6 +15,7 @@ struct Args : Forward {
   Split finish;
   Split apply;
   Fold fold;
+  Share share;  // if present, the statistics go here for merge_shares.hip, and there is no y
 };
 
 KERNEL partial_moments(const Args a) {
@@ -28,6 +30,9 @@ KERNEL finish_statistics(const Args a) {
   const auto finish = [&](Index channel, const Moments& moments) {
     if constexpr (GLOBAL_STATISTICS) {
       a.save(channel, a.given_statistics(channel));
+    } else if constexpr (present<Share>) {
+      const Statistics s = moments.statistics(a.population);
+      write_share(a.share, channel, {moments.count, s.mean, s.offset / s.inverse_deviation, s.variance});
     } else {
       const Statistics statistics = moments.statistics(a.population);
       a.affines[channel] = a.affine(channel, statistics);

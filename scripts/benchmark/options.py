@@ -15,6 +15,11 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     mode, who = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
     mode.add_argument("--host-time", action="store_true", help="only time the host's part of calls")
     mode.add_argument(
+        "--models",
+        action="store_true",
+        help="time training steps, stock and converted; needs torchvision and transformers",
+    )
+    mode.add_argument(
         "--sweep",
         action="store_true",
         help="look for cliffs in our speed, with no peers; this does not check results",
@@ -57,11 +62,15 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
         "report": ("match", "json", "jobs", "peers", "no_peers"),
         "sweep": ("peers", "chart"),
         "host_time": ("match", "chart"),
+        "models": ("match", "chart", "jobs", "peers", "no_peers"),
     }
     for mode, flags in ignored.items():
         for flag in flags:
             if getattr(options, mode) and getattr(options, flag):
                 raise ValueError(f"--{flag} does not go with --{mode}".replace("_", "-"))
+    for package in ("torch", "torchvision", "transformers") if options.models else ():
+        if importlib.util.find_spec(package) is None:
+            raise ValueError(f"--models needs {package}, which is not installed")
     source = options.json or options.report
     if source and options.chart and source.resolve() == options.chart.resolve():
         raise ValueError(f"--chart would overwrite {source}")

@@ -6,6 +6,7 @@ versions   those of the packages
 rows       for each case: problem, family, bytes, copy, ours, a time under each peer's name,
            and failures, with the reason for each peer that refused, failed or was wrong
 host_time  for each call: call, ours and torch
+models     for each model and conversion: those two, and a step's time, memory in bytes and loss
 sweep      for each problem: problem, series, bytes, copy, ours, and scratch over x's bytes
 errors     for each problem on which we failed or were wrong: problem and reason
 """
@@ -34,6 +35,7 @@ TENFOLD = "with 10x the data"
 _FIELDS = {
     "rows": ("problem", "family", "copy", "ours"),
     "host_time": ("call", "ours"),
+    "models": ("model", "conversion", "time", "memory"),
     "sweep": ("problem", "series", "copy", "ours", "scratch"),
     "errors": ("problem", "reason"),
 }

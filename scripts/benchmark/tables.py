@@ -26,6 +26,7 @@ def report(results: Results, every_case: bool = True) -> str:
         "Where a peer is faster": behind(results),
         "Where a peer has no time": failures(results),
         "Host time": host_time(results),
+        "Training steps": models(results),
         "Every case": cases(results) if every_case else "",
         "Sweep": sweep(results),
         "Errors": "\n".join(f"- `{e['problem']}`: {e['reason']}" for e in results["errors"]),
@@ -95,6 +96,23 @@ def host_time(results: Results) -> str:
     ]
     heading = ["Call", "Ours, µs", "PyTorch, µs", "Ratio"]
     return _table(heading[: max(map(len, lines), default=0)], lines)
+
+
+def models(results: Results) -> str:
+    lines = [
+        [
+            name,
+            row["conversion"],
+            f"{row['time'] / 1000:.1f}",
+            f"{rows[0]['time'] / row['time']:.2f}",
+            f"{row['memory'] / 2**30:.2f}",
+            f"{row['memory'] / rows[0]['memory'] - 1:+.1%}",
+        ]
+        for name, rows in grouped(results["models"], "model").items()
+        for row in rows
+    ]
+    heading = ["Model", "Conversion", "Step, ms", "Speed-up", "Peak GiB", "Beyond stock"]
+    return _table(heading, lines, text_columns=2)
 
 
 def sweep(results: Results) -> str:

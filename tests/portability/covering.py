@@ -6,6 +6,7 @@ from amd_backend.checking.records import all_samples
 from amd_backend.checking.trial import plan
 from amd_backend.core import plan as planning
 from amd_backend.devices.host import HostDevice
+from tests.support import stage_executors
 
 
 def features(executor, source):
@@ -27,6 +28,7 @@ def covering_sources(target, monkeypatch):
     """The source of each chosen problem, by its line."""
     device = HostDevice(target)
     executors = {problem.line: plan(problem, device) for problem in all_samples()}
+    executors |= stage_executors(device)
     with monkeypatch.context() as patch:
         patch.setattr(planning, "INDEX_LIMIT", 0)
         executors |= {f"{problem} (64-bit)": plan(problem, device) for problem in all_samples()}

@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from amd_backend.core.dtypes import F32, U8
 from amd_backend.core.epilogue import Epilogue
@@ -14,7 +14,7 @@ from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import View
 from amd_backend.core.options import as_axis, as_flag, as_number, require_together
-from amd_backend.core.plan import Scratch
+from amd_backend.core.plan import Scratch, Variant
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
@@ -26,6 +26,7 @@ from amd_backend.primitives.norm import (
     check_eps,
     population,
 )
+from amd_backend.primitives.norm_plans import NormProblem
 
 
 class BatchNormForward(Executor):
@@ -123,7 +124,7 @@ class BatchNormBackward(Executor):
     dresidual, the last of which may be left out.
     """
 
-    _variants = variants.BACKWARD
+    _variants: ClassVar[Sequence[Variant[NormProblem]]] = variants.BACKWARD
 
     def __init__(
         self,
@@ -166,4 +167,8 @@ class BatchNormBackward(Executor):
 
         streamed = [x.element, dy.element, *([U8] if forward._relu else [])]
         problem = channels.problem(streamed, forward._constants, arguments, scratch)
-        super().__init__(problem, ports, device, workspace)
+        super().__init__(self._adapt(problem, ports), ports, device, workspace)
+
+    def _adapt(self, problem: NormProblem, ports: Ports) -> NormProblem:
+        """For a subclass that has more to declare."""
+        return problem

@@ -159,6 +159,8 @@ def _forward(problem: NormProblem, target: Target) -> Plan:
     )
     if given and "workspace_mean" not in problem.arguments:
         launches = launches[-1:]  # there is nothing to save
+    if "y" not in problem.arguments:
+        launches = launches[:-1]
     arguments |= problem.take("affines", 0 if given else problem.groups, _AFFINE_REALS)
     file = "batch_norm/forward_split.hip"
     return problem.plan(file, tuning.THREADS, constants, arguments, launches)
@@ -166,7 +168,10 @@ def _forward(problem: NormProblem, target: Target) -> Plan:
 
 def _backward(problem: NormProblem, target: Target) -> Plan:
     kernels = ("partial_sums", "finish_sums", "input_gradients")
-    constants, arguments, launches = _split(problem, target, kernels, 2, SUMS_REALS)
+    summed = 0 if "all_sums" in problem.arguments else 2
+    constants, arguments, launches = _split(problem, target, kernels, summed, SUMS_REALS)
+    if "dx" not in problem.arguments:
+        launches = launches[:-1]
     arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
     file = "batch_norm/backward_split.hip"
     return problem.plan(file, tuning.THREADS, constants, arguments, launches)
@@ -186,3 +191,5 @@ BACKWARD = (
     gradient_split_channels_last,
     gradient_split_folded,
 )
+# Only these can stop after their sums, or start from them.
+FORWARD_IN_STAGES, BACKWARD_IN_STAGES = FORWARD[2:], BACKWARD[2:]

@@ -1,0 +1,26 @@
+"""NumPy and CuPy, whose arrays the devices make themselves."""
+
+from typing import Any
+
+from amd_backend.core.libraries.library import Array, Description, Library
+from amd_backend.devices import gpu_device, host_device
+
+
+class NumPy(Library):
+    def describe(self, array: Array, argument: str) -> tuple[Description, int]:
+        return (host_device(), array.shape, array.strides, array.dtype), array.ctypes.data
+
+    def claim(self, array: Array, argument: str) -> None:
+        if not array.flags.writeable:
+            raise ValueError(f"{argument} is read-only; it must be writable")
+
+
+class CuPy(Library):
+    def describe(self, array: Array, argument: str) -> tuple[Description, int]:
+        memory = array.data
+        return (gpu_device(memory.device_id), array.shape, array.strides, array.dtype), memory.ptr
+
+    def extend_key(self, array: Array, key: list[Any]) -> Any:
+        memory = array.data
+        key += memory.device_id, array.shape, array._c_contiguous or array.strides, array.dtype
+        return memory.ptr

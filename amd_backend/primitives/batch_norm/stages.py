@@ -1,0 +1,169 @@
+"""Batch norm in stages, between which processes that share a batch exchange their sums.
+
+Forward:  ShareOfStatistics, gather, MergeShares, and then batch norm with global statistics.
+Backward: ShareOfSums, add up, BackwardFromSums.
+
+These serve amd_backend.torch and are not public. hip_kernels/batch_norm/share.h has their tables.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from amd_backend.core.axes import Axis
+from amd_backend.core.dtypes import U8, DType, arithmetic_type
+from amd_backend.core.executor import Executor
+from amd_backend.core.layout import Layout
+from amd_backend.core.operands import Instance, Matrix, View
+from amd_backend.core.options import as_number
+from amd_backend.core.plan import Launch, Plan, Scratch
+from amd_backend.core.ports import OutLayouts, Ports
+from amd_backend.devices import DeviceLike, Target
+from amd_backend.primitives import tuning
+from amd_backend.primitives.batch_norm import variants
+from amd_backend.primitives.batch_norm.channels import Channels
+from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
+from amd_backend.primitives.geometry import ceil_div
+from amd_backend.primitives.norm import population
+from amd_backend.primitives.norm_plans import SUMS_REALS, NormProblem
+
+SHARE_REALS = 4
+_OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
+
+
+def _table(port: str, layout: Layout) -> View:
+    """A column for each channel, which is the last axis."""
+    axes = [Axis(extent, logical) for logical, extent in enumerate(layout.shape)]
+    return Matrix(layout.shape, axes[-2::-1], axes[-1:]).view(port, layout)
+
+
+class ShareOfStatistics(Executor):
+    """The count, mean and variance of each channel on axis 1, as the result `share`."""
+
+    _variants = variants.FORWARD_IN_STAGES
+
+    def __init__(self, x: Layout, *, out: OutLayouts = None, device: DeviceLike = None) -> None:
+        ports = Ports("share", out)
+        channels = Channels(ports.add_input("x", x), 1)
+        share = ports.add_result("share", Layout((SHARE_REALS, channels.count), channels.real))
+        arguments = {
+            "x": channels.matrix.view("x", x),
+            "share": _table("share", share),
+            "population": population(channels.members, eps=1),  # which only scales the mean's rest
+            "epilogue": {},
+            "momentum": 0.0,
+            "unbias": 0.0,
+        }
+        constants = {**_OWN_STATISTICS, "RELU": False}
+        super().__init__(
+            channels.problem([x.element], constants, arguments, Scratch()), ports, device
+        )
+
+
+class ShareOfSums(Executor):
+    """A backward pass's sums over this process's part of each channel, as the result `sums`."""
+
+    _variants = variants.BACKWARD_IN_STAGES
+
+    def __init__(
+        self,
+        dy: Layout,
+        x: Layout,
+        *,
+        relu: bool,
+        out: OutLayouts = None,
+        device: DeviceLike = None,
+    ) -> None:
+        ports, channels = Ports("sums", out), Channels(x, 1)
+        workspace, arguments = channels.workspace(relu)
+        for name, layout in ports.add_inputs(x.shape, dy=dy, x=x):
+            arguments[name] = channels.matrix.view(name, layout)
+        ports.add_bytes("workspace", workspace.size, channels.real.itemsize, written=False)
+        sums = ports.add_result("sums", Layout((SUMS_REALS, channels.count), channels.real))
+        everything = {**arguments, "own_sums": _table("sums", sums), "inverse_count": 0.0}
+        streamed = [x.element, dy.element, *[U8] * relu]
+        problem = channels.problem(streamed, _OWN_STATISTICS, everything, Scratch())
+        super().__init__(problem, ports, device, workspace)
+
+
+class BackwardFromSums(BatchNormBackward):
+    """`execute` also takes own_sums, their total all_sums, and each channel's count.
+
+    The parameter gradients are this process's part of theirs.
+    """
+
+    _variants = variants.BACKWARD_IN_STAGES
+
+    def __init__(self, forward: BatchNormForward, dy: Layout, **options: Any) -> None:
+        self._channels = forward._channels
+        super().__init__(forward, dy, **options)
+
+    def _adapt(self, problem: NormProblem, ports: Ports) -> NormProblem:
+        count, real = self._channels.count, self._channels.real
+        sums = Layout((SUMS_REALS, count), real)
+        tables = {"own_sums": sums, "all_sums": sums, "count": Layout((count,), real)}
+        views = {name: _table(name, ports.add_input(name, table)) for name, table in tables.items()}
+        constants = {**problem.constants, **_OWN_STATISTICS}
+        return replace(problem, constants=constants, arguments={**problem.arguments, **views})
+
+
+def thread_to_a_channel(problem: tuple[str, DType, dict[str, Any]], target: Target) -> Plan:
+    kernel, real, arguments = problem
+    launch = Launch(kernel, ceil_div(arguments["channels"], tuning.THREADS))
+    return Plan(f"batch_norm/{kernel}.hip", tuning.THREADS, real, {}, arguments, [launch])
+
+
+class MergeShares(Executor):
+    """From every process's share, stacked: the results `count`, `mean` and `variance`."""
+
+    _variants = (thread_to_a_channel,)
+
+    def __init__(
+        self, shares: Layout, *, out: OutLayouts = None, device: DeviceLike = None
+    ) -> None:
+        ports = Ports("mean", out)
+        processes, _, channels = shares.shape
+        ports.add_input("shares", shares, (processes, SHARE_REALS, channels))
+        real = arithmetic_type(shares.element)
+        arguments = {
+            "shares": _table("shares", shares),
+            "processes": processes,
+            "channels": channels,
+        }
+        for name in ("count", "mean", "variance"):
+            arguments[name] = _table(name, ports.add_result(name, Layout((channels,), real)))
+        super().__init__(("merge_shares", real, arguments), ports, device)
+
+
+class UpdateRunning(Executor):
+    """Updates running statistics in place, from those of one batch or of several samples."""
+
+    _variants = (thread_to_a_channel,)
+
+    def __init__(
+        self,
+        mean: Layout,
+        variance: Layout,
+        running_mean: Layout,
+        running_variance: Layout,
+        *,
+        count: Layout | float,
+        momentum: Layout | float,
+        out: OutLayouts = None,
+        device: DeviceLike = None,
+    ) -> None:
+        ports, channels = Ports("running_mean", out), mean.shape[-1]
+        arguments: dict[str, Any] = {"samples": mean.size // max(channels, 1), "channels": channels}
+        for name, layout in ports.add_inputs(mean.shape, mean=mean, variance=variance):
+            arguments[name] = _table(name, layout)
+        running = {"running_mean": running_mean, "running_variance": running_variance}
+        for name, layout in ports.add_inputs((channels,), **running):
+            ports.mark_written(name)
+            arguments[name] = _table(name, layout)
+        for name, value, shape in (("count", count, (channels,)), ("momentum", momentum, ())):
+            if isinstance(value, Layout):
+                arguments[name] = _table(name, ports.add_input(name, value, shape))
+            else:
+                arguments[name] = Instance("Number", (), (as_number(name, value),))
+        super().__init__(
+            ("update_running", arithmetic_type(mean.element), arguments), ports, device
+        )

@@ -1,0 +1,39 @@
+"""PyTorch's norms on this library's kernels, with autograd. See docs/torch.md."""
+
+from amd_backend.torch.conversion import convert
+from amd_backend.torch.functional import batch_norm, instance_norm, layer_norm, rms_norm
+from amd_backend.torch.fusion import fusions
+from amd_backend.torch.modules import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+    SyncBatchNorm,
+)
+
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "RMSNorm",
+    "SyncBatchNorm",
+    "batch_norm",
+    "convert",
+    "fusions",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+]
+
+# So that pickles name the modules by their public path.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,222 @@
+"""The operators of batch norm. Their results are channels-last if x is, and otherwise row-major."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from amd_backend.core.calls import Operation
+from amd_backend.core.dtypes import as_dtype
+from amd_backend.core.layout import Layout
+from amd_backend.primitives.batch_norm import functions
+from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
+from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRunning
+from amd_backend.primitives.norm import pack_for
+from amd_backend.primitives.reorder.functions import reorder
+from amd_backend.torch.operators import (
+    fake_gradient,
+    operator,
+    or_empty,
+    real_type,
+    refuse_second_derivative,
+)
+
+Four = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def format_of(x: Tensor) -> Any:
+    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    if last is None or x.is_contiguous() or x.stride(1) > x.stride(-1):
+        return torch.contiguous_format
+    return last
+
+
+def in_format(tensor: Any, memory_format: Any) -> Any:
+    if tensor is None or tensor.is_contiguous(memory_format=memory_format):
+        return tensor
+    return reorder(tensor, "abx" if memory_format == torch.contiguous_format else "axb")
+
+
+def _fake_like(x: Tensor) -> Tensor:
+    return torch.empty(x.shape, dtype=x.dtype, device=x.device, memory_format=format_of(x))
+
+
+def _new_workspace(x: Tensor, relu: bool) -> Tensor:
+    """Large enough for any plan, by a formula that holds for symbolic sizes too."""
+    channels, pixels = x.shape[1], math.prod(x.shape[2:])
+    last = channels > 1 and (pixels == 1 or format_of(x) != torch.contiguous_format)
+    record = x.numel() // pack_for(as_dtype(x.dtype), channels if last else pixels) if relu else 0
+    return x.new_empty(2 * channels * real_type(x).itemsize + record, dtype=torch.uint8)
+
+
+@operator()
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    eps: float,
+    relu: bool,
+    training: bool,
+) -> Four:
+    """y and, when `training`, the mean, the variance and the workspace."""
+    memory_format = format_of(x)
+    arguments = {
+        "x": in_format(x, memory_format),
+        "scale": weight,
+        "shift": bias,
+        "residual": in_format(residual, memory_format),
+        "mean": mean,
+        "variance": variance,
+        "eps": eps,
+        "activation": "relu" if relu else None,
+    }
+    if not training:
+        return functions.batch_norm(**arguments), x.new_empty(0), x.new_empty(0), x.new_empty(0)
+    workspace = _new_workspace(x, relu)
+    y, saved = functions.batch_norm_forward(**arguments, out={"workspace": workspace})
+    return y, saved.mean, saved.variance, workspace
+
+
+def _fake_batch_norm(x: Tensor, *rest: Any) -> Four:
+    *_, relu, training = rest
+    if not training:
+        return _fake_like(x), x.new_empty(0), x.new_empty(0), x.new_empty(0)
+    mean = x.new_empty(x.shape[1], dtype=real_type(x))
+    return _fake_like(x), mean, torch.empty_like(mean), _new_workspace(x, relu)
+
+
+def _plan_backward(
+    dy: Layout,
+    x: Layout,
+    *,
+    bias_type: Any,
+    given: bool,
+    relu: bool,
+    residual: bool,
+    params: bool,
+    shared: bool,
+    out: Any,
+    device: Any,
+    scale: Layout | None = None,
+) -> BatchNormBackward:
+    """Autograd keeps tensors and not executors, so the forward one is made again."""
+    statistic = Layout(x.shape[1], "f32") if given else None
+    forward = BatchNormForward(
+        x,
+        scale,
+        bias_type and Layout(x.shape[1], bias_type),
+        mean=statistic,
+        variance=statistic,
+        residual=x if residual else None,
+        activation="relu" if relu else None,
+        device=device,
+    )
+    return (BackwardFromSums if shared else BatchNormBackward)(forward, dy, params=params, out=out)
+
+
+_KEPT = ("workspace", "own_sums", "all_sums", "count")
+_backward = Operation(
+    _plan_backward,
+    "dx",
+    inputs=("dy", "x", "scale", *_KEPT),
+    options=("bias_type", "given", "relu", "residual", "params", "shared"),
+    kept=_KEPT,
+)
+
+
+@operator()
+def batch_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    workspace: Tensor,
+    own_sums: Tensor | None,
+    all_sums: Tensor | None,
+    count: Tensor | None,
+    given: bool,
+    relu: bool,
+    residual: bool,
+    params: bool,
+) -> Four:
+    """The gradients of x, the weight, the bias and the residual."""
+    memory_format = format_of(x)
+    large = in_format(dy, memory_format), in_format(x, memory_format)
+    inputs = *large, weight, workspace, own_sums, all_sums, count
+    options = None if bias is None else bias.dtype, given, relu, residual, params, count is not None
+    results, _ = _backward.run(inputs, options, None)
+    dscale, dshift, dresidual = (
+        or_empty(results.get(n), x) for n in ("dscale", "dshift", "dresidual")
+    )
+    return results["dx"], dscale, dshift, dresidual
+
+
+def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Four:
+    *_, residual, params = rest
+    dresidual = _fake_like(x) if residual else x.new_empty(0)
+    return (
+        _fake_like(x),
+        fake_gradient(weight, params, x),
+        fake_gradient(bias, params, x),
+        dresidual,
+    )
+
+
+def gradients(
+    dy: Tensor, kept: tuple[Any, ...], given: bool, relu: bool, needed: tuple[bool, ...]
+) -> tuple[Tensor | None, ...]:
+    """For inputs that start with x, the weight, the bias and the residual."""
+    found = batch_norm_backward(dy, *kept, given, relu, relu and needed[3], any(needed[1:3]))
+    found = found if relu else (*found[:3], dy)
+    return tuple(found[n] if need and n < len(found) else None for n, need in enumerate(needed))
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
+    x, weight, bias, _, mean, _, _, ctx.relu, _ = inputs
+    ctx.given = mean is not None
+    ctx.save_for_backward(x, weight, bias, output[3])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if dy is None:
+        return (None,) * len(ctx.needs_input_grad)
+    kept = *ctx.saved_tensors, None, None, None
+    return gradients(dy, kept, ctx.given, ctx.relu, ctx.needs_input_grad)
+
+
+batch_norm.register_fake(_fake_batch_norm)
+batch_norm.register_autograd(_differentiate, setup_context=_keep)
+batch_norm_backward.register_fake(_fake_backward)
+refuse_second_derivative(batch_norm_backward)
+
+_update = Operation(
+    UpdateRunning, "running_mean", ("mean", "variance", "running_mean", "running_variance"), ()
+)
+
+
+@operator("running_mean", "running_variance")
+def update_running(
+    running_mean: Tensor,
+    running_variance: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    count: int,
+    momentum: float,
+    counts: Tensor | None,
+    momentum_on_device: Tensor | None,
+) -> None:
+    """An operator of its own, since one that mutates can have no gradient.
+
+    Each of the last two, if given, stands for the number before.
+    """
+    quantities = {
+        "count": count if counts is None else counts,
+        "momentum": momentum if momentum_on_device is None else momentum_on_device,
+    }
+    _update.run((mean, variance, running_mean, running_variance), (), None, (), quantities)

@@ -1,0 +1,25 @@
+// One process's share of a channel's statistics, as it is sent to the others.
+#pragma once
+#include "common/view.h"
+
+struct ChannelShare {
+  Real count;
+  Real mean;
+  Real rest;  // what rounding the mean left out
+  Real variance;
+};
+
+// A table has a column for each channel, and a row for each field of each struct.
+template <class Table, class Struct = ChannelShare>
+DEVICE void write_share(const Table& table, Index channel, const Struct& share) {
+  constexpr int FIELDS = sizeof(Struct) / sizeof(Real);
+  const auto fields = bit_cast<Vec<Real, FIELDS>>(share);
+  UNROLL for (int i = 0; i < FIELDS; ++i) table.write({i, channel}, Vec<Real, 1>{{fields[i]}});
+}
+
+template <class Struct, class Table>
+DEVICE Struct read_share(const Table& table, Index channel, Index number = 0) {
+  constexpr int FIELDS = sizeof(Struct) / sizeof(Real);
+  const auto field = [&](int i) { return table.template read<1>({number * FIELDS + i, channel})[0]; };
+  return bit_cast<Struct>(vec_of<FIELDS>(field));
+}

@@ -1,0 +1,26 @@
+"""A test that takes `place` runs on PyTorch's CPU, and on its GPU if there is one."""
+
+import importlib.util
+import os
+
+import pytest
+
+from tests.support import require
+
+# In CI a missing PyTorch is an error. Elsewhere these tests are left out.
+if importlib.util.find_spec("torch") is None and not os.environ.get("CI"):
+    collect_ignore_glob = ["*.py"]
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def place(request):
+    torch = require("torch")
+    torch.manual_seed(0)
+    if request.param == "cpu":
+        request.getfixturevalue("host")
+        return "cpu"
+    request.getfixturevalue("any_gpu")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+    torch.backends.cudnn.allow_tf32 = False
+    return "cuda"
