@@ -56,7 +56,7 @@ def test_large_mean_in_the_parameter_gradients(device, rows):
     assert check(line, device, x=x).share <= 1
 
 
-@pytest.mark.parametrize("start", [0.5, 1.2, 1.4, 2.4, 1e4])
+@pytest.mark.parametrize("start", [0.5, 1.4, 1.7, 2.4, 1e4])
 def test_a_row_that_starts_far_from_its_mean(device, start):
     """Its first elements are the guess at the mean. Its neighbours in the wave guess well."""
     x = normal(8, 64)
@@ -67,8 +67,9 @@ def test_a_row_that_starts_far_from_its_mean(device, start):
     assert np.array_equal(np.delete(y, 3, 0), np.delete(clean, 3, 0))
 
 
-def test_skewed_rows_whose_first_element_is_the_rare_value(device):
-    x = np.float32(np.random.default_rng(0).random((400, 127)) < 0.16) * np.float32(0.7)
+@pytest.mark.parametrize("share", [0.16, 0.3])
+def test_skewed_rows_that_start_with_the_rare_value(device, share):
+    x = np.float32(np.random.default_rng(0).random((400, 127)) < share) * np.float32(0.7)
     x[:, :4] = 0.7
     assert check("layer_norm_forward x=f32:400x127", device, x=x).share <= 1
 

@@ -1,6 +1,7 @@
 """The operators of batch norm. Their results are channels-last if x is, and otherwise row-major."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,8 @@ from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRun
 from amd_backend.primitives.norm import pack_for
 from amd_backend.primitives.reorder.functions import reorder
 from amd_backend.torch.operators import (
+    Operator,
     fake_gradient,
-    operator,
     or_empty,
     real_type,
     refuse_second_derivative,
@@ -50,7 +51,31 @@ def _new_workspace(x: Tensor, relu: bool) -> Tensor:
     return x.new_empty(2 * channels * real_type(x).itemsize + record, dtype=torch.uint8)
 
 
-@operator()
+def _normalize(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    eps: float,
+    relu: bool,
+    training: bool,
+    more: dict[str, Any] | None = None,
+) -> Four:
+    """`more` has further arguments for batch_norm_forward."""
+    memory_format = format_of(x)
+    x, residual = in_format(x, memory_format), in_format(residual, memory_format)
+    options: dict[str, Any] = {"mean": mean, "variance": variance, "residual": residual}
+    options |= {"eps": eps, "activation": "relu" if relu else None}
+    if not training:
+        y = functions.batch_norm(x, weight, bias, **options)
+        return y, x.new_empty(0), x.new_empty(0), x.new_empty(0)
+    y, saved = functions.batch_norm_forward(x, weight, bias, **options, **(more or {}))
+    return y, saved.mean, saved.variance, saved.workspace
+
+
+@partial(Operator, eager=_normalize)
 def batch_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -63,22 +88,8 @@ def batch_norm(
     training: bool,
 ) -> Four:
     """y and, when `training`, the mean, the variance and the workspace."""
-    memory_format = format_of(x)
-    arguments = {
-        "x": in_format(x, memory_format),
-        "scale": weight,
-        "shift": bias,
-        "residual": in_format(residual, memory_format),
-        "mean": mean,
-        "variance": variance,
-        "eps": eps,
-        "activation": "relu" if relu else None,
-    }
-    if not training:
-        return functions.batch_norm(**arguments), x.new_empty(0), x.new_empty(0), x.new_empty(0)
-    workspace = _new_workspace(x, relu)
-    y, saved = functions.batch_norm_forward(**arguments, out={"workspace": workspace})
-    return y, saved.mean, saved.variance, workspace
+    more = {"out": {"workspace": _new_workspace(x, relu)}} if training else None
+    return _normalize(x, weight, bias, residual, mean, variance, eps, relu, training, more)
 
 
 def _fake_batch_norm(x: Tensor, *rest: Any) -> Four:
@@ -128,7 +139,7 @@ _backward = Operation(
 )
 
 
-@operator()
+@Operator
 def batch_norm_backward(
     dy: Tensor,
     x: Tensor,
@@ -176,7 +187,7 @@ def gradients(
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
-    x, weight, bias, _, mean, _, _, ctx.relu, _ = inputs
+    x, weight, bias, _, mean, _, _, ctx.relu, *_ = inputs
     ctx.given = mean is not None
     ctx.save_for_backward(x, weight, bias, output[3])
     ctx.mark_non_differentiable(*output[1:])
@@ -191,7 +202,7 @@ def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None,
 
 
 batch_norm.register_fake(_fake_batch_norm)
-batch_norm.register_autograd(_differentiate, setup_context=_keep)
+batch_norm.register_autograd(_differentiate, _keep)
 batch_norm_backward.register_fake(_fake_backward)
 refuse_second_derivative(batch_norm_backward)
 
@@ -200,7 +211,7 @@ _update = Operation(
 )
 
 
-@operator("running_mean", "running_variance")
+@partial(Operator, mutated=("running_mean", "running_variance"))
 def update_running(
     running_mean: Tensor,
     running_variance: Tensor,

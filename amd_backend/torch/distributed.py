@@ -14,26 +14,26 @@ from amd_backend.primitives.batch_norm.stages import (
 )
 from amd_backend.primitives.norm_plans import SUMS_REALS
 from amd_backend.torch.batch_norm_operators import batch_norm, format_of, gradients, in_format
-from amd_backend.torch.operators import operator, real_type
+from amd_backend.torch.operators import Operator, real_type
 
 _statistics = Operation(ShareOfStatistics, "share", ("x",), ())
 _merge = Operation(MergeShares, "mean", ("shares",), ())
 _sums = Operation(ShareOfSums, "sums", ("dy", "x", "workspace"), ("relu",), kept=("workspace",))
 
 
-@operator()
+@Operator
 def share_of_statistics(x: Tensor) -> Tensor:
     return _statistics.run((in_format(x, format_of(x)),), (), None)[0]["share"]
 
 
-@operator()
+@Operator
 def merge_shares(shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each channel's count, mean and variance."""
     results, _ = _merge.run((shares,), (), None)
     return results["count"], results["mean"], results["variance"]
 
 
-@operator()
+@Operator
 def share_of_sums(dy: Tensor, x: Tensor, workspace: Tensor, relu: bool) -> Tensor:
     inputs = in_format(dy, format_of(x)), in_format(x, format_of(x)), workspace
     return _sums.run(inputs, (relu,), None)[0]["sums"]

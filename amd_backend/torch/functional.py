@@ -91,6 +91,10 @@ def fused_batch_norm(
         )
     else:
         arguments = x, weight, bias, residual, None, None, eps, relu, True
+        if _can_update_in_passing(x, running_mean, running_var, momentum):
+            running = {"running_mean": running_mean, "running_variance": running_var}
+            more = {**running, "momentum": momentum}
+            return batch_norm_operators.batch_norm.eager(*arguments, more)[0]
         y, mean, variance, _ = batch_norm_operators.batch_norm(*arguments)
     if running_mean is not None:
         number, tensor = (0.0, momentum) if isinstance(momentum, Tensor) else (momentum, None)
@@ -134,6 +138,13 @@ def instance_norm(
             running_mean, running_var, *statistics, count, momentum, None, None
         )
     return y.view(x.shape)
+
+
+def _can_update_in_passing(x: Tensor, mean: Any, variance: Any, momentum: float | Tensor) -> bool:
+    """Whether the batch norm's own kernels can update the running statistics, saving a launch."""
+    if mean is None or isinstance(momentum, Tensor) or not operators.is_eager(x):
+        return False
+    return 0 <= momentum <= 1 and not (mean.data_ptr() | variance.data_ptr()) % mean.itemsize
 
 
 def _check_float(input: Tensor) -> None:

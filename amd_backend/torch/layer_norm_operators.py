@@ -10,8 +10,8 @@ from amd_backend.core.layout import Layout
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.layer_norm.functions import layer_norm_forward, rms_norm_forward
 from amd_backend.torch.operators import (
+    Operator,
     fake_gradient,
-    operator,
     or_empty,
     real_type,
     refuse_second_derivative,
@@ -21,7 +21,7 @@ from amd_backend.torch.operators import (
 Three = tuple[Tensor, Tensor, Tensor]
 
 
-@operator()
+@Operator
 def layer_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -66,7 +66,7 @@ _backward = Operation(
 )
 
 
-@operator()
+@Operator
 def layer_norm_backward(
     dy: Tensor,
     x: Tensor,
@@ -110,6 +110,6 @@ def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None,
 
 
 layer_norm.register_fake(_fake_layer_norm)
-layer_norm.register_autograd(_differentiate, setup_context=_keep)
+layer_norm.register_autograd(_differentiate, _keep)
 layer_norm_backward.register_fake(_fake_backward)
 refuse_second_derivative(layer_norm_backward)

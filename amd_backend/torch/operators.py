@@ -10,28 +10,73 @@ from torch import Tensor
 from amd_backend.primitives.reorder.functions import reorder
 
 
-def operator(*mutated: str) -> Callable[[Callable[..., Any]], Any]:
-    """Makes a function the operator of that name in torch.ops.amd_backend.
+class Operator:
+    """A function, as the operator of that name in torch.ops.amd_backend.
 
+    PyTorch takes over 100 us to dispatch to Python, so an ordinary eager call goes round that.
     The arguments that it mutates must come first.
     """
 
-    def define(function: Callable[..., Any]) -> Any:
-        @functools.wraps(function)
-        def run(*arguments: Any) -> Any:
-            if not arguments[0].is_cpu:
-                return function(*arguments)
-            usable = [_aligned(argument) for argument in arguments]
-            results = function(*usable)
-            for original, copy in zip(arguments[: len(mutated)], usable, strict=False):
-                if copy is not original:
-                    original.copy_(copy)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        mutated: tuple[str, ...] = (),
+        eager: Callable[..., Any] | None = None,
+    ) -> None:
+        self._name = function.__name__
+        self._plain = _aligning(eager or function, len(mutated))
+        self._tracked = self._plain
+        self.registered = torch.library.custom_op(
+            f"amd_backend::{self._name}", _aligning(function, len(mutated)), mutates_args=mutated
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.eager(*arguments) if is_eager(arguments[0]) else self.registered(*arguments)
+
+    def eager(self, *arguments: Any) -> Any:
+        return (self._tracked if torch.is_grad_enabled() else self._plain)(*arguments)
+
+    def register_fake(self, fake: Callable[..., Any]) -> None:
+        self.registered.register_fake(fake)
+
+    def register_autograd(
+        self, backward: Callable[..., Any], keep: Callable[..., None] | None = None
+    ) -> None:
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            results = self._plain(*arguments)
+            if keep:
+                keep(ctx, arguments, results)
             return results
 
-        name = f"amd_backend::{function.__name__}"
-        return torch.library.custom_op(name, run, mutates_args=mutated)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(f"amd_backend_{self._name}", (torch.autograd.Function,), methods)
+        self._tracked = function.apply
+        self.registered.register_autograd(backward, setup_context=keep)
 
-    return define
+
+def is_eager(x: Tensor) -> bool:
+    """Whether a call on x is simply to be run: nothing traces, fakes or intercepts it."""
+    return not torch.compiler.is_compiling() and (
+        type(x) is Tensor
+        and not x.is_meta
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._is_tracing()
+    )
+
+
+def _aligning(function: Callable[..., Any], mutated: int) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        if not arguments[0].is_cpu:
+            return function(*arguments)
+        usable = [_aligned(argument) for argument in arguments]
+        results = function(*usable)
+        for original, copy in zip(arguments[:mutated], usable, strict=False):
+            if copy is not original:
+                original.copy_(copy)
+        return results
+
+    return run
 
 
 def _aligned(value: Any) -> Any:
@@ -40,7 +85,7 @@ def _aligned(value: Any) -> Any:
     return value.clone() if misaligned else value
 
 
-def refuse_second_derivative(backward_operator: Any) -> None:
+def refuse_second_derivative(backward_operator: Operator) -> None:
     """A gradient made with create_graph=True can be used, but not differentiated."""
 
     def refuse(context: Any, *gradients: Tensor) -> NoReturn:
@@ -74,7 +119,7 @@ def fake_gradient(parameter: Tensor | None, wanted: bool, like: Tensor) -> Tenso
     )
 
 
-@operator()
+@Operator
 def contiguous(x: Tensor) -> Tensor:
     """A row-major copy."""
     return reorder(x)

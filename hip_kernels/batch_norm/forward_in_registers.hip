@@ -14,7 +14,7 @@ KERNEL normalize_channels(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& channel) {
     Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
-    const Sample sample = load_sample(channel, [&](At at) { return a.x.load<VEC>(at); });
+    const Sample sample = load_sample(channel, [&](At at) { return a.x.load<PIECE>(at); });
     const Statistics statistics = held_statistics(team, channel, x, sample, a.population);
     if (!channel.exists()) return;
 

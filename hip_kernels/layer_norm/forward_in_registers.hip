@@ -13,7 +13,7 @@ KERNEL normalize_rows(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& row) {
     Held<X> x = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
-    const Sample sample = load_sample(row, [&](At at) { return a.load_input<VEC>(at); });
+    const Sample sample = load_sample(row, [&](At at) { return a.load_input<PIECE>(at); });
 
     // The parameters load AHEAD packs before they are needed, the first ones along with x.
     Vec<Parameters, PACKS> parameters{};

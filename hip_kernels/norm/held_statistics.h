@@ -3,15 +3,15 @@
 #include "common/row_tiles.h"
 #include "norm/statistics.h"
 
-// A row's mean is guessed from its first pack, or from its first four elements.
-constexpr int SAMPLE_PACKS = max_of<1, 4 / VEC>;
-using Sample = Vec<PackOf<X, VEC>, SAMPLE_PACKS>;
+// A row's mean is guessed from its first four elements, which load in pieces.
+constexpr int PIECE = min_of<VEC, 4>;
+using Sample = Vec<PackOf<X, PIECE>, 4 / PIECE>;
 
 template <class Load>
 DEVICE Sample load_sample(const HeldRow& row, Load load) {
   if (!CENTRED || !row.exists()) return {};
-  return vec_of<SAMPLE_PACKS>([&](int k) {
-    return load(At{row.index, k == 0 || k * VEC < row.rows.width ? k * VEC : 0});
+  return vec_of<4 / PIECE>([&](int k) {
+    return load(At{row.index, k == 0 || k * PIECE < row.rows.width ? k * PIECE : 0});
   });
 }
 
@@ -36,15 +36,15 @@ DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, 
 template <class Packs>
 DEVICE Statistics held_statistics(Team<LANES>& team, const HeldRow& row, Packs& x,
                                   const Sample& sample, const Population& population) {
-  const auto sampled = vec_of<SAMPLE_PACKS * VEC>(
-      [&](int i) { return widen(sample[i / VEC])[i % VEC] * population.shrink; });
-  const Real guess = CENTRED ? pivot_among(sampled) : 0;
+  const auto value = [&](int i) { return widen(sample[i / PIECE])[i % PIECE] * population.shrink; };
+  // By pairs, so that constant data gives itself exactly.
+  const Real guess = CENTRED ? ((value(0) + value(1)) + (value(2) + value(3))) * Real(0.25) : 0;
   Moments moments = moments_about(guess, team, row, x, population);
   if constexpr (CENTRED) {
-    // A guess within 1.2 deviations costs the variance little over one bit. If it is further out,
+    // A guess within 1.5 deviations costs the variance less than two bits. If it is further out,
     // or the squares overflowed, the sums are taken again about the mean that they gave.
     const Real miss = moments.sum * population.inverse_count;
-    const bool close = miss * moments.sum <= Real(0.6) * moments.squares &&
+    const bool close = miss * moments.sum <= Real(0.7) * moments.squares &&
                        math::is_finite(moments.squares * population.square_weight);
     if (team.any_in_wave(!close)) {
       keep_packed(x);

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from amd_backend.torch import batch_norm_operators as batch
 from amd_backend.torch import distributed, operators
@@ -52,9 +53,9 @@ def samples(place):
 def test_opcheck(place):
     cases = samples(place)
     everything = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("amd_backend::")}
-    assert {operator._qualname for operator, _ in cases} == everything
+    assert {operator.registered._qualname for operator, _ in cases} == everything
     for operator, arguments in cases:
-        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -73,6 +74,15 @@ def test_a_whole_graph(place, dynamic):
     if not dynamic:
         with torch.no_grad():
             torch.testing.assert_close(compiled.eval()(x), stock.eval()(x), rtol=2e-3, atol=2e-3)
+
+
+def test_tracers_see_the_operators(place):
+    _, ours = with_converted(every_norm().to(place).eval())
+    x, other = torch.randn(2, 4, 3, 6, 6, device=place)
+    with torch.no_grad():
+        for traced in (make_fx(ours)(x), torch.export.export(ours, (x,)).module()):
+            torch.testing.assert_close(traced(other), ours(other))
+    assert copy.deepcopy(ours).to("meta").train()(x.to("meta")).shape == (4, 8, 6, 6)
 
 
 @only_on_gpu
