@@ -147,6 +147,7 @@ def test_mistakes_name_their_place(read, driver, text, message):
 
 @pytest.mark.parametrize("driver", ["bnorm", "lnorm", "reorder"])
 @pytest.mark.parametrize("name", ["smoke", "ci"])
+@pytest.mark.slow
 def test_a_sample_of_onednns_lists(host, capsys, driver, name):
     batch = LISTS / driver / f"test_{driver}_{name}"
     if not batch.exists():

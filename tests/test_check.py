@@ -26,6 +26,7 @@ def report(capsys, *arguments, status=0):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_self_test_reaches_every_variant(host, capsys):
     data = report(capsys, "check", "--device=host", "--jobs=1")
     assert (data["passed"], data["failed"]) == (len(all_samples()), 0)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, require, run_python
 
 each_example = pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
@@ -44,3 +44,8 @@ def test_the_readme_example_runs_on_numpy(without_cupy):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_code_of_a_page_runs(page):
     run_python("-c", "\n".join(python_blocks(f"docs/{page}.md")))
+
+
+def test_the_code_of_the_pytorch_page_runs():
+    require("torch")
+    assert "1 + relu" in run_python("-c", "\n".join(python_blocks("docs/torch.md")))

@@ -41,6 +41,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installation_runs_the_demo_outside_the_checkout(repository, tmp_path, origin):
     requirement = f"git+{repository.as_uri()}"
     if origin == "wheel":

@@ -52,6 +52,7 @@ def short_soak(monkeypatch):
     monkeypatch.setattr(soak, "_CALLS_BETWEEN_READINGS", 100)
 
 
+@pytest.mark.slow
 def test_it_runs_as_a_script_for_a_time():
     output = run_python(ROOT / "scripts/stress.py", "--seconds=1", "--jobs=2", "--device=host")
     assert ", 0 failed, 0 skipped" in output
@@ -90,6 +91,7 @@ def test_hostile_data(device, record, data):
     assert check(Problem.parse(f"{record.samples[0]} data={data}"), device).share <= 1
 
 
+@pytest.mark.slow
 def test_random_problems(device, run_mode, monkeypatch):
     monkeypatch.setattr(problems, "FAMILY_SIZE", 4)
     assert run_mode(device, "--count=72")["passed"] == 72
@@ -136,6 +138,7 @@ def test_repeat_notices_other_bits(host, run_mode, monkeypatch):
     assert "scripts/stress.py repeat --device host --seed 0 --count 1 " in failure["replay"]
 
 
+@pytest.mark.slow
 def test_soak(host, run_mode, short_soak):
     assert run_mode(host, "soak", "--count=1600")["passed"] == 2
 

@@ -50,6 +50,7 @@ def samples(place):
     ]
 
 
+@pytest.mark.slow
 def test_opcheck(place):
     cases = samples(place)
     everything = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("amd_backend::")}
@@ -59,6 +60,7 @@ def test_opcheck(place):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_a_whole_graph(place, dynamic):
     """On the CPU, Inductor's own C++ would take most of a minute to build."""
     torch.compiler.reset()

@@ -11,6 +11,7 @@ from tests.pytorch.support import assert_same, with_converted
 from tests.support import finish, start_python
 
 
+@pytest.mark.slow
 def test_two_ranks_agree_with_one_process(place, tmp_path):
     program = Path(__file__).with_name("two_ranks.py")
     ranks = [

@@ -70,6 +70,8 @@ def main(place):
         assert [collective.call_count for collective in collectives.values()] == [1, 1]
     print("one collective each way")
 
+    # On the CPU: with gloo, PyTorch 2.11 crashes in any compiled all-gather of GPU tensors.
+    norm, x, wanted = norm.cpu(), x.detach().cpu().requires_grad_(), wanted.cpu()
     compiled = torch.compile(norm.train(), fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(torch.autograd.grad(compiled(x).sin().sum(), x)[0], wanted)
     print("agrees: compiled")
