@@ -45,6 +45,16 @@ def test_a_forward_and_backward_pass(place):
     assert passes(to_jax) == passes(lambda values: put(device, values))
 
 
+@pytest.mark.parametrize("place", ["gpu"], indirect=True)
+def test_an_executor_on_a_stream_of_its_own(place):
+    device, to_jax = place
+    x, stream = normal(6, 16), device.own_stream()
+    y = put(device, np.zeros_like(x))
+    ab.Reorder(ab.Layout.of(x), device=device).execute(to_jax(x) * 2, y=y, stream=stream)
+    stream.synchronize()
+    assert np.array_equal(get(device, y), 2 * x)
+
+
 def test_they_are_never_written(place):
     _, to_jax = place
     x = to_jax(normal(6, 16))

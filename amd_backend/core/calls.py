@@ -118,9 +118,12 @@ class Operation:
             addresses.append(address)
             low_bits |= address
         queue = binding.run if low_bits % VECTOR_BYTES else binding.run_aligned
-        queue(addresses, stream := call.current_stream and call.current_stream())
+        stream = call.current_stream and call.current_stream()
         if call.borrows:
-            call.executor._device.hold(arrays, stream)
+            with call.executor._device.borrowing(arrays, stream):
+                queue(addresses, stream)
+        else:
+            queue(addresses, stream)
         for name, layout in call.packed:
             results[name] = Packed(results[name], layout)
         return results, call.executor

@@ -1,6 +1,7 @@
 """Executor: a primitive planned once for some layouts and a device, and run many times."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -102,14 +103,13 @@ class Executor:
             if len(self._bindings) < _MAX_REMEMBERED:
                 self._bindings[ports] = binding
         binding.check_memory(list(given.values()), addresses)
-        homes = [home_library(array) for array in given.values()]
         handle = stream_handle(stream)
         if handle is None:
             first = home_library(given[next(iter(self._ports.layouts))])
             handle = (current := first.current_stream(self._device)) and current()
-        binding.run(addresses, handle)
-        if any(home.lends for home in homes):
-            self._device.hold(given, handle)
+        borrows = any(home_library(array).lends for array in given.values())
+        with self._device.borrowing(given, handle) if borrows else nullcontext():
+            binding.run(addresses, handle)
 
     def _accept(self, name: str, description: Description) -> None:
         """Refuses an array that is not as planned."""

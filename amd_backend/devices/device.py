@@ -95,8 +95,12 @@ class Device(ABC):
         """The current stream, as DLPack names it."""
         return None
 
-    def hold(self, arrays: object, stream: int | None) -> None:  # noqa: B027 - the host never lags
-        """Keeps these alive at least until the work queued on a stream so far is done."""
+    def borrowing(self, arrays: object, stream: int | None) -> AbstractContextManager[Any]:
+        """A context for queueing work on arrays that were just exported by DLPack.
+
+        The stream waits for the exports, and the arrays are kept alive until the work is done.
+        """
+        return nullcontext()
 
     # The rest serves the checking tools. Primitives never copy between devices.
 

@@ -1,12 +1,13 @@
 """What the ROCm and CUDA devices share: CuPy compiles, launches and allocates for both."""
 
+import contextlib
 import ctypes
 import itertools
 import math
 import threading
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cupy
@@ -155,14 +156,22 @@ class GpuDevice(Device):
         handle: int = cupy.cuda.get_current_stream(self.index).ptr
         return handle or int(self.kind == "cuda")  # CUDA's default stream goes by 1
 
-    def hold(self, arrays: object, stream: int | None) -> None:
-        with cupy.cuda.Device(self.index), self._holding:
-            handle = cupy.cuda.get_current_stream().ptr if stream is None else stream
+    @contextlib.contextmanager
+    def borrowing(self, arrays: object, stream: int | None) -> Iterator[None]:
+        with cupy.cuda.Device(self.index):
+            current = cupy.cuda.get_current_stream().ptr
+            handle = current if stream is None else stream
             if handle and runtime.streamIsCapturing(handle):
-                return  # a graph's arrays must outlive it anyway
+                yield  # a graph's arrays must be ready for it, and outlive it, anyway
+                return
             event = cupy.cuda.Event(disable_timing=True)
+            if handle != current:
+                runtime.eventRecord(event.ptr, current)
+                runtime.streamWaitEvent(handle, event.ptr)
+            yield
             runtime.eventRecord(event.ptr, handle)
-            self._held = [*(entry for entry in self._held if not entry[0].done), (event, arrays)]
+            with self._holding:
+                self._held = [*(held for held in self._held if not held[0].done), (event, arrays)]
 
     def view(
         self,

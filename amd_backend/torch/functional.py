@@ -77,6 +77,7 @@ def fused_batch_norm(
         tracked = torch.is_grad_enabled() and any(
             t is not None and t.requires_grad for t in (x, weight, bias, residual)
         )
+        tracked = tracked or torch.jit.is_tracing()  # whose graph must serve either mode
         arguments = x, weight, bias, residual, running_mean, running_var, eps, relu, tracked
         return batch_norm_operators.batch_norm(*arguments)[0]
 

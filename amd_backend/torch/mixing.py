@@ -1,11 +1,13 @@
 """Gives a module of a user's class some methods of ours, in a way that copies and pickles."""
 
+import functools
+import inspect
 from typing import Any
 
 _mixtures: dict[tuple[type, type], type] = {}
 
 
-def mixed(ours: type, theirs: type) -> type:
+def mixed(ours: type, theirs: Any) -> type:
     """A subclass of both, which passes for `theirs`."""
     if (ours, theirs) in _mixtures:
         return _mixtures[ours, theirs]
@@ -14,7 +16,10 @@ def mixed(ours: type, theirs: type) -> type:
         return blank, (ours, theirs), self.__getstate__()
 
     names = {name: getattr(theirs, name) for name in ("__module__", "__qualname__", "__doc__")}
-    mixture = type(theirs.__name__, (ours, theirs), {**names, "__reduce_ex__": reduce})
+    mixture: Any = type(theirs.__name__, (ours, theirs), {**names, "__reduce_ex__": reduce})
+    if "arguments" in inspect.signature(mixture.forward).parameters:  # tools read the real ones
+        general = mixture.forward
+        mixture.forward = functools.wraps(theirs.forward)(lambda *a, **k: general(*a, **k))
     return _mixtures.setdefault((ours, theirs), mixture)
 
 

@@ -28,15 +28,24 @@ class BatchNorm(_BatchNorm):
     """What the batch norms share."""
 
     def forward(
-        self, input: Tensor, *, residual: Any = None, activation: str | None = None
+        self,
+        input: Tensor,
+        *,
+        residual: Any = None,
+        activation: str | None = None,
+        inplace: bool = False,
     ) -> Tensor:
-        """activation(batch_norm(input) + residual), where `activation` is None or "relu"."""
+        """activation(batch_norm(input) + residual), where `activation` is None or "relu".
+
+        With `inplace` the sum is as by `+=`: it keeps the input's type, whatever the residual's.
+        """
         if activation not in (None, "relu"):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         self._check_input_dim(input)
         if residual is None or _is_like(residual, input):
             return self._normalize(input, residual, activation is not None)
-        total = self._normalize(input, None, False) + residual  # which broadcasts or promotes
+        y = self._normalize(input, None, False)
+        total = y.add_(residual) if inplace else y + residual  # which broadcasts or promotes
         return total if activation is None else total.relu()
 
     def _normalize(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:

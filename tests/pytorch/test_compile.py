@@ -82,7 +82,8 @@ def test_tracers_see_the_operators(place):
     _, ours = with_converted(every_norm().to(place).eval())
     x, other = torch.randn(2, 4, 3, 6, 6, device=place)
     with torch.no_grad():
-        for traced in (make_fx(ours)(x), torch.export.export(ours, (x,)).module()):
+        exported = torch.export.export(ours, (x,)).module()
+        for traced in (make_fx(ours)(x), exported):
             torch.testing.assert_close(traced(other), ours(other))
     assert copy.deepcopy(ours).to("meta").train()(x.to("meta")).shape == (4, 8, 6, 6)
 

@@ -1,7 +1,9 @@
 """convert, with and without fusion."""
 
 import copy
+import inspect
 import pickle
+import random
 
 import pytest
 import torch
@@ -130,6 +132,44 @@ def test_later_hooks_and_replacements_undo_a_fusion(host):
     assert_same(*models, images("cpu"))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: m.tail.append(nn.Tanh()),
+        lambda m: m.tail.pop(1),
+        lambda m: setattr(m, "gain", 0.5),
+        lambda m: setattr(m.conv, "padding_mode", "reflect"),
+        lambda m: setattr(m.tail[1], "forward", torch.tanh),
+    ],
+)
+def test_later_changes_take_effect(host, change):
+    stock = Written(lambda m, x: (m.tail(x) + x).relu() * m.gain * len(m.conv.padding_mode))
+    stock.gain = 2
+    models = with_converted(stock, fuse=True)
+    assert "tail.2 + add + relu" in abt.fusions(models[1])
+    for model in models:
+        change(model)
+    assert_same(*models, images("cpu"))
+
+
+def test_an_add_in_place_keeps_its_type(host):
+    stock, ours = with_converted(Block(8, 8), fuse=True)
+    with torch.autocast("cpu"):
+        assert ours(images("cpu")).dtype == stock(images("cpu")).dtype == torch.bfloat16
+
+
+def test_a_fused_module_passes_for_its_class(host):
+    class Skip(Written):
+        def forward(self, x, skip):
+            return self.bn(x if skip is None else x + skip).relu()
+
+    (stock, ours), x = with_converted(Skip(None), fuse=True), images("cpu")
+    assert list(inspect.signature(ours.forward).parameters) == ["x", "skip"]
+    for skip in (None, x):
+        torch.testing.assert_close(ours(x, skip=skip), stock(x, skip=skip))
+    torch.testing.assert_close(ours.tail[:2](x), stock.tail[:2](x))
+
+
 def _without_gradient(m, x):
     with torch.no_grad():
         shortcut = m.conv(x)
@@ -139,6 +179,22 @@ def _without_gradient(m, x):
 def _counting(m, x):
     m.calls = getattr(m, "calls", 0) + 1
     return m.bn(x).relu() * m.calls
+
+
+def _aliased(m, x):
+    y = kept = m.conv(x)
+    y += m.bn(x).relu()
+    return kept * y
+
+
+def _sets_data(m, x):
+    m.conv.bias.data = m.conv.bias.data * 2
+    return m.conv(m.bn(x).relu())
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, dy: -dy)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +212,13 @@ def _counting(m, x):
         (lambda m, x: m.bn(x).relu() * (2 if m.training else 3), None),
         (_without_gradient, None),
         (_counting, None),
+        (_sets_data, None),
+        (_aliased, "bn + relu"),
+        (lambda m, x: Reversal.apply(m.bn(x).relu()), None),
+        (lambda m, x: m.bn(x).relu() * isinstance(x, torch.Tensor), None),
+        (lambda m, x: m.bn(x).relu() * (random.random() < 2), None),
+        (lambda m, x: m.bn(x).relu() * (2 if m.conv.training else 3), None),
+        (lambda m, x: m.bn(m.tail[3](x)) + m.conv(x), None),  # its input may be a view
     ],
 )
 def test_patterns(host, body, fused):
