@@ -5,6 +5,7 @@ the same object, with the same submodules, and passes for its old class. The old
 whenever anything that the graph depends on has changed.
 """
 
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -27,23 +28,32 @@ class _Rewrite:
         self._bypassed = {*inlined, *(m for chain in found for m in _modules_of(module, chain))}
         parents = {module, *inlined, *filter(_is_container, module.modules())}
         self._children = [(parent, list(parent._modules.items())) for parent in parents]
-        self._owner = module
+        self.owner, self.number = module, id(self)
+        _rewrites[self.number] = self
         for chain in found:
             merge(chain)
         self.forward: Callable[..., Any] = type(fx.GraphModule(module, traced.graph)).forward
 
-    def holds_for(self, module: nn.Module) -> bool:
+    def holds(self) -> bool:
         return (
-            module is self._owner
-            and not any(map(is_hooked, self._bypassed))
+            not any(map(is_hooked, self._bypassed))
             and all(list(parent._modules.items()) == items for parent, items in self._children)
             and all(getattr(m, name, self) is value for (m, name), value in self._reads.items())
         )
 
 
+# By number, because torch.compile can hand a plain function only constants.
+_rewrites: weakref.WeakValueDictionary[int, _Rewrite] = weakref.WeakValueDictionary()
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _holds(number: int) -> bool:
+    return _rewrites[number].holds()
+
+
 def _is_current(module: nn.Module) -> bool:
-    return module._rewrite is not None and bool(module._rewrite.holds_for(module))
+    rewrite = module._rewrite  # which a shallow copy shares
+    return rewrite is not None and rewrite.owner is module and _holds(rewrite.number)
 
 
 class Fused(nn.Module):

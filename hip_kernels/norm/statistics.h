@@ -62,7 +62,7 @@ struct alignas(16) Moments {
     const Vec<Real, N> deviations = CENTRED ? values - pivot : values;
     count += N;
     if constexpr (CENTRED) sum += ::sum(deviations);
-    Real own = deviations[0] * deviations[0];
+    Real own = N > 1 ? exact_product(deviations[0], deviations[0]) : deviations[0] * deviations[0];
     UNROLL for (int i = 1; i < N; ++i) own += deviations[i] * deviations[i];
     squares += own;
   }
@@ -79,7 +79,8 @@ struct alignas(16) Moments {
   DEVICE Statistics statistics(const Population& population) const {
     const Real base = pivot * population.grow;
     const Real rest = sum * population.inverse_count * population.grow;
-    const Real variance = squares * population.square_weight - rest * rest;
+    // Of two products a compiler may fuse either, and then bits would differ between modules.
+    const Real variance = squares * population.square_weight - exact_product(rest, rest);
     Statistics result = statistics_from(base + rest, variance < 0 ? 0 : variance, population.eps);
     result.offset = (rest - (result.mean - base)) * result.inverse_deviation;
     return result;

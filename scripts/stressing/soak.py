@@ -34,7 +34,8 @@ def soak(run: Run) -> Iterator[Verdict]:
     while run.goes_on(calls):
         shape = dice.randint(most // 2, most), dice.randint(most // 2, most), dice.choice(widths)
         step = 4 * shape[1] * shape[2]
-        strides = step + 16 * dice.randrange(step // 16), 4 * shape[2], 4
+        # Never without a gap: that needs other kernels, which would load long after the warm-up.
+        strides = step + 16 * dice.randrange(1, step // 16), 4 * shape[2], 4
         x = device.view(buffer, 0, shape, values.dtype, strides)
         record = dice.choice(list(PRIMITIVES.values()))
         returned = (record.forward or record).function(x)
