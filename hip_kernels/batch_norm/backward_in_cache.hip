@@ -12,10 +12,11 @@ using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
 
 KERNEL gradients_in_cache(const Args a) {
   auto& summaries = shared_memory<ChannelSummary[ChannelWalk::STRIP]>();
-  for_each_tile<ChannelWalk>(a.whole, [&](const ChannelWalk& walk) {
+  for_each_tile<ChannelWalk, FORWARDS, OVERSIZED>(a.whole, [&](const ChannelWalk& walk) {
     const auto channel = [&](int i) { return walk.group + i; };
     walk.reduce(a.sum_tile(walk, channel), Add{}, [&](Index c, const Sums& total) {
-      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), total.projection(a.inverse_count));
+      const Projection projection = total.projection(a.inverse_count);
+      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), projection);
       a.save(c, total, a.inverse_count);
     });
     a.write_tile(walk, walk.collect(summaries));

@@ -13,7 +13,7 @@ using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
 
 KERNEL normalize_in_cache(const Args a) {
   auto& affines = shared_memory<Affine[ChannelWalk::STRIP]>();
-  for_each_tile<ChannelWalk>(a.whole, [&](const ChannelWalk& walk) {
+  for_each_tile<ChannelWalk, FORWARDS, OVERSIZED>(a.whole, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(at); };
     const auto finish = [&](Index channel, const Moments& moments) {
       const Statistics statistics = moments.statistics(a.population);

@@ -32,7 +32,8 @@ KERNEL finish_statistics(const Args a) {
       a.save(channel, a.given_statistics(channel));
     } else if constexpr (present<Share>) {
       const Statistics s = moments.statistics(a.population);
-      write_share(a.share, channel, {moments.count, s.mean, s.offset / s.inverse_deviation, s.variance});
+      const Real rest = s.offset / s.inverse_deviation;
+      write_share(a.share, channel, {moments.count, s.mean, rest, s.variance});
     } else {
       const Statistics statistics = moments.statistics(a.population);
       a.affines[channel] = a.affine(channel, statistics);

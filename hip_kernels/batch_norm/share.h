@@ -20,6 +20,7 @@ DEVICE void write_share(const Table& table, Index channel, const Struct& share) 
 template <class Struct, class Table>
 DEVICE Struct read_share(const Table& table, Index channel, Index number = 0) {
   constexpr int FIELDS = sizeof(Struct) / sizeof(Real);
-  const auto field = [&](int i) { return table.template read<1>({number * FIELDS + i, channel})[0]; };
+  const Index first = number * FIELDS;
+  const auto field = [&](int i) { return table.template read<1>({first + i, channel})[0]; };
   return bit_cast<Struct>(vec_of<FIELDS>(field));
 }

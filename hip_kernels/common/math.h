@@ -17,6 +17,8 @@ BOTH_PRECISIONS(sqrt)
 BOTH_PRECISIONS(tanh)
 #undef BOTH_PRECISIONS
 
+DEVICE f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
+DEVICE f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
 DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
 

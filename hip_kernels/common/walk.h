@@ -109,10 +109,11 @@ class Walk {
   Index strip_start, first, end;
 };
 
-// Runs body(walk) on each of this block's tiles.
-template <class AWalk, Direction DIRECTION = FORWARDS, class Body>
+// Runs body(walk) on each of this block's tiles. If there are not SEVERAL, it saves registers.
+template <class AWalk, Direction DIRECTION = FORWARDS, bool SEVERAL = true, class Body>
 DEVICE void for_each_tile(const Split& split, Body body) {
   for (Index tile = blockIdx.x; tile < split.tiles(); tile += gridDim.x) {
     body(AWalk(split, DIRECTION == FORWARDS ? tile : split.tiles() - 1 - tile));
+    if constexpr (!SEVERAL) break;
   }
 }

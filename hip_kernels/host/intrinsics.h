@@ -60,6 +60,8 @@ FROM_LIBM(log1p)
 FROM_LIBM(rint)
 FROM_LIBM(sqrt)
 FROM_LIBM(tanh)
+extern "C" float fmaf(float, float, float);
+extern "C" double fma(double, double, double);
 extern "C" float fmaxf(float, float);
 extern "C" float fminf(float, float);
 extern "C" float powf(float, float);

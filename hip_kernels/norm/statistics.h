@@ -3,6 +3,7 @@
 // Sums are always taken about a pivot close to the mean, so nothing cancels, and constant data is
 // its own pivot, so its variance is exactly 0. Without CENTRED (RMS norm) the pivot stays at 0.
 #pragma once
+#include "common/math.h"
 #include "common/reduce.h"
 
 // Depends only on n, the number of values in a group. primitives/norm.py builds it.
@@ -62,8 +63,8 @@ struct alignas(16) Moments {
     const Vec<Real, N> deviations = CENTRED ? values - pivot : values;
     count += N;
     if constexpr (CENTRED) sum += ::sum(deviations);
-    Real own = N > 1 ? exact_product(deviations[0], deviations[0]) : deviations[0] * deviations[0];
-    UNROLL for (int i = 1; i < N; ++i) own += deviations[i] * deviations[i];
+    Real own = deviations[0] * deviations[0];
+    UNROLL for (int i = 1; i < N; ++i) own = math::fma(deviations[i], deviations[i], own);
     squares += own;
   }
 
@@ -79,8 +80,8 @@ struct alignas(16) Moments {
   DEVICE Statistics statistics(const Population& population) const {
     const Real base = pivot * population.grow;
     const Real rest = sum * population.inverse_count * population.grow;
-    // Of two products a compiler may fuse either, and then bits would differ between modules.
-    const Real variance = squares * population.square_weight - exact_product(rest, rest);
+    // Left to itself a compiler may fuse either product, and bits would differ between modules.
+    const Real variance = math::fma(squares, population.square_weight, -(rest * rest));
     Statistics result = statistics_from(base + rest, variance < 0 ? 0 : variance, population.eps);
     result.offset = (rest - (result.mean - base)) * result.inverse_deviation;
     return result;

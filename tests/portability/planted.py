@@ -38,7 +38,7 @@ class _FaultyHost(HostDevice):
 _TEAM_BARRIER = "slots[threadIdx.x / WAVE] = value;\n      __syncthreads();"
 FAULTS = {
     "missing barrier": Fault(
-        "layer_norm_forward x=f32:3x4096", _TEAM_BARRIER, _TEAM_BARRIER.partition("\n")[0]
+        "rms_norm_forward x=f32:3x4096", _TEAM_BARRIER, _TEAM_BARRIER.partition("\n")[0]
     ),
     # Right only if the first thread runs first, so the forward order cannot see it.
     "one-sided race": Fault(
@@ -57,7 +57,7 @@ FAULTS = {
     ),
     # The extra column is never written out, so every result is still right.
     "read past the end": Fault(
-        "reorder x=f32:40x48 layout=ba",
+        "reorder x=f32:48x48 layout=ba",
         "return column < a.columns ?",
         "return column <= a.columns ?",
     ),

@@ -96,7 +96,8 @@ def _in_cache(problem: NormProblem, target: Target, file: str, kernel: str) -> P
         return f"{problem.groups} channels would leave most compute units idle"
     if (share := problem.nbytes // whole.tiles) > tuning.MAX_CACHED_BYTES:
         return f"the {share} bytes of each block would not stay in the caches"
-    constants = {"LANES": walk.lanes, "BATCH": walk.batch}
+    oversized = whole.tiles > target.max_blocks
+    constants = {"LANES": walk.lanes, "BATCH": walk.batch, "OVERSIZED": oversized}
     launch = Launch(kernel, whole.tiles)
     return problem.plan(file, walk.threads, constants, {"whole": whole.fields}, [launch])
 

@@ -83,7 +83,7 @@ def test_a_given_scale_and_shift_need_no_memset(rocm):
 
 
 def test_warm_calls_go_to_the_current_stream_and_never_synchronize(rocm):
-    x = put(rocm, normal(40, 24))
+    x = put(rocm, normal(4000, 24))
     wanted = get(rocm, step(x))
     with cupy.cuda.Stream(non_blocking=True) as stream:
         step(x)  # each stream has an arena of its own in the pool
