@@ -34,9 +34,10 @@ class Binding:
     def check_memory(self, arrays: Sequence[Array | None], addresses: Sequence[int]) -> None:
         """Refuses to write to what is read-only, or shared. A None in `arrays` has no address."""
         ports, names = self._executor._ports, self.ports
-        present = [array for array in arrays if array is not None]
-        for slot, label in self._written:
-            libraries[type(present[slot])].claim(present[slot], label)
+        if arrays:  # they are left out if their libraries need not be told
+            present = [array for array in arrays if array is not None]
+            for slot, label in self._written:
+                libraries[type(present[slot])].claim(present[slot], label)
         for a, b, low, high in self._hazards:
             if low < addresses[a] - addresses[b] < high:
                 ports.check_overlap(names[a], addresses[a], names[b], addresses[b])

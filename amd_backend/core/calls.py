@@ -110,7 +110,7 @@ class Operation:
 
         binding = call.binding
         if binding.writes_callers_memory:
-            binding.check_memory(arrays, addresses)
+            binding.check_memory(arrays if call.claims else (), addresses)
         if extras and isinstance(out, DryRun):
             raise Planned(call.executor, binding.misaligned(addresses))
         for name, allocate in call.allocators:
@@ -227,5 +227,7 @@ class _Call:
             for name, new in fresh.items()
         ]
         self.current_stream = library.current_stream(device)
+        kinds = {type(library_of(array, label)) for label, array in named.items()}
+        self.claims = any(kind.claim is not Library.claim for kind in kinds)
         self.borrows = any(home_library(array).lends for array in named.values())
         self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]
