@@ -58,6 +58,7 @@ def assert_within_limits(executor):
             assert split["parts"] * max(split["groups"], split["part_step"]) <= largest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
 @settings(
     max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
@@ -69,6 +70,7 @@ def test_launches_are_legal_and_offsets_fit(record, shape, seed):
         assert_within_limits(plan(problem, device))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
 @settings(
     max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)

@@ -122,6 +122,7 @@ def test_distilgpt2(device, gpt_layers):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [False, True])
 def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
     torch, abt = require("torch"), require("amd_backend.torch")
@@ -135,6 +136,7 @@ def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_converted_distilgpt2_gives_the_stock_logits(host):
     torch, abt = require("torch"), require("amd_backend.torch")
     tokens = pretrained("AutoTokenizer", "distilbert/distilgpt2")(TEXT, return_tensors="pt")
