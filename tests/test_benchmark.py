@@ -13,6 +13,7 @@ from amd_backend.checking.trial import WrongResultError, bytes_moved
 from benchmark import FUSED, cases, families, host_time, matching, peers, results, tables, warm
 from benchmark.large_trial import LargeTrial
 from benchmark.sweep import sweep_problems
+from tests.support import require
 
 LAYER = "x=bf16:6x64 scale=bf16:64 shift=bf16:64"
 BATCH = "x=f16:4x8x5x5:axb scale=f32:8 shift=f32:8 activation=relu"
@@ -83,7 +84,7 @@ def test_large_arrays_are_filled_to_their_end(host):
 
 @pytest.mark.parametrize("line", SMALL)
 def test_the_torch_formulas_agree_with_us_and_a_wrong_result_does_not(host, line):
-    pytest.importorskip("torch")
+    require("torch")
     from benchmark.torch_peer import check
 
     trial, arrays = checked(line, host)
@@ -102,14 +103,14 @@ def test_the_cupy_formula_agrees_with_us(host):
 
 
 def test_each_peer_takes_its_own_cases():
-    pytest.importorskip("torch")
+    require("torch")
     problems = [problem for group in families().values() for problem in group]
     taken = {name: sum(map(peers.load(name).takes, problems)) for name in peers.PACKAGES}
     assert taken == {"torch": 79, "vendor": 31, "compile": 79, "liger": 30, "cupy": 16}
 
 
 def test_host_time_has_both_contenders(host, monkeypatch):
-    pytest.importorskip("torch")
+    require("torch")
     monkeypatch.setattr(host_time, "CALLS", 1)
     monkeypatch.setattr(host_time, "BATCHES", 1)
     rows = host_time.host_times(host, with_torch=True)
@@ -134,7 +135,7 @@ def test_tables_come_from_a_file(sample, capsys):
 
 
 def test_a_chart_comes_from_a_file(sample, tmp_path):
-    pytest.importorskip("matplotlib")
+    require("matplotlib")
     for name in ("chart.svg", "chart.png"):
         assert bench.main(["--report", str(sample), "--chart", str(tmp_path / name)]) == 0
     words = "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())

@@ -58,24 +58,31 @@ def assert_within_limits(executor):
             assert split["parts"] * max(split["groups"], split["part_step"]) <= largest
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
-@settings(
-    max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
-)
-@given(shape=shapes(), seed=st.integers(0, 2**32))
+def on_random_problems(count):
+    """For a test that takes a record, a shape and a seed."""
+
+    def decorate(test):
+        drawn = given(shape=shapes(), seed=st.integers(0, 2**32))(test)
+        limits = settings(
+            max_examples=count,
+            deadline=None,
+            derandomize=True,
+            suppress_health_check=list(HealthCheck),
+        )
+        each_record = pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+        return pytest.mark.slow(each_record(limits(drawn)))
+
+    return decorate
+
+
+@on_random_problems(200)
 def test_launches_are_legal_and_offsets_fit(record, shape, seed):
     problem = record.draw(Dice(seed), shape)
     for device in DEVICES:
         assert_within_limits(plan(problem, device))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
-@settings(
-    max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
-)
-@given(shape=shapes(), seed=st.integers(0, 2**32))
+@on_random_problems(100)
 def test_scratch_is_small(record, shape, seed):
     """Apart from batch norm's stand-ins for the parameters and gradients that a caller lacks."""
     problem = record.draw(Dice(seed), shape)

@@ -17,6 +17,7 @@ MIN_TEAM_LANES = 8
 QUICK_LANES = 256
 # Likewise one pack each, for rows that nearly fill this many.
 SINGLE_PACK_LANES = 128
+MIN_SINGLE_PACKS = 96
 # With narrow packs, a team of more lanes than this does better with twice the packs instead.
 MIN_SPREAD_LANES = 64
 # How many packs of scale and shift load before they are needed. Narrow ones are soon done with.

@@ -17,7 +17,7 @@ def mixed(ours: type, theirs: Any) -> type:
 
     names = {name: getattr(theirs, name) for name in ("__module__", "__qualname__", "__doc__")}
     mixture: Any = type(theirs.__name__, (ours, theirs), {**names, "__reduce_ex__": reduce})
-    if "arguments" in inspect.signature(mixture.forward).parameters:  # tools read the real ones
+    if inspect.getfullargspec(mixture.forward).varargs:  # it passes them on, and tools read them
         general = mixture.forward
         mixture.forward = functools.wraps(theirs.forward)(lambda *a, **k: general(*a, **k))
     return _mixtures.setdefault((ours, theirs), mixture)

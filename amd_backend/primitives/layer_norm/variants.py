@@ -32,7 +32,7 @@ def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
     if problem.is_narrow:
         if problem.pack_bytes < 4 and team.lanes > tuning.MIN_SPREAD_LANES:
             team = problem.team(tuning.MAX_HELD_REGISTERS, team.lanes)
-    elif 0.75 <= problem.members / problem.pack / tuning.SINGLE_PACK_LANES <= 1:
+    elif tuning.MIN_SINGLE_PACKS <= problem.members // problem.pack <= tuning.SINGLE_PACK_LANES:
         team = problem.team(1, tuning.SINGLE_PACK_LANES)
     elif team.packs == 4 and team.lanes < tuning.QUICK_LANES:
         team = problem.team(2, tuning.QUICK_LANES)
