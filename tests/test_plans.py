@@ -88,7 +88,8 @@ def test_scratch_is_small(record, shape, seed):
     problem = record.draw(Dice(seed), shape)
     for device in DEVICES:
         executor = plan(problem, device)
-        x, parts = executor._ports.layouts["x"], executor._choice.plan.scratch.partition
+        x = max(executor._ports.layouts.values(), key=lambda layout: layout.size)
+        x, parts = executor._ports.layouts.get("x", x), executor._choice.plan.scratch.partition
         stand_ins = sum(parts.get(n, (0, 0))[1] for n in ("scale", "shift", "dscale", "dshift"))
         limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)

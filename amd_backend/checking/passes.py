@@ -21,8 +21,9 @@ class Pass:
         self, record: Primitive, arguments: Mapping[str, Any], after: Executor | Device
     ) -> None:
         self.record, self._arguments = record, arguments
-        self._main_result = "dx" if record.forward else "y"
+        self._main_result = record.main_result
         everything = {**arguments, **operands_of(arguments.get("post_ops", ()))}
+        everything |= {f"arrays[{i}]": spec for i, spec in enumerate(arguments.get("arrays", ()))}
         self._arrays = {n: v for n, v in everything.items() if isinstance(v, ArraySpec | Alias)}
         layouts = self._substitute(self._layout)
         where = {"forward": after} if isinstance(after, Executor) else {"device": after}
@@ -51,6 +52,8 @@ class Pass:
         keywords = {n: stand_in(n) if n in self._arrays else v for n, v in self._arguments.items()}
         if "post_ops" in keywords:
             keywords["post_ops"] = _with_operands(keywords["post_ops"], stand_in)
+        if "arrays" in keywords:
+            keywords["arrays"] = [stand_in(f"arrays[{i}]") for i in range(len(keywords["arrays"]))]
         if entries := {n[4:]: keywords.pop(n) for n in list(keywords) if n.startswith("out.")}:
             keywords["out"] = {self._main_result: keywords.get("out"), **entries}
         return keywords

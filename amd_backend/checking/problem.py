@@ -51,9 +51,8 @@ class Problem:
             name, equals, text = word.partition("=")
             if not equals or name in arguments:
                 raise ValueError(f"{word!r} in {line!r} must be name=value, with each name once")
-            arguments[name] = (
-                tuple(map(_post_op, text.split("/"))) if name == "post_ops" else _value(text)
-            )
+            item = {"post_ops": _post_op, "arrays": _value}.get(name)
+            arguments[name] = tuple(map(item, text.split("/"))) if item else _value(text)
         seed, data = arguments.pop("seed", 0), arguments.pop("data", None)
         if not isinstance(seed, int) or seed < 0:
             raise ValueError(f"seed is {seed!r}; it must be a whole number")

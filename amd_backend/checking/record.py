@@ -34,13 +34,25 @@ class Primitive:
     inference: Callable[..., Any] | None = None
     """The function that keeps nothing for a backward pass."""
     forward: "Primitive | None" = None
-    """For a backward pass."""
+    """For a backward pass that takes `saved`. One that takes arrays stands alone."""
     own_arguments: tuple[str, ...] = ()
     """The arguments of a backward problem that are not its forward's."""
+    plain_call: Callable[[Any], Any] | None = None
+    """Calls the function on an f32 array with three axes, if it needs more arguments than that."""
 
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def main_result(self) -> str:
+        return "dx" if self.name.endswith("_backward") else "y"
+
+    def call_on(self, x: Any) -> Any:
+        """The simplest call there is, on an f32 array with three axes."""
+        if self.forward:
+            return self.function(*self.forward.call_on(x))
+        return (self.plain_call or self.function)(x)
 
     @property
     def samples(self) -> list[Problem]:

@@ -150,7 +150,7 @@ class Trial:
             forward, memory = self._forward
             arguments = forward.keywords(lambda port: widen(memory[port].array))
             arguments["y"] = widen(memory["y"].array)
-            arguments["x"] = widen(self.memory["x"].array)
+            arguments["x"] = widen((memory | self.memory)["x"].array)
         arguments |= self._pass.keywords(lambda port: widen(self.memory[port].array))
         return arguments | {port: widen(self.memory[port].array) for port in self._implied_inputs()}
 
@@ -173,10 +173,9 @@ class Trial:
             record = self._pass.record
             function = record.function if arguments.pop("training", True) else record.inference
             returned = (function or record.function)(**arguments)
-            y, saved = returned if isinstance(returned, tuple) else (returned, None)
-            return {name: getattr(saved, name, arguments.get(name)) for name in self.results} | {
-                "y": y
-            }
+            main, rest = returned if isinstance(returned, tuple) else (returned, returned)
+            results = {name: getattr(rest, name, arguments.get(name)) for name in self.results}
+            return results | {record.main_result: getattr(main, record.main_result, main)}
         forward, memory = self._forward
         _, saved = forward.record.function(**forward.keywords(lambda port: memory[port].array))
         gradients = self._pass.record.function(saved=saved, **arguments)

@@ -13,6 +13,7 @@ Random = np.random.Generator
 
 # Larger arrays repeat their values. A prime, so that the period matches no shape.
 _PERIOD = 1_000_003
+_NAMES_OF_X = ("x", "a", "arrays[0]")
 
 
 def _sprinkle(values: HostArray, special: list[float], random: Random) -> HostArray:
@@ -51,7 +52,7 @@ def random_values(
             values //= 2.0 ** random.integers(0, 32, count)
     else:
         values = np.maximum(random.normal(0.5, 2, count), low)
-        if hostile and name == "x" and count:
+        if hostile and name in _NAMES_OF_X and count:
             values = HOSTILE[hostile](values, min(high / 2, 1e12), random)
     values = np.minimum(values, high).astype(np.int64) if is_integer(element) else values
     return np.resize(values.astype(element.numpy), shape)

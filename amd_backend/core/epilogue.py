@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from amd_backend.core import formula
 from amd_backend.core.dtypes import CONVERTIBLE, DType, value_range
+from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Instance, Matrix, Operand, chain
 from amd_backend.core.options import as_number, is_number
@@ -19,6 +21,7 @@ class Epilogue:
     """Declares and validates the arrays, once `ports` has the main result.
 
     With a `group`, one entry of a quantity's array serves that many elements along each axis.
+    `first` is a step of the primitive's own, which comes before all the others.
     """
 
     def __init__(
@@ -28,40 +31,40 @@ class Epilogue:
         post_ops: Sequence[PostOp],
         quantities: Mapping[str, Quantity],
         group: Sequence[int] = (),
+        first: Formula = CARRIED,
     ) -> None:
         self._ports, self._real = ports, real
         self._result = ports.layouts[ports.main_result]
-        ports.post_ops = self._post_ops = as_post_ops(post_ops)
-        self._operands: dict[str, Operand | float] = {
+        ports.post_ops = as_post_ops(post_ops)
+        self._quantities = {
             name: self._quantity(name, value, group)
             for name, value in quantities.items()
             if value is not None
         }
-        self._quantities = list(self._operands)
-        for index, op in enumerate(self._post_ops):
-            for number in filter(math.isfinite, op.numbers):
-                self._number(f"a number of {port_of(index)}", number)
-            if op.operand is not None:
-                self._operands[port_of(index)] = self._array(port_of(index), op.operand, ())
+        self._first = first
+        self._steps = [self._step(port_of(index), op) for index, op in enumerate(ports.post_ops)]
 
     def __bool__(self) -> bool:
-        return bool(self._operands or self._post_ops)
+        return self._first is not CARRIED or bool(self._quantities or self._steps)
 
     def arguments(self, matrix: Matrix) -> dict[str, Any]:
         """The kernels' `epilogue`, and any zero points."""
-        arguments = {name: _value(self._operands[name], matrix) for name in self._quantities}
-        steps = [self._step(index, op, matrix) for index, op in enumerate(self._post_ops)]
-        scales = {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
-        return {**arguments, "epilogue": {**scales, "post_ops": chain(steps)}}
+        arguments = {name: _value(value, matrix) for name, value in self._quantities.items()}
+        steps = {"first": self._first, "post_ops": chain(self._steps)}
+        epilogue = {name: formula.located(step, matrix) for name, step in steps.items()}
+        epilogue |= {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
+        return {**arguments, "epilogue": epilogue}
 
-    def _step(self, index: int, op: PostOp, matrix: Matrix) -> Instance:
+    def _step(self, port: str, op: PostOp) -> Formula:
+        for number in filter(math.isfinite, op.numbers):
+            self._number(f"a number of {port}", number)
         if op.kind == "eltwise":
-            return Instance("EltwiseOp", (f"struct eltwise_{op.algorithm}",), op.numbers)
+            return formula.eltwise(op.algorithm, op.numbers)
         if op.kind == "sum":
-            old = matrix.view(self._ports.main_result, self._result)
-            return Instance("SumOp", (), (old, *op.numbers))
-        operand = op.numbers[0] if op.numbers else self._operands[port_of(index)]
-        return Instance("BinaryOp", (f"struct binary_{op.algorithm}",), (_value(operand, matrix),))
+            old = Operand.of(self._ports.main_result, self._result, self._result.shape)
+            return Formula("SumOp", (), (old, *op.numbers))
+        operand = op.numbers[0] if op.numbers else self._array(port, op.operand, ())
+        return formula.binary(op.algorithm, CARRIED, formula.read(operand))
 
     def _quantity(self, name: str, value: Any, group: Sequence[int]) -> Operand | float:
         if isinstance(value, Layout):

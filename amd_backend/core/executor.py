@@ -24,6 +24,8 @@ class Executor:
 
     _variants: ClassVar[Sequence[Variant[Any]]]
     _writes_padding: ClassVar[bool] = False
+    _training = False
+    """Whether it keeps what a backward pass needs."""
 
     def __init__(
         self, problem: Any, ports: Ports, device: DeviceLike, workspace: Arena | None = None

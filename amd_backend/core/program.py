@@ -28,6 +28,9 @@ class _Encoded(NamedTuple):
     """The offsets at which addresses go."""
 
 
+_EMPTY = _Encoded(bytes(1), 1)
+
+
 def _concatenate(members: list[_Encoded]) -> _Encoded:
     data, holes = bytearray(), []
     for member in members:
@@ -70,7 +73,7 @@ class _Encoder:
     def _typed(self, value: View | IndexMap | Instance | None) -> tuple[str, _Encoded]:
         """A value whose C++ type depends on it, and that type."""
         if value is None:
-            return "Absent", _Encoded(bytes(1), 1)
+            return "Absent", _EMPTY
         if isinstance(value, IndexMap):
             return self._map(value, may_be_unit=False)
         if isinstance(value, View):
@@ -90,7 +93,7 @@ class _Encoder:
                 parameters.append(ctype)
                 members.append(encoded)
         template = f"{value.template}<{', '.join(parameters)}>" if parameters else value.template
-        return template, _concatenate(members)
+        return template, _concatenate(members or [_EMPTY])
 
     def _map(self, index_map: IndexMap, may_be_unit: bool) -> tuple[str, _Encoded]:
         digits, terms = index_map

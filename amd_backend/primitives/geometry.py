@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from amd_backend.core.operands import Divisor
+from amd_backend.core.dtypes import DType
+from amd_backend.core.operands import VECTOR_BYTES, Divisor
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 
@@ -19,6 +20,15 @@ def next_power_of_two(n: int) -> int:
 
 def registers_for(nbytes: int) -> int:
     return ceil_div(nbytes, 4)
+
+
+def pack_for(element: DType, run: int) -> int:
+    """The elements in a pack, for data that is contiguous in runs of this length.
+
+    The widest has at least four elements, because the ReLU record spends a byte on each pack.
+    """
+    widest = min(8, max(4, VECTOR_BYTES // element.itemsize))
+    return next(pack for pack in (widest, widest // 2, widest // 4, 1) if run % pack == 0)
 
 
 class Team(NamedTuple):

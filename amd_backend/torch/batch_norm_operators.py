@@ -13,7 +13,7 @@ from amd_backend.core.layout import Layout
 from amd_backend.primitives.batch_norm import functions
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRunning
-from amd_backend.primitives.norm import pack_for
+from amd_backend.primitives.geometry import pack_for
 from amd_backend.primitives.reorder.functions import reorder
 from amd_backend.torch.operators import (
     Operator,

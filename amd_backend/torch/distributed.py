@@ -12,7 +12,7 @@ from amd_backend.primitives.batch_norm.stages import (
     ShareOfStatistics,
     ShareOfSums,
 )
-from amd_backend.primitives.norm_plans import SUMS_REALS
+from amd_backend.primitives.row_plans import SUMS_REALS
 from amd_backend.torch.batch_norm_operators import batch_norm, format_of, gradients, in_format
 from amd_backend.torch.operators import Operator, real_type
 

@@ -3,9 +3,9 @@
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x and dy
 // twice and writes dx once.
 #include "batch_norm/backward.h"
-#include "batch_norm/fold.h"
 #include "batch_norm/share.h"
 #include "common/finish.h"
+#include "common/fold.h"
 
 struct Args : Backward {
   Sums* partials;             // [part][column]
@@ -22,7 +22,7 @@ struct Args : Backward {
 KERNEL partial_sums(const Args a) {
   using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
-    const auto channel = [&](int i) { return a.fold.channel(walk.group + i); };
+    const auto channel = [&](int i) { return a.fold.group(walk.group + i); };
     walk.reduce_into(a.partials, a.sum_tile(walk, channel), Add{});
   });
 }
@@ -48,7 +48,7 @@ KERNEL input_gradients(const Args a) {
   using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
-    const auto summary = [&](int i) { return a.summaries[a.fold.channel(walk.group + i)]; };
+    const auto summary = [&](int i) { return a.summaries[a.fold.group(walk.group + i)]; };
     a.write_tile(walk, vec_of<ChannelWalk::GROUPS>(summary));
   });
 }

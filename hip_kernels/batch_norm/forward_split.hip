@@ -2,10 +2,10 @@
 //
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
-#include "batch_norm/fold.h"
 #include "batch_norm/forward.h"
 #include "batch_norm/share.h"
 #include "common/finish.h"
+#include "common/fold.h"
 #include "norm/streamed_moments.h"
 
 struct Args : Forward {
@@ -48,7 +48,7 @@ KERNEL normalize(const Args a) {
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
     const auto affines = vec_of<ChannelWalk::GROUPS>([&](int i) {
-      const Index channel = a.fold.channel(walk.group + i);
+      const Index channel = a.fold.group(walk.group + i);
       return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel))
                                : a.affines[channel];
     });

@@ -8,7 +8,7 @@
     DEVICE static Real of(Real x, Real alpha, Real beta) { return formula; } \
   };
 
-DEVICE Real sigmoid(Real x) { return 1 / (1 + math::exp(-x)); }
+DEVICE Real sigmoid(Real x) { return rough_quotient(Real(1), 1 + math::quick_exp(-x)); }
 DEVICE Real clamp(Real x, Real low, Real high) { return math::smaller(math::larger(x, low), high); }
 
 // log(1 + e^x), which does not overflow.

@@ -1,53 +1,17 @@
 // Epilogue: what happens to a result between its arithmetic and its store,
 //
-//   post_ops(src_scale * value) / dst_scale
+//   post_ops(src_scale * first(value)) / dst_scale
 //
-// Each scale is a View, a Number or Absent. core/epilogue.py builds these structs.
+// `first` is a formula of the primitive's own, or Carried. Each scale is a View, a Number or
+// Absent. core/epilogue.py builds these structs.
 #pragma once
-#include "common/algorithms.h"
-#include "common/view.h"
-
-template <class Algorithm>
-struct EltwiseOp {
-  Real alpha;
-  Real beta;
-
-  template <int N>
-  DEVICE Vec<Real, N> operator()(At, const Vec<Real, N>& x) const {
-    return vec_of<N>([&](int i) { return Algorithm::of(x[i], alpha, beta); });
-  }
-};
-
-template <class Algorithm, class Operand>
-struct BinaryOp {
-  Operand operand;
-
-  template <int N>
-  DEVICE Vec<Real, N> operator()(At at, const Vec<Real, N>& a) const {
-    const Vec<Real, N> b = operand.template read<N>(at);
-    return vec_of<N>([&](int i) { return Algorithm::of(a[i], b[i]); });
-  }
-};
-
-// Adds what the result's memory held before.
-template <class Result>
-struct SumOp {
-  Result old;
-  Real scale;
-  Real zero_point;
-
-  template <int N>
-  DEVICE Vec<Real, N> operator()(At at, const Vec<Real, N>& x) const {
-    if (scale == 0) return x;  // whatever is there, even NaN
-    return x + (old.template read<N>(at) - zero_point) * scale;
-  }
-};
+#include "common/formula.h"
 
 template <int N>
 DEVICE Vec<Real, N> apply_post_ops(const Absent&, At, const Vec<Real, N>& x) { return x; }
 
-template <class First, class Rest, int N>
-DEVICE Vec<Real, N> apply_post_ops(const Chain<First, Rest>& ops, At at, const Vec<Real, N>& x) {
+template <class Step, class Rest, int N>
+DEVICE Vec<Real, N> apply_post_ops(const Chain<Step, Rest>& ops, At at, const Vec<Real, N>& x) {
   return apply_post_ops(ops.rest, at, ops.first(at, x));
 }
 
@@ -63,13 +27,14 @@ DEVICE Vec<Real, N> with_operand(const Vec<Real, N>& x, const Operand& operand, 
 }
 
 struct Epilogue {
+  FirstStep first;
   SrcScale src_scale;
   PostOps post_ops;
   DstScale dst_scale;
 
   template <int N>
   DEVICE Vec<Real, N> before_dst_scale(At at, const Vec<Real, N>& x) const {
-    return apply_post_ops(post_ops, at, with_operand<exact_product>(x, src_scale, at));
+    return apply_post_ops(post_ops, at, with_operand<exact_product>(first(at, x), src_scale, at));
   }
 
   template <int N>

@@ -8,6 +8,7 @@ namespace math {
   DEVICE f64 name(f64 x) { return ::name(x); }
 BOTH_PRECISIONS(erfc)
 BOTH_PRECISIONS(exp)
+BOTH_PRECISIONS(exp2)
 BOTH_PRECISIONS(expm1)
 BOTH_PRECISIONS(fabs)
 BOTH_PRECISIONS(log)
@@ -22,6 +23,13 @@ DEVICE f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
 DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
 
+// e^x in two instructions. It is as far off as if x had been rounded once more.
+DEVICE f32 quick_exp(f32 x) { return exp2(x * 1.44269504f); }
+DEVICE f64 quick_exp(f64 x) { return exp(x); }
+
+template <class T>
+DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000)); }
+
 template <class T>
 DEVICE bool is_finite(T x) { return x - x == 0; }
 
@@ -30,5 +38,9 @@ template <class T>
 DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T>
 DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
+#ifdef HAS_NAN_EXTREMES
+DEVICE f32 larger(f32 a, f32 b) { return max_or_nan(a, b); }
+DEVICE f32 smaller(f32 a, f32 b) { return min_or_nan(a, b); }
+#endif
 
 }  // namespace math

@@ -26,13 +26,17 @@ struct Number;
 template <class First, class Rest>
 struct Chain;
 
-// For padding.h and epilogue.h.
+// For padding.h and formula.h.
 template <bool STEADY, class Outer, class Inner>
 struct Bound;
-template <class Algorithm>
+template <class Operand>
+struct Read;
+template <class Algorithm, class Input>
 struct EltwiseOp;
-template <class Algorithm, class Operand>
+template <class Algorithm, class A, class B>
 struct BinaryOp;
+template <class Condition, class A, class B>
+struct SelectOp;
 template <class Result>
 struct SumOp;
 

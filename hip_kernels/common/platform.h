@@ -133,6 +133,10 @@ DEVICE void store_streaming(Quad* to, Quad quad) {
   }
 
 #if __CUDA_ARCH__ >= 800
+#define HAS_NAN_EXTREMES
+DEVICE f32 max_or_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 min_or_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+
 #define HAS_PAIR_CONVERSIONS
 DEVICE bf16 to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
 DEVICE u32 to_pair(f16, f32 low, f32 high) {

@@ -2,7 +2,12 @@
 //
 // Every thread of the block must reach them together, whether or not it has data.
 #pragma once
+#include "common/math.h"
 #include "common/vec.h"
+
+struct Largest {
+  DEVICE Real operator()(Real a, Real b) const { return math::larger(a, b); }
+};
 
 // The value of the lane whose number differs from this one's by `mask`.
 template <class T>

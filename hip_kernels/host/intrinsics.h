@@ -53,6 +53,7 @@ inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 #define FROM_LIBM(name) extern "C" float name##f(float); extern "C" double name(double);
 FROM_LIBM(erfc)
 FROM_LIBM(exp)
+FROM_LIBM(exp2)
 FROM_LIBM(expm1)
 FROM_LIBM(fabs)
 FROM_LIBM(log)

@@ -9,10 +9,6 @@
 #include "common/epilogue.h"
 #include "norm/statistics.h"
 
-struct Largest {
-  DEVICE Real operator()(Real a, Real b) const { return math::larger(a, b); }
-};
-
 struct Parameters {
   PackOf<Scale, VEC> scale;
   PackOf<Shift, VEC> shift;

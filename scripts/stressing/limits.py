@@ -127,10 +127,10 @@ def _exhausted_after(allowed: int, device: Device) -> Iterator[None]:
 
 def _ask_for_too_much(problem: Problem, device: Device) -> None:
     """One element, broadcast to a petabyte."""
-    record, shape = PRIMITIVES[problem.primitive], (2**28, 2**10, 2**10)
+    record, shape = PRIMITIVES[problem.primitive], (2**40, 2**4, 2**4)
     x = device.view(device.buffer(4), 0, shape, np.dtype(np.float32), (0, 0, 0))
     try:
-        (record.forward or record).function(x)
+        record.call_on(x)
     except MemoryError:
         return
     raise WrongResultError(f"a result of {4 * math.prod(shape)} bytes raised no MemoryError")

@@ -37,11 +37,7 @@ def soak(run: Run) -> Iterator[Verdict]:
         # Never without a gap: that needs other kernels, which would load long after the warm-up.
         strides = step + 16 * dice.randrange(1, step // 16), 4 * shape[2], 4
         x = device.view(buffer, 0, shape, values.dtype, strides)
-        record = dice.choice(list(PRIMITIVES.values()))
-        returned = (record.forward or record).function(x)
-        if record.forward:
-            record.function(*returned)
-        del returned
+        dice.choice(list(PRIMITIVES.values())).call_on(x)
         calls += 1
         if calls >= WARM_UP_CALLS and calls % _CALLS_BETWEEN_READINGS == 0:
             gc.collect()

@@ -22,11 +22,11 @@ from amd_backend.primitives.batch_norm import variants
 from amd_backend.primitives.batch_norm.channels import DEFAULTS, Channels
 from amd_backend.primitives.norm import (
     INPUT_TYPES,
-    backward_device,
     check_eps,
     population,
 )
-from amd_backend.primitives.norm_plans import NormProblem
+from amd_backend.primitives.row_plans import RowProblem
+from amd_backend.primitives.training import backward_device
 
 
 class BatchNormForward(Executor):
@@ -64,7 +64,7 @@ class BatchNormForward(Executor):
         if len(x.shape) < 2:
             raise ValueError(f"x has shape {x.shape}; batch norm needs at least 2 axes")
         self._channels = channels = Channels(x, as_axis(axis, len(x.shape)))
-        training = as_flag("training", training)
+        self._training = training = as_flag("training", training)
         if not (activation is None or (isinstance(activation, str) and activation == "relu")):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         self._relu = activation is not None
@@ -124,7 +124,7 @@ class BatchNormBackward(Executor):
     dresidual, the last of which may be left out.
     """
 
-    _variants: ClassVar[Sequence[Variant[NormProblem]]] = variants.BACKWARD
+    _variants: ClassVar[Sequence[Variant[RowProblem]]] = variants.BACKWARD
 
     def __init__(
         self,
@@ -169,6 +169,6 @@ class BatchNormBackward(Executor):
         problem = channels.problem(streamed, forward._constants, arguments, scratch)
         super().__init__(self._adapt(problem, ports), ports, device, workspace)
 
-    def _adapt(self, problem: NormProblem, ports: Ports) -> NormProblem:
+    def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
         """For a subclass that has more to declare."""
         return problem

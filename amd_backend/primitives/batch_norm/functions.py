@@ -6,7 +6,7 @@ from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
-from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
+from amd_backend.primitives.training import Gradients, Saved, check_saved, save
 
 _forward = Operation(
     BatchNormForward,

@@ -24,7 +24,7 @@ from amd_backend.primitives.batch_norm.channels import Channels
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.geometry import ceil_div
 from amd_backend.primitives.norm import population
-from amd_backend.primitives.norm_plans import SUMS_REALS, NormProblem
+from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
 
 SHARE_REALS = 4
 _OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
@@ -97,7 +97,7 @@ class BackwardFromSums(BatchNormBackward):
         self._channels = forward._channels
         super().__init__(forward, dy, **options)
 
-    def _adapt(self, problem: NormProblem, ports: Ports) -> NormProblem:
+    def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
         count, real = self._channels.count, self._channels.real
         sums = Layout((SUMS_REALS, count), real)
         tables = {"own_sums": sums, "all_sums": sums, "count": Layout((count,), real)}

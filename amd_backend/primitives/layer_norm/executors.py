@@ -20,15 +20,15 @@ from amd_backend.core.options import as_axis, as_flag, require_together
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
+from amd_backend.primitives.geometry import pack_for
 from amd_backend.primitives.layer_norm import variants
 from amd_backend.primitives.norm import (
     INPUT_TYPES,
-    backward_device,
     check_eps,
-    pack_for,
     population,
 )
-from amd_backend.primitives.norm_plans import NormProblem
+from amd_backend.primitives.row_plans import RowProblem
+from amd_backend.primitives.training import backward_device
 
 
 class _Rows:
@@ -51,9 +51,9 @@ class _Rows:
 
     def problem(
         self, streamed: Sequence[Layout], constants: dict[str, bool], arguments: dict[str, Any]
-    ) -> NormProblem:
+    ) -> RowProblem:
         types = [layout.element for layout in streamed]
-        return NormProblem(
+        return RowProblem(
             self.count, self.width, self.matrix.pack, self.real, types, constants, arguments
         )
 
@@ -91,7 +91,7 @@ class LayerNormForward(Executor):
         ports = Ports("y", out)
         ports.add_input("x", x, types=INPUT_TYPES)
         self._rows = rows = _Rows(x, as_axis(axis, len(x.shape)))
-        training = as_flag("training", training)
+        self._training = training = as_flag("training", training)
         if not as_flag("rms", rms):
             require_together(mean=mean, variance=variance)
         elif mean is not None:

@@ -8,7 +8,7 @@ from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import DTypeLike
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
-from amd_backend.primitives.norm import Gradients, Saved, check_saved, save
+from amd_backend.primitives.training import Gradients, Saved, check_saved, save
 
 
 def _forward(rms: bool, training: bool) -> Operation:

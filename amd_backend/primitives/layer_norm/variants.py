@@ -15,18 +15,18 @@ from amd_backend.primitives.geometry import (
     finishing,
     registers_for,
 )
-from amd_backend.primitives.norm_plans import (
+from amd_backend.primitives.row_plans import (
     MOMENTS_REALS,
     STATISTICS_REALS,
     SUMMARY_REALS,
     SUMS_REALS,
-    NormProblem,
+    RowProblem,
 )
 
 _COLUMN_SUMS_REALS = 2
 
 
-def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
+def rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
     if isinstance(team := problem.holding_team(tuning.HELD_REGISTERS), str):
         return team
     if problem.is_narrow:
@@ -41,7 +41,7 @@ def rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
     return problem.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
 
-def split_rows(problem: NormProblem, target: Target) -> Plan:
+def split_rows(problem: RowProblem, target: Target) -> Plan:
     walk = Walk(
         False,
         tuning.THREADS,
@@ -75,7 +75,7 @@ def split_rows(problem: NormProblem, target: Target) -> Plan:
     )
 
 
-def gradient_rows_in_registers(problem: NormProblem, target: Target) -> Plan | str:
+def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
     if not problem.members:
         return "there is nothing to hold"
     threads, x = tuning.GRADIENT_THREADS, problem.streamed[0]
@@ -117,7 +117,7 @@ def gradient_rows_in_registers(problem: NormProblem, target: Target) -> Plan | s
     )
 
 
-def gradient_split_rows(problem: NormProblem, target: Target) -> Plan:
+def gradient_split_rows(problem: RowProblem, target: Target) -> Plan:
     threads, batch = tuning.THREADS, batch_for(problem.pack_bytes, tuning.BATCH_BYTES)
     reduce = _row_parts(problem, Walk(False, threads, threads, problem.pack, batch))
     columns = Walk(True, threads, _column_lanes(problem), problem.pack, batch)
@@ -137,17 +137,17 @@ def gradient_split_rows(problem: NormProblem, target: Target) -> Plan:
     return problem.plan(file, threads, constants, arguments, [*launches, finish])
 
 
-def _column_lanes(problem: NormProblem) -> int:
+def _column_lanes(problem: RowProblem) -> int:
     return tuning.COLUMN_LANES * (2 if problem.is_narrow else 1)
 
 
-def _row_parts(problem: NormProblem, walk: Walk) -> Split:
+def _row_parts(problem: RowProblem, walk: Walk) -> Split:
     summed = 0 if problem.constants["GLOBAL_STATISTICS"] else problem.members
     return walk.in_chunks(problem.groups, summed, tuning.ROW_PART_ROUNDS)
 
 
 def _column_finish(
-    problem: NormProblem, parts: int, threads: int
+    problem: RowProblem, parts: int, threads: int
 ) -> tuple[dict[str, int], dict[str, object], Launch]:
     """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
     needed = parts != 1 and not {"dscale", "dshift"}.isdisjoint(problem.arguments)

@@ -1,4 +1,4 @@
-"""A norm's problem as its variants see it, and the two ways to plan it that they share."""
+"""A reduction's problem as its variants see it, and the two ways to plan it that they share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ SUMMARY_REALS = 8
 
 
 @dataclass(frozen=True)
-class NormProblem:
+class RowProblem:
     """Groups (rows or channels) of members, with the operands that every variant passes on."""
 
     groups: int
@@ -32,7 +32,7 @@ class NormProblem:
     arguments: Mapping[str, Any]
     scratch: Scratch = field(default_factory=Scratch)
     fold: int = 1
-    """The columns that each group has, if some of its members lie across: see batch_norm/fold.h."""
+    """The columns that each group has, if some of its members lie across: see common/fold.h."""
 
     @property
     def pack_bytes(self) -> int:
