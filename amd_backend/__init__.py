@@ -11,6 +11,14 @@ from amd_backend.primitives.batch_norm.functions import (
     batch_norm_backward,
     batch_norm_forward,
 )
+from amd_backend.primitives.elementwise.binary import Binary, Select, binary, select
+from amd_backend.primitives.elementwise.eltwise import (
+    Eltwise,
+    EltwiseBackward,
+    eltwise,
+    eltwise_backward,
+)
+from amd_backend.primitives.elementwise.weighted_sum import WeightedSum, weighted_sum
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.layer_norm.functions import (
     layer_norm,
@@ -20,8 +28,16 @@ from amd_backend.primitives.layer_norm.functions import (
     rms_norm_backward,
     rms_norm_forward,
 )
+from amd_backend.primitives.lrn.executors import LrnBackward, LrnForward
+from amd_backend.primitives.lrn.functions import lrn, lrn_backward, lrn_forward
+from amd_backend.primitives.pool.executors import PoolBackward, PoolForward
+from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forward
+from amd_backend.primitives.prelu.executors import PRelu
+from amd_backend.primitives.prelu.functions import prelu
 from amd_backend.primitives.reorder.executors import Reorder
 from amd_backend.primitives.reorder.functions import reorder
+from amd_backend.primitives.resample import Resample, ResampleBackward, resample, resample_backward
+from amd_backend.primitives.shuffle import Shuffle, ShuffleBackward, shuffle, shuffle_backward
 
 __version__ = "0.1.0"
 
@@ -29,21 +45,51 @@ __all__ = [
     "BackendError",
     "BatchNormBackward",
     "BatchNormForward",
+    "Binary",
+    "Eltwise",
+    "EltwiseBackward",
     "LayerNormBackward",
     "LayerNormForward",
     "Layout",
+    "LrnBackward",
+    "LrnForward",
+    "PRelu",
     "Packed",
+    "PoolBackward",
+    "PoolForward",
     "Reorder",
+    "Resample",
+    "ResampleBackward",
+    "Select",
+    "Shuffle",
+    "ShuffleBackward",
+    "WeightedSum",
     "batch_norm",
     "batch_norm_backward",
     "batch_norm_forward",
+    "binary",
+    "eltwise",
+    "eltwise_backward",
     "explain",
     "layer_norm",
     "layer_norm_backward",
     "layer_norm_forward",
+    "lrn",
+    "lrn_backward",
+    "lrn_forward",
+    "pool",
+    "pool_backward",
+    "pool_forward",
     "post",
+    "prelu",
     "reorder",
+    "resample",
+    "resample_backward",
     "rms_norm",
     "rms_norm_backward",
     "rms_norm_forward",
+    "select",
+    "shuffle",
+    "shuffle_backward",
+    "weighted_sum",
 ]

@@ -43,6 +43,8 @@ def random_values(
     name: str, shape: tuple[int, ...], element: DType, random: Random, hostile: str | None = None
 ) -> HostArray:
     """Data for an argument: off centre, and positive where it must be. Only x is made hostile."""
+    if element.numpy == np.bool_:
+        return np.resize(random.random(min(math.prod(shape), _PERIOD)) < 0.5, shape)
     count, (low, high) = min(math.prod(shape), _PERIOD), value_range(element)
     if name.endswith(("variance", "_scale")):
         values = random.uniform(1 if is_integer(element) else 0.25, 4, count)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,7 @@ FLOATS = (F64, F32, F16, BF16)
 CONVERTIBLE = tuple(_NAMED.values())
 EIGHT_BIT = tuple(element for element in CONVERTIBLE if element.bits == 8)
 BYTE_INTEGERS = (_NAMED["s8"], U8)
+NUMERIC = tuple(element for element in CONVERTIBLE if element.bits >= 8)
 
 # NumPy would count the digits of these as bytes, and we count them as bits.
 _SHORT_NAME = re.compile(r"[a-zA-Z]{1,2}[0-9]+")
@@ -98,6 +100,15 @@ def _from_numpy(numpy: np.dtype[Any]) -> DType:
 def arithmetic_type(source: DType) -> DType:
     """The type in which kernels compute on data of this type."""
     return F64 if source.name in ("f64", "s32") else F32
+
+
+def common_type(elements: Collection[DType]) -> DType:
+    """The type of a result of all of these: floats win over integers, and then wider ones."""
+    kept = {element for element in elements if not is_integer(element)} or set(elements)
+    widest = {element for element in kept if element.bits == max(e.bits for e in kept)}
+    if len(widest) == 1:
+        return widest.pop()
+    return _NAMED["s32"] if widest and is_integer(widest.pop()) else F32
 
 
 def is_integer(element: DType) -> bool:

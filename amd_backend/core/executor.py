@@ -23,7 +23,7 @@ class Executor:
     """Holds launches and sizes, never an array, so many threads and streams may share one."""
 
     _variants: ClassVar[Sequence[Variant[Any]]]
-    _writes_padding: ClassVar[bool] = False
+    _writes_padding = False
     _training = False
     """Whether it keeps what a backward pass needs."""
 

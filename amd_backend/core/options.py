@@ -22,6 +22,21 @@ def as_axis(axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
+def as_channel_axis(axis: Any, shape: tuple[int, ...]) -> int:
+    """Of an array whose first axis is the batch."""
+    if not (channel := as_axis(axis, len(shape))):
+        raise ValueError(f"axis is {axis}, which is the batch's; it must be the channel axis")
+    return channel
+
+
+def as_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}; it must be an integer")
+    if int(value) < least:
+        raise ValueError(f"{name} is {value}; it must be at least {least}")
+    return int(value)
+
+
 def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number from `low` to `high`."""
     if not is_number(value):
@@ -65,3 +80,8 @@ def as_integers(argument: str, values: Any) -> tuple[int, ...]:
         return tuple(operator.index(value) for value in values)
     except TypeError:
         raise TypeError(f"{argument} is {values!r}; it must be a sequence of integers") from None
+
+
+def hashable(value: Any) -> Any:
+    """With tuples in place of lists, so that a call with this option finds its executor again."""
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value

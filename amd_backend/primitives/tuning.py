@@ -101,6 +101,8 @@ DIRECT_BATCH = 2
 PATCH_BYTES = 128
 # A gather takes a load for each element, and wider packs spread a wave's loads over more lines.
 MAX_GATHER_PACK = 4
+# A shuffle gathers from so few lines that it can have wider ones.
+MAX_SHUFFLE_PACK = 8
 # Four tiles fit in the 64 KiB of an AMD compute unit.
 TILE_BYTES = 16 * 1024
 # A tile's rows are at least a cache line and at least 64 elements long, where the data allows.
@@ -115,3 +117,18 @@ MAX_TILE_WRITE_PACK = 8
 MIN_TRANSPOSED_RUN = 8
 # Short runs of a multiple of this many bytes suit a square tile as well as a flat one.
 WHOLE_RUN_BYTES = 64
+
+# --- Windows ---
+
+WINDOW_THREADS = 256
+# Planes, or packs of them, for each thread: they share the work of finding its window.
+WINDOW_BATCH = 8
+PACKED_WINDOW_BATCH = 2
+# Neighbouring threads should cover a cache line between them.
+MIN_WINDOW_LANES = 8
+# Unrolled taps load together. Past 3 by 3 by 3 they cost too many registers.
+MAX_UNROLLED_TAPS = 27
+# LRN across channels: the channels that a thread takes where they are not a vector...
+LRN_CHANNELS = 8
+# ...and the largest window whose terms it holds.
+MAX_HELD_WINDOW = 11

@@ -5,17 +5,51 @@ their scales and post-ops to `epilogue`, and layer norm takes x with any residua
 """
 
 from amd_backend.reference.batch_norm import batch_norm_backward, batch_norm_forward
+from amd_backend.reference.elementwise import (
+    binary,
+    eltwise,
+    eltwise_backward,
+    prelu,
+    prelu_backward,
+    select,
+    shuffle,
+    shuffle_backward,
+    weighted_sum,
+)
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.post_ops import epilogue
 from amd_backend.reference.reorder import pack, reorder, unpack
+from amd_backend.reference.windows import (
+    lrn_backward,
+    lrn_forward,
+    pool_backward,
+    pool_forward,
+    resample,
+    resample_backward,
+)
 
 __all__ = [
     "batch_norm_backward",
     "batch_norm_forward",
+    "binary",
+    "eltwise",
+    "eltwise_backward",
     "epilogue",
     "layer_norm_backward",
     "layer_norm_forward",
+    "lrn_backward",
+    "lrn_forward",
     "pack",
+    "pool_backward",
+    "pool_forward",
+    "prelu",
+    "prelu_backward",
     "reorder",
+    "resample",
+    "resample_backward",
+    "select",
+    "shuffle",
+    "shuffle_backward",
     "unpack",
+    "weighted_sum",
 ]

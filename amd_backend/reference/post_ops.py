@@ -1,5 +1,6 @@
 """The post-ops, and the rest of what comes between a primitive's arithmetic and its store."""
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,16 +11,22 @@ from amd_backend.core.post_ops import PostOp
 from amd_backend.reference.norm import Values, f64
 
 
-def _sigmoid(x: Values) -> Values:
+def sigmoid(x: Values) -> Values:
     return 1 / (1 + np.exp(-x))
 
 
-def _gated(x: Values, share: Values) -> Values:
+def gated(x: Values, share: Values) -> Values:
     """A share of 0 wins even over an infinite x."""
     return np.where((share == 0) & ~np.isnan(x), 0.0, x * share)
 
 
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+def normal_share(x: Values) -> Values:
+    """The share of a standard normal distribution that is below x."""
+    erfc: Any = np.vectorize(math.erfc, otypes=[np.float64])
+    if type(x).__module__ == "cupy":
+        erfc = importlib.import_module("cupyx.scipy.special").erfc
+    return erfc(-x / math.sqrt(2)) / 2
+
 
 ELTWISE: dict[str, Callable[[Values, float, float], Values]] = {
     "abs": lambda x, a, b: abs(x),
@@ -27,23 +34,21 @@ ELTWISE: dict[str, Callable[[Values, float, float], Values]] = {
     "clip_v2": np.clip,
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "exp": lambda x, a, b: np.exp(x),
-    "gelu_erf": lambda x, a, b: _gated(x, _erfc(-x / math.sqrt(2)) / 2),
-    "gelu_tanh": lambda x, a, b: _gated(
-        x, _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    ),
+    "gelu_erf": lambda x, a, b: gated(x, normal_share(x)),
+    "gelu_tanh": lambda x, a, b: gated(x, sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
-    "hardswish": lambda x, a, b: _gated(x, np.clip(a * x + b, 0, 1)),
+    "hardswish": lambda x, a, b: gated(x, np.clip(a * x + b, 0, 1)),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: np.log(x),
-    "logistic": lambda x, a, b: _sigmoid(x),
-    "mish": lambda x, a, b: _gated(x, np.tanh(np.logaddexp(0, x))),
+    "logistic": lambda x, a, b: sigmoid(x),
+    "mish": lambda x, a, b: gated(x, np.tanh(np.logaddexp(0, x))),
     "pow": lambda x, a, b: np.where(np.isnan(x), x, a * np.power(x, b)),
-    "relu": lambda x, a, b: np.where(x > 0, x, _gated(x, a)),
+    "relu": lambda x, a, b: np.where(x > 0, x, gated(x, a)),
     "round": lambda x, a, b: np.rint(x),
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
-    "swish": lambda x, a, b: _gated(x, _sigmoid(a * x)),
+    "swish": lambda x, a, b: gated(x, sigmoid(a * x)),
     "tanh": lambda x, a, b: np.tanh(x),
 }
 BINARY: dict[str, Callable[[Values, Values], Values]] = {
@@ -59,7 +64,7 @@ BINARY: dict[str, Callable[[Values, Values], Values]] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
-    "prelu": lambda x, slope: np.where(x > 0, x, _gated(x, slope)),
+    "prelu": lambda x, slope: np.where(x > 0, x, gated(x, slope)),
 }
 
 

@@ -57,7 +57,12 @@ struct View {
 
   // The same, converting to and from the type of the arithmetic.
   template <int N>
-  DEVICE Vec<Real, N> read(At at) const { return widen(load<N>(at)); }
+  DEVICE Vec<Real, N> read(At at) const {
+    if (ACCESS == VECTOR || at.missing) return widen(load<N>(at));
+    return vec_of<N>([&](int i) {
+      return convert<Real>(element(offset(at, ACCESS == UNIFORM ? 0 : i)));
+    });
+  }
 
   template <Caching CACHING = CACHED, class From, int N>
   DEVICE void write(At at, const Vec<From, N>& values) const {

@@ -23,7 +23,9 @@ KERNEL copy_packs(const Args a) {
       const auto at =
           vec_of<BATCH>([&](int k) { return within<VEC>(a.bounds, {0, first + k * STEP}); });
       const auto batch = vec_of<BATCH>([&](int k) { return a.x.load<VEC>(at[k]); });
-      UNROLL for (int k = 0; k < BATCH; ++k) a.write_result<VEC>(at[k], batch[k]);
+      // No load can pass a store, and the epilogue may have arrays to load.
+      const auto results = vec_of<BATCH>([&](int k) { return a.result<VEC>(at[k], batch[k]); });
+      UNROLL for (int k = 0; k < BATCH; ++k) a.y.store(at[k], results[k]);
     } else {
       // The last tile goes in whole packs as far as they reach, and then by the least that can be
       // stored.

@@ -2,11 +2,17 @@
 
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records import batch_norm, layer_norm, reorder
+from amd_backend.checking.records import (
+    batch_norm,
+    elementwise,
+    layer_norm,
+    reorder,
+    shuffle,
+    windows,
+)
 
-PRIMITIVES: dict[str, Primitive] = {
-    record.name: record for module in (batch_norm, layer_norm, reorder) for record in module.RECORDS
-}
+_MODULES = (batch_norm, elementwise, layer_norm, reorder, shuffle, windows)
+PRIMITIVES: dict[str, Primitive] = {r.name: r for module in _MODULES for r in module.RECORDS}
 
 
 def record_of(problem: Problem) -> Primitive:

@@ -4,12 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import NUMERIC, DType
+from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import BINARY, ELTWISE, PostOp
 from amd_backend.reference.norm import Values, f64
 from amd_backend.reference.post_ops import post_op
+
+NUMERIC_NAMES = (*FLOAT_NAMES, *FLOAT_NAMES, *(element.name for element in NUMERIC))
+
+
+def rounded(value: Values, size: Values, executor: Executor, terms: int = 1) -> Expected:
+    """A sum of so many terms, whose magnitudes add up to `size`."""
+    real = executor._choice.plan.real
+    slack = np.where(np.isfinite(size), size, 0) * roundings(real, terms)
+    return Expected(value, slack + float(np.finfo(real.numpy).smallest_normal) * terms)
 
 
 def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType) -> Expected:
@@ -56,13 +66,24 @@ def draw_operand(dice: Dice, shape: Shape, dtype: str | None = None) -> str:
     return dice.array(tuple(n if dice.chance(0.5) else 1 for n in kept), dtype)
 
 
+def draw_numbers(dice: Dice, algorithm: str) -> tuple[str, ...]:
+    return ("0.5", "2")[: len(ELTWISE[algorithm])] if dice.chance(0.5) else ()
+
+
+def draw_result(dice: Dice, shape: Shape, post_ops: bool = True) -> list[str]:
+    """`out` or `dtype` or neither, and perhaps post-ops."""
+    dtype, has_out = dice.pick(NUMERIC_NAMES), dice.chance(0.4)
+    words = [f"dtype={dtype}"] * dice.chance(0.3)
+    words = [f"out={dice.array(shape, dtype, written=True)}"] if has_out else words
+    return words + (draw_post_ops(dice, shape, has_out) if post_ops else [])
+
+
 def draw_post_ops(dice: Dice, shape: Shape, has_out: bool) -> list[str]:
     def step() -> str:
         kind = dice.pick(("eltwise", "eltwise", "binary", "prelu", *(["sum"] * has_out)))
         if kind == "eltwise":
             name = dice.pick(sorted(ELTWISE))
-            numbers = ("0.5", "2")[: len(ELTWISE[name])] if dice.chance(0.5) else ()
-            return f"{name}({','.join(numbers)})"
+            return f"{name}({','.join(draw_numbers(dice, name))})"
         if kind == "sum":
             return dice.pick(("sum()", "sum(0.5,3)"))
         return f"{dice.pick(BINARY) if kind == 'binary' else kind}({draw_operand(dice, shape)})"

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amd_backend.core.axes import Axis, memory_axes, refine
-from amd_backend.core.dtypes import CONVERTIBLE, DTypeLike, arithmetic_type, word_type
+from amd_backend.core.dtypes import CONVERTIBLE, DTypeLike, arithmetic_type
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
-from amd_backend.core.layout import Digit, Layout
+from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Operand
 from amd_backend.core.options import as_flag, as_integers
-from amd_backend.core.padding import padded_axes
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.tags import parse_tag
@@ -64,32 +62,9 @@ class Reorder(Executor):
                 f"{', '.join(map(str, CONVERTIBLE))}"
             )
 
-        source, result = Operand.of("x", x, x.shape), Operand.of("y", y, x.shape)
-        axes = memory_axes(y)
-        if moves_bits:
-            word = Axis(x.element.itemsize // x.element.word, len(x.shape))
-            source, result, axes = _in_words(source, word), _in_words(result, word), [word, *axes]
-        problem = ReorderProblem(
-            shape=x.shape,
-            axes=[axis for axis in refine(axes, source.addressing) if axis.extent != 1],
-            x=source,
-            y=result,
-            padded_axes=padded_axes(y),
-            epilogue=epilogue,
-            real=real,
-            constants={"MOVES_BITS": moves_bits, "SATURATE": as_flag("saturate", saturate)},
-        )
+        source, saturate = Operand.of("x", x, x.shape), as_flag("saturate", saturate)
+        problem = ReorderProblem.of(source, "y", y, epilogue, real, moves_bits, saturate)
         super().__init__(problem, ports, device)
-
-
-def _in_words(operand: Operand, word: Axis) -> Operand:
-    """When only bits move, an element of any type is a few words: one more axis, the fastest."""
-    addressing = {
-        logical: tuple(Digit(extent, stride * word.extent) for extent, stride in digits)
-        for logical, digits in operand.addressing.items()
-    }
-    addressing[word.logical] = (Digit(word.extent, 1),)
-    return Operand(operand.port, word_type(operand.element), addressing)
 
 
 def _as_group(group: Any, x: Layout, quantities: dict[str, Quantity]) -> tuple[int, ...]:

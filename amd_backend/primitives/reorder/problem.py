@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amd_backend.core.axes import Axis, count, stride_along
-from amd_backend.core.dtypes import DType
+from amd_backend.core.axes import Axis, count, memory_axes, refine, stride_along
+from amd_backend.core.dtypes import DType, word_type
 from amd_backend.core.epilogue import Epilogue
+from amd_backend.core.layout import Digit, Layout
 from amd_backend.core.operands import VECTOR_BYTES, Instance, Matrix, Operand
-from amd_backend.core.padding import bound
+from amd_backend.core.padding import bound, padded_axes
 
 MAX_PACK = 16
 
@@ -24,6 +25,24 @@ class ReorderProblem:
     epilogue: Epilogue
     real: DType
     constants: dict[str, bool]
+
+    @staticmethod
+    def of(
+        x: Operand,
+        port: str,
+        y: Layout,
+        epilogue: Epilogue,
+        real: DType,
+        moves_bits: bool = False,
+        saturate: bool = True,
+    ) -> "ReorderProblem":
+        result, axes = Operand.of(port, y, y.shape), memory_axes(y)
+        if moves_bits:
+            word = Axis(x.element.itemsize // x.element.word, len(y.shape))
+            x, result, axes = _in_words(x, word), _in_words(result, word), [word, *axes]
+        axes = [axis for axis in refine(axes, x.addressing) if axis.extent != 1]
+        constants = {"MOVES_BITS": moves_bits, "SATURATE": saturate}
+        return ReorderProblem(y.shape, axes, x, result, padded_axes(y), epilogue, real, constants)
 
     @property
     def least_pack(self) -> int:
@@ -57,6 +76,16 @@ class ReorderProblem:
 
     def writing_arguments(self, matrix: Matrix) -> dict[str, Any]:
         return {"y": matrix.view_of(self.y), **self.epilogue.arguments(matrix)}
+
+
+def _in_words(operand: Operand, word: Axis) -> Operand:
+    """When only bits move, an element of any type is a few words: one more axis, the fastest."""
+    addressing = {
+        logical: tuple(Digit(extent, stride * word.extent) for extent, stride in digits)
+        for logical, digits in operand.addressing.items()
+    }
+    addressing[word.logical] = (Digit(word.extent, 1),)
+    return Operand(operand.port, word_type(operand.element), addressing)
 
 
 def widest_pack(operand: Operand) -> int:

@@ -18,7 +18,7 @@ _NOT_SEPARABLE = "blocks or groups that do not divide one another lie on both si
 def dense(problem: ReorderProblem, target: Target) -> Plan | str:
     if count(problem.axes) > min(problem.run_in(problem.x), problem.run_in(problem.y)):
         return "x and y are not both contiguous in one order"
-    return _direct(problem, problem.axes, widest_pack(problem.y))
+    return direct(problem, problem.axes, widest_pack(problem.y))
 
 
 def shared_inner_axis(problem: ReorderProblem, target: Target) -> Plan | str:
@@ -26,7 +26,7 @@ def shared_inner_axis(problem: ReorderProblem, target: Target) -> Plan | str:
     if run == 1:
         return "x and y are not contiguous along the same axis"
     pack = math.gcd(problem.vector_pack(problem.y, (), problem.axes), run)
-    return _direct(problem, _in_patches(problem), pack)
+    return direct(problem, _in_patches(problem), pack)
 
 
 def short_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
@@ -99,7 +99,7 @@ def tiled_transpose(problem: ReorderProblem, target: Target) -> Plan | str:
 
 def gather(problem: ReorderProblem, target: Target) -> Plan:
     pack = min(problem.vector_pack(problem.y, (), problem.axes), tuning.MAX_GATHER_PACK)
-    return _direct(problem, _in_patches(problem), pack)
+    return direct(problem, _in_patches(problem), pack)
 
 
 def _coarse(pack: int, operand: Operand) -> int:
@@ -107,7 +107,8 @@ def _coarse(pack: int, operand: Operand) -> int:
     return next(width for width in (widest_pack(operand), 4, 1) if width <= pack)
 
 
-def _direct(problem: ReorderProblem, axes: Sequence[Axis], pack: int) -> Plan:
+def direct(problem: ReorderProblem, axes: Sequence[Axis], pack: int) -> Plan:
+    """Straight from x to y, in the order of these axes."""
     pack, total = max(pack, problem.least_pack), count(axes)
     pack_bytes = pack * max(problem.x.element.itemsize, problem.y.element.itemsize)
     batch = max(

@@ -1,0 +1,56 @@
+"""The records of shuffle."""
+
+import math
+from functools import partial
+from typing import Any
+
+from amd_backend import reference
+from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.epilogue import NUMERIC_NAMES
+from amd_backend.checking.records.norm import pick
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.executor import Executor
+from amd_backend.primitives import shuffle
+
+
+def _expect(
+    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
+) -> dict[str, Expected]:
+    formula = reference.shuffle if "x" in arguments else reference.shuffle_backward
+    results = formula(**pick(arguments, "x", "dy", "groups", "axis"))
+    return {name: Expected(value, saturates=False, exact=True) for name, value in results.items()}
+
+
+def _draw(port: str, dice: Dice, shape: Shape) -> list[str]:
+    axis, dtype = dice.pick(range(len(shape))), dice.pick(NUMERIC_NAMES)
+    groups = math.gcd(shape[axis], dice.pick((2, 4, 8, 24, 105, 720720)))
+    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.4)
+    return [f"{port}={dice.array(shape, dtype)}", f"groups={groups}", f"axis={axis}", *out]
+
+
+_SAMPLES = (
+    "=f16:2x12x8x8 groups=3",
+    "=bf16:2x48x5x5:nhwc groups=4",
+    "=f32:2x20x3x3:nChw16c groups=5",
+)
+
+
+def _record(function: Any, executor: type[Executor], port: str) -> Primitive:
+    return Primitive(
+        function=function,
+        executor=executor,
+        variants=shuffle.VARIANTS,
+        expect=_expect,
+        traffic=("x", "y", "dy", "dx"),
+        draw_arguments=partial(_draw, port),
+        plain_call=lambda x: function(x, 4, axis=2),
+        tall_arguments=(f"{port}=u8:{{n}}x12x80 groups=3",),
+        sample_arguments=[port + line for line in _SAMPLES],
+    )
+
+
+RECORDS = (
+    _record(shuffle.shuffle, shuffle.Shuffle, "x"),
+    _record(shuffle.shuffle_backward, shuffle.ShuffleBackward, "dy"),
+)

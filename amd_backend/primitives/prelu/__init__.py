@@ -1,0 +1,1 @@
+"""PReLU: ReLU with a learnt slope below 0."""

@@ -1,0 +1,50 @@
+"""The executors of PReLU."""
+
+from amd_backend.core import formula
+from amd_backend.core.dtypes import (
+    NUMERIC,
+    DTypeLike,
+)
+from amd_backend.core.formula import Formula
+from amd_backend.core.layout import Layout
+from amd_backend.core.options import as_axis
+from amd_backend.core.ports import OutLayouts, Ports
+from amd_backend.devices import DeviceLike
+from amd_backend.primitives.elementwise.map import Map, Terms, declare
+
+
+class PRelu(Map):
+    """`prelu`, planned for these layouts. Its result is y."""
+
+    def __init__(
+        self,
+        x: Layout,
+        slope: Layout | float,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike = None,
+        out: OutLayouts = None,
+        device: DeviceLike = None,
+    ) -> None:
+        ports = Ports("y", out)
+        ports.add_input("x", x, types=NUMERIC)
+        numbers = declare(ports, slope=slope)
+        first_axes = {"slope": _first_axis(x, slope, axis)} if isinstance(slope, Layout) else {}
+
+        def compute(terms: Terms) -> Formula:
+            return formula.binary("prelu", terms["x"], terms["slope"])
+
+        super().__init__(ports, ["x"], compute, numbers, dtype, (), device, first_axes)
+
+
+def _first_axis(x: Layout, slope: Layout, axis: int | None) -> int:
+    """The axis of x on which the slope's first lies."""
+    rank = len(slope.shape)
+    if axis is not None and rank > 1:
+        raise ValueError(f"axis is {axis}, but slope has {rank} axes; it places a slope of one")
+    first = len(x.shape) - rank if axis is None else as_axis(axis, len(x.shape))
+    wanted = x.shape[max(first, 0) :][:rank]
+    if first < 0 or any(n not in (1, full) for n, full in zip(slope.shape, wanted, strict=True)):
+        hint = " (for one on each channel, give axis=1)" * (axis is None and rank == 1)
+        raise ValueError(f"slope has shape {slope.shape}; it must broadcast to {wanted}{hint}")
+    return first

@@ -1,0 +1,25 @@
+"""The functions of PReLU."""
+
+from amd_backend.core.arrays import Array
+from amd_backend.core.calls import Operation, Out
+from amd_backend.core.dtypes import DTypeLike
+from amd_backend.primitives.elementwise.map import required
+from amd_backend.primitives.prelu.executors import PRelu
+
+_forward = Operation(PRelu, "y", ("x",), ("axis", "dtype"))
+
+
+def prelu(
+    x: Array,
+    slope: Array | float,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
+) -> Array:
+    """x where it is positive, and slope * x elsewhere.
+
+    `slope` broadcasts to x as in NumPy. With `axis`, it is a list that lies along that axis, so
+    axis=1 takes PyTorch's weight.
+    """
+    return _forward.run((x,), (axis, dtype), out, (), {"slope": required("slope", slope)})[0]["y"]

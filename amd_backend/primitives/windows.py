@@ -1,0 +1,202 @@
+"""What the window primitives share: hip_kernels/window/, seen from Python."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from amd_backend.core.axes import Axis, count
+from amd_backend.core.dtypes import (
+    DType,
+    arithmetic_type,
+)
+from amd_backend.core.layout import Layout
+from amd_backend.core.operands import Arena, Divisor, Matrix, View
+from amd_backend.core.options import (
+    as_channel_axis,
+    as_count,
+)
+from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.ports import Ports
+from amd_backend.core.tags import Format
+from amd_backend.devices import Target
+from amd_backend.primitives import tuning
+from amd_backend.primitives.geometry import ceil_div
+from amd_backend.primitives.groups import Groups
+
+_AXIS_NAMES = ("width", "height", "depth")
+MAX_EXTENT = 2**30
+"""Of a window, a stride, a padding or a resampled axis, so that their products fit 64 bits."""
+
+
+class WindowAxis(NamedTuple):
+    """One axis of a kernel's windows."""
+
+    fields: Mapping[str, Any]
+    taps: int
+    """The most that a result has. Small numbers are compiled in."""
+    reach: int
+    """A bound on the integers that the kernel derives from the fields."""
+
+
+class Slide(NamedTuple):
+    """A window that moves along one padded axis."""
+
+    inputs: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def outputs(self) -> int:
+        return (self.before + self.inputs + self.after - self.span) // self.stride + 1
+
+    def forward(self) -> WindowAxis:
+        return self._axis(self.outputs, self.inputs, self.size)
+
+    def backward(self, dilated: bool) -> WindowAxis:
+        windows = self.size if dilated else ceil_div(self.size, self.stride)
+        return self._axis(self.inputs, self.outputs, windows)
+
+    def _axis(self, results: int, sources: int, taps: int) -> WindowAxis:
+        fields = {"results": Divisor(results), "sources": sources, "size": self.size}
+        fields |= {"stride": Divisor(self.stride), "dilation": Divisor(self.dilation)}
+        reach = self.inputs + 2 * (self.span + self.stride)
+        return WindowAxis({**fields, "before": self.before, "windows": taps}, taps, reach)
+
+
+@dataclass(frozen=True)
+class WindowProblem:
+    file: str
+    kernel: str
+    real: DType
+    positions: int
+    packs: int
+    """Of planes."""
+    run: int
+    """How many packs are side by side in memory, or 0 if the positions are instead."""
+    constants: Mapping[str, int]
+    arguments: Mapping[str, Any]
+
+    def plan(self, lanes: int, batch: int, target: Target) -> Plan:
+        items = ceil_div(self.packs, lanes * batch) * lanes * self.positions
+        grid = {"lanes": Divisor(lanes), "positions": Divisor(self.positions)}
+        arguments = {**self.arguments, "grid": {**grid, "packs": self.packs, "items": items}}
+        launch = Launch(self.kernel, ceil_div(items, tuning.WINDOW_THREADS))
+        constants = {
+            **self.constants,
+            "BATCH": batch,
+            "OVERSIZED": launch.tiles > target.max_blocks,
+        }
+        return Plan(self.file, tuning.WINDOW_THREADS, self.real, constants, arguments, [launch])
+
+
+class Planes:
+    """Arrays as matrices of positions, along the `axes` that windows move on, by planes.
+
+    They all have x's planes, and x's memory order decides how those are packed.
+    """
+
+    def __init__(self, x: Layout, axes: Sequence[int]) -> None:
+        self.x, self.axes = x, axes
+        self.real = arithmetic_type(x.element)
+        groups = Groups(x, set(range(len(x.shape))) - set(axes), may_fold=False)
+        self.planes = groups.list.inner
+        self._pack = groups.matrix.pack if groups.across else 1
+        self.run = groups.matrix.view("x", x).inner.digits[0].extent * groups.across
+        """How many planes are side by side in memory, or 0 if the positions are instead."""
+
+    def resized(self, extents: Sequence[int], element: DType) -> Layout:
+        """In x's memory order, with these extents along the axes."""
+        new = dict(zip(self.axes, extents, strict=True))
+        shape = [new.get(axis, extent) for axis, extent in enumerate(self.x.shape)]
+        return Layout(shape, element, str(self.x.format))
+
+    def workspace(
+        self, ports: Ports, name: str, layout: Layout | None, written: bool
+    ) -> tuple[Arena, dict[str, Any]]:
+        """Declares a workspace that is one array, if there is one, and gives its view by name."""
+        arena = Arena("workspace", alignment=1)
+        if layout is None:
+            return arena, {}
+        arena.take(name, layout.nbytes)
+        ports.add_bytes("workspace", arena.size, layout.element.itemsize, written)
+        return arena, {name: self.view("workspace", layout)}
+
+    def unblocked(self, shape: Sequence[int], element: DType) -> Layout:
+        """For a workspace: as near to x's memory order as it can be without padding."""
+        order, blocks = self.x.format
+        blocked = {block.axis for block in blocks}
+        return Layout(shape, element, str(Format(tuple(sorted(order, key=blocked.__contains__)))))
+
+    def matrix(self, layout: Layout) -> Matrix:
+        positions = [Axis(layout.shape[axis], axis) for axis in reversed(self.axes)]
+        return Matrix(layout.shape, positions, self.planes, self._pack)
+
+    def view(self, port: str, layout: Layout) -> View:
+        return self.matrix(layout).view(port, layout)
+
+    def problem(
+        self,
+        file: str,
+        kernel: str,
+        axes: Sequence[WindowAxis],
+        constants: Mapping[str, int],
+        arguments: Mapping[str, Any],
+    ) -> WindowProblem:
+        """`axes` are in x's order. Loops are unrolled from the last on, while that stays small."""
+        constants = {**constants, "VEC": self._pack, "RANK": len(axes)}
+        arguments = {**arguments, "reach": max(axis.reach for axis in axes)}
+        unrolled = 1
+        for name, axis in zip(_AXIS_NAMES, [*reversed(axes), axes[0], axes[0]], strict=False):
+            unrolled *= axis.taps or tuning.MAX_UNROLLED_TAPS + 1
+            used = len(axes) > _AXIS_NAMES.index(name) and unrolled <= tuning.MAX_UNROLLED_TAPS
+            constants[f"{name.upper()}_TAPS"] = axis.taps * used
+            arguments[name] = axis.fields  # the kernel reads only as many as there are
+        positions = math.prod(axis.fields["results"].value for axis in axes)
+        packs, run = count(self.planes) // self._pack, self.run // self._pack
+        return WindowProblem(file, kernel, self.real, positions, packs, run, constants, arguments)
+
+
+def planes_in_packs(problem: WindowProblem, target: Target) -> Plan | str:
+    if not problem.run:
+        return "its planes are not side by side in memory"
+    batch = tuning.PACKED_WINDOW_BATCH if problem.packs >= tuning.PACKED_WINDOW_BATCH else 1
+    # A long run is shared out between a thread's packs. Otherwise each is from another run.
+    shared = problem.run % batch == 0 and problem.run // batch >= tuning.MIN_WINDOW_LANES
+    return problem.plan(problem.run // (batch if shared else 1), batch, target)
+
+
+def plane_by_plane(problem: WindowProblem, target: Target) -> Plan:
+    many = problem.packs >= 2 * tuning.WINDOW_BATCH
+    return problem.plan(1, tuning.WINDOW_BATCH if many else min(2, problem.packs) or 1, target)
+
+
+VARIANTS = (planes_in_packs, plane_by_plane)
+
+
+def spatial_axes(name: str, x: Layout, axis: int) -> list[int]:
+    """All but the batch's and the channels'."""
+    if not 3 <= len(x.shape) <= 5:
+        raise ValueError(
+            f"{name} has shape {x.shape}; it must have a batch axis, a channel axis and 1 to 3 more"
+        )
+    channel = as_channel_axis(axis, x.shape)
+    return [other for other in range(1, len(x.shape)) if other != channel]
+
+
+def each_axis(name: str, value: Any, rank: int, least: int = 1) -> list[int]:
+    """An integer for each spatial axis, from one or from a list of them."""
+    values = value if isinstance(value, list | tuple) else [value] * rank
+    if len(values) != rank:
+        raise ValueError(f"{name} is {value}; it must be an integer, or a list of {rank}")
+    counts = [as_count(name, item, least) for item in values]
+    if max(counts) > MAX_EXTENT:
+        raise ValueError(f"{name} is {value}; the limit is 2**30")
+    return counts

@@ -1,0 +1,30 @@
+// Local response normalization (formulas in lrn.h), for small windows across channels.
+//
+// The matrix is planes by channels. A thread takes a pack of channels, and holds their terms with
+// those of the BEFORE and AFTER channels round it, so that its windows share their loads. Reads
+// each input once, and its neighbours from the caches. Writes the result once.
+#include "lrn/lrn.h"
+
+struct Args : Lrn {
+  Grid grid;
+};
+
+KERNEL normalize_channels(const Args a) {
+  constexpr int LOW = (BEFORE + VEC - 1) / VEC, HIGH = (AFTER + VEC - 1) / VEC;  // in packs
+  for_each_spot(a.grid, [&](const Spot& spot) {
+    const auto at = [&](Index pack) { return At{spot.packs[0], pack * VEC}; };
+    const auto held = vec_of<LOW + 1 + HIGH>([&](int k) {
+      const Index pack = spot.position + k - LOW;
+      const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
+      const Vec<Real, VEC> terms = a.terms(at(exists ? pack : spot.position));
+      return vec_of<VEC>([&](int i) { return exists ? terms[i] : 0; });
+    });
+    const auto window = [&](int i) {
+      return sum(vec_of<BEFORE + 1 + AFTER>([&](int k) {
+        const int channel = LOW * VEC + i - BEFORE + k;
+        return held[channel / VEC][channel % VEC];
+      }));
+    };
+    if (spot.exists[0]) a.write_result(at(spot.position), vec_of<VEC>(window));
+  });
+}

@@ -1,0 +1,20 @@
+// Local response normalization (formulas in lrn.h), for any window.
+//
+// A thread takes one element of several planes. Reads each input once, and again from the caches
+// for every window that it lies in. Writes the result once.
+#include "lrn/lrn.h"
+#include "window/sliding.h"
+
+struct Args : Lrn {
+  Grid grid;
+  Sliding width;
+  Sliding height;
+  Sliding depth;
+};
+
+KERNEL normalize_windows(const Args a) {
+  for_each_spot(a.grid, [&](const Spot& spot) {
+    const Totals sums = sum_over_taps(a, spot, [&](const Tap&, At at) { return a.terms(at); });
+    spot.each([&](int b, At at) { a.write_result(at, sums[b]); });
+  });
+}

@@ -1,0 +1,62 @@
+// Pooling: each result is the largest value in its window, or their average,
+//
+//   y = convert(post_ops(max(x)))  or  convert(post_ops(sum(x) / n))
+//
+// where n counts the padding unless it is EXCLUDED. A thread takes one window of several planes.
+// Reads x once, and again from the caches where windows overlap. Writes y once.
+#include "common/epilogue.h"
+#include "window/sliding.h"
+
+struct Args {
+  X x;  // positions by planes
+  Y y;
+  Record record;  // in training, which tap each maximum came from
+  Epilogue epilogue;
+  Grid grid;
+  Sliding width;
+  Sliding height;
+  Sliding depth;
+};
+
+DEVICE void write_maxima(const Args& a, const Spot& spot) {
+  Totals largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} - math::infinity<Real>(); });
+  Vec<Vec<s32, VEC>, BATCH> winners{};
+  each_tap(a, spot, [&](int b, const Tap& tap, At at) {
+    const Vec<Real, VEC> x = a.x.read<VEC>(at);
+    UNROLL for (int i = 0; i < VEC; ++i) {
+      if constexpr (present<Record>) {
+        const bool wins = tap.counts & ((x[i] >= largest[b][i]) | (x[i] != x[i]));
+        winners[b][i] = wins ? s32(tap.number) : +winners[b][i];
+        largest[b][i] = wins ? +x[i] : +largest[b][i];
+      } else {
+        // Without dilation, a tap in the padding reads the nearest element, which is in the window.
+        const Real larger = math::larger(x[i], largest[b][i]);
+        largest[b][i] = tap.counts || !DILATED ? +larger : +largest[b][i];
+      }
+    }
+  });
+  spot.each([&](int b, At at) {
+    a.y.write(at, a.epilogue(at, largest[b]));
+    a.record.store(at, pack_of(vec_of<VEC>([&](int i) { return Record::Element(winners[b][i]); })));
+  });
+}
+
+DEVICE void write_averages(const Args& a, const Spot& spot) {
+  const Totals sums = sum_over_taps(a, spot, [&](const Tap&, At at) { return a.x.read<VEC>(at); });
+  const Vec<Index, 3> output = coordinates(a, spot.position);
+  const auto share = [&](int n, const Sliding& axis) {
+    return n >= RANK ? 1 : EXCLUDED ? axis.inside(output[n], axis.sources) : axis.size;
+  };
+  const Index count = share(0, a.width) * share(1, a.height) * share(2, a.depth);
+  const Real n = Real(count > 0 ? count : 1);
+  spot.each([&](int b, At at) {
+    a.y.write(at, a.epilogue(at, vec_of<VEC>([&](int i) { return sums[b][i] / n; })));
+  });
+}
+
+KERNEL pool(const Args a) {
+  for_each_spot(a.grid, [&](const Spot& spot) {
+    if constexpr (MAXIMUM) write_maxima(a, spot);
+    else write_averages(a, spot);
+  });
+}

@@ -1,0 +1,95 @@
+// Resampling, and its gradient. Along an axis of I inputs and O outputs, output o lies at
+//
+//   (o + 1/2) * I / O - 1/2
+//
+// and takes the nearest input or, if LINEAR, a blend of the two round it. BACKWARD, each input
+// gathers from the outputs that took it. Positions are exact fractions, so the two always agree.
+// A thread takes one result of several planes. Reads the source, mostly from the caches, and writes
+// the result once.
+#include "common/epilogue.h"
+#include "window/taps.h"
+
+struct Scaling {
+  Divisor results;
+  Index sources;
+  Divisor input_step;   // 2 * I, and...
+  Divisor output_step;  // ...2 * O, over their common factor
+  Real unit;            // 1 / output_step
+
+  static constexpr Index size = 0;  // taps need no numbers
+
+  // An output's place: this input, and `past` units more.
+  struct Place {
+    Index input, past;
+  };
+
+  DEVICE Index origin() const { return (input_step.value - LINEAR * output_step.value) / 2; }
+
+  DEVICE Place place(Index output) const {
+    const Index inputs = BACKWARD ? results.value : sources;
+    const Index signed_units = output * input_step.value + origin();
+    const Index units = signed_units < 0 ? 0 : signed_units, input = output_step.divide(units);
+    return {input, LINEAR && input < inputs - 1 ? units - input * output_step.value : 0};
+  }
+
+  // The share that an output at this place takes of its own input, or of the `next`.
+  DEVICE Real weight(const Place& place, bool next) const {
+    return place.past ? Real(next ? place.past : output_step.value - place.past) * unit : 1;
+  }
+
+  // The first output whose place is at or past this input.
+  DEVICE Index first_output(Index input) const {
+    const Index units = input * output_step.value - origin() + input_step.value - 1;
+    return input < 0 ? 0 : input_step.divide(units);
+  }
+
+  struct Inputs {
+    const Scaling& axis;
+    Place place;
+    Index count;
+
+    DEVICE Tap tap(Index k) const {
+      const bool counts = k == 0 || place.past;
+      return {place.input + (counts ? k : 0), counts, axis.weight(place, k), 0};
+    }
+  };
+
+  struct Outputs {
+    const Scaling& axis;
+    Index input, first, count;
+
+    DEVICE Tap tap(Index k) const {
+      const Index output = first + k < axis.sources ? first + k : axis.sources - 1;
+      const Place place = axis.place(output);
+      const bool next = LINEAR && place.input != input;
+      return {output, k < count && (!next || place.past), axis.weight(place, next), 0};
+    }
+  };
+
+  DEVICE auto window(Index result) const {
+    if constexpr (BACKWARD) {
+      const Index first = first_output(result - LINEAR), end = first_output(result + 1);
+      return Outputs{*this, result, first, (end < sources ? end : sources) - first};
+    } else {
+      return Inputs{*this, place(result), 1 + LINEAR};
+    }
+  }
+};
+
+struct Args {
+  Source source;  // x or dy, as positions by planes
+  Result result;
+  Epilogue epilogue;
+  Grid grid;
+  Scaling width;
+  Scaling height;
+  Scaling depth;
+};
+
+KERNEL resample(const Args a) {
+  for_each_spot(a.grid, [&](const Spot& spot) {
+    const Totals totals =
+        sum_over_taps(a, spot, [&](const Tap&, At at) { return a.source.read<VEC>(at); });
+    spot.each([&](int b, At at) { a.result.write(at, a.epilogue(at, totals[b])); });
+  });
+}

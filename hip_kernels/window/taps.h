@@ -1,0 +1,76 @@
+// Taps: the positions of the source that one result gathers from, along RANK axes.
+//
+// A primitive says what happens along one axis, in a struct with these members:
+//
+//   results, sources   the two extents
+//   size               how many numbers its taps can have
+//   window(result)     something with `count`, and tap(k) for each k below that
+//
+// Where the plan gives an axis a number of TAPS, its loop is unrolled to that many instead.
+#pragma once
+#include "window/grid.h"
+
+struct Tap {
+  Index position;  // always one that may be read
+  bool counts;
+  Real weight;
+  Index number;  // its place in a pooling window
+};
+
+template <int AXIS, class Axis, class Visit>
+DEVICE void each_tap_along(const Axis& axis, Index result, const Tap& slower, Visit visit) {
+  constexpr int TAPS = AXIS == 0 ? WIDTH_TAPS : AXIS == 1 ? HEIGHT_TAPS : DEPTH_TAPS;
+  if constexpr (AXIS >= RANK) {
+    visit(slower);
+  } else {
+    const auto window = axis.window(result);
+    const auto one = [&](Index k) {
+      const Tap tap = window.tap(k);
+      visit(Tap{slower.position * axis.sources + tap.position, slower.counts && tap.counts,
+                slower.weight * tap.weight, slower.number * axis.size + tap.number});
+    };
+    if constexpr (TAPS > 0) {
+      UNROLL for (int k = 0; k < TAPS; ++k) one(k);
+    } else {
+      for (Index k = 0; k < window.count; ++k) one(k);
+    }
+  }
+}
+
+// A result's index along each axis, the last first. `axes` has width, height and depth.
+template <class Axes>
+DEVICE Vec<Index, 3> coordinates(const Axes& axes, Index position) {
+  const Index row = RANK > 1 ? axes.width.results.divide(position) : 0;
+  const Index slice = RANK > 2 ? axes.height.results.divide(row) : 0;
+  return {{position - row * axes.width.results.value, row - slice * axes.height.results.value,
+           slice}};
+}
+
+// Calls visit(b, tap, at) for each tap of each of the spot's packs.
+template <class Axes, class Visit>
+DEVICE void each_tap(const Axes& axes, const Spot& spot, Visit visit) {
+  const Vec<Index, 3> result = coordinates(axes, spot.position);
+  each_tap_along<2>(axes.depth, result[2], Tap{0, true, 1, 0}, [&](const Tap& slice) {
+    each_tap_along<1>(axes.height, result[1], slice, [&](const Tap& row) {
+      each_tap_along<0>(axes.width, result[0], row, [&](const Tap& tap) {
+        UNROLL for (int b = 0; b < BATCH; ++b) visit(b, tap, spot.at(b, tap.position));
+      });
+    });
+  });
+}
+
+using Totals = Vec<Vec<Real, VEC>, BATCH>;
+
+// For each pack, the sum of weight * term(tap, at) over the taps that count.
+template <class Axes, class Term>
+DEVICE Totals sum_over_taps(const Axes& axes, const Spot& spot, Term term) {
+  Totals totals{};
+  each_tap(axes, spot, [&](int b, const Tap& tap, At at) {
+    const Vec<Real, VEC> terms = term(tap, at);
+    UNROLL for (int i = 0; i < VEC; ++i) {
+      const Real more = totals[b][i] + tap.weight * terms[i];
+      totals[b][i] = tap.counts ? +more : +totals[b][i];
+    }
+  });
+  return totals;
+}
