@@ -18,7 +18,12 @@ from amd_backend.devices import Device, gpu_device, host_device
 from amd_backend.devices.host import Emulation, HostDevice
 from amd_backend.devices.toolchain import find_compiler
 
-SANITIZED = Emulation(flags=("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"))
+SANITIZED = Emulation(
+    flags=(
+        *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-lubsan", "-g1"),
+        "-O0",  # it builds in half the time, and optimizes no access away
+    )
+)
 
 
 def host_environment() -> dict[str, str] | None:

@@ -4,7 +4,10 @@ import pytest
 
 import amd_backend as ab
 from amd_backend.devices import toolchain
-from tests.support import finish, run_python, start_python
+from amd_backend.devices.host import HostDevice
+from amd_backend.devices.target import TARGETS
+from tests.conftest import HOST_TARGETS
+from tests.support import finish, plan, run_python, start_python
 
 PROGRAM = """
 import sys, numpy, amd_backend as ab
@@ -62,3 +65,13 @@ def test_a_missing_compiler_has_a_remedy():
 def test_a_compiler_error_carries_the_log():
     with pytest.raises(ab.BackendError, match="undeclared_name"):
         toolchain.find_compiler().build("int f() { return undeclared_name; }")
+
+
+@pytest.mark.parametrize(("primitive", "builds"), [("reorder", 1), ("layer_norm_forward", 2)])
+def test_wave_sizes_share_a_build_unless_it_depends_on_them(primitive, builds, monkeypatch):
+    texts, build = set(), toolchain.Compiler.build
+    monkeypatch.setattr(toolchain.Compiler, "build", lambda *a: texts.add(a[1]) or build(*a))
+    for architecture in HOST_TARGETS.values():
+        device = HostDevice(TARGETS[architecture])
+        device.module(plan(f"{primitive} x=f32:4x64", device)._aligned.source)
+    assert len([text for text in texts if "HOST_ENTRY" in text]) == builds

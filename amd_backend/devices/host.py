@@ -77,6 +77,8 @@ class HostDevice(Device):
         return f"host (the CPU, imitating {self.target})"
 
     def _load(self, source: Source) -> ctypes.CDLL:
+        if shared := source.for_any_wave():
+            return self.emulation.load(shared.text, wave_size=0)  # one build serves every target
         return self.emulation.load(source.text, self.target.wave_size)
 
     def prepare(self, work: Work) -> Queue:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 KERNEL_ROOT = Path(__file__).resolve().parents[2] / "hip_kernels"
@@ -31,6 +31,12 @@ class Source:
     def text(self) -> str:
         header, body = _halves(self.file)
         return f'{header}#line 1 "plan"\n{self.constants}\n{body}\n{self.checks}\n'
+
+    def for_any_wave(self) -> "Source | None":
+        """This without its check of the wave size, if nothing else in it depends on that."""
+        if "WAVE" in self.constants or "WAVE" in _halves(self.file)[1]:
+            return None
+        return replace(self, checks=re.sub(r".*WAVE.*", "", self.checks))
 
 
 def expand(file: str, seen: set[str] | None = None) -> str:

@@ -25,6 +25,11 @@ _FLAGS = (
     "-fPIC",
     "-shared",
 )
+# For GCC on Linux: without its slowest passes, and the libraries that no kernel needs.
+_SHORTCUTS = (
+    *("-fno-tree-pta", "-fno-tree-dominator-opts", "-fno-tree-loop-optimize", "-fno-ipa-modref"),
+    *("-pipe", "-nostdlib", "-lm", "-lgcc"),
+)
 _PROBE = "_Float16 halve(_Float16 x) { return x / 2; }"
 NO_COMPILER_REMEDY = (
     "Install g++ 12 or clang++ 15 or later, name one in CXX, "
@@ -36,16 +41,18 @@ NO_COMPILER_REMEDY = (
 class Compiler:
     command: tuple[str, ...]
     version: str
+    flags: tuple[str, ...] = _FLAGS
 
     def build(self, text: str, flags: Sequence[str] = ()) -> Path:
         """The path of a shared library of this C++, from the cache where possible."""
+        flags = (*self.flags, *flags)
 
         def make(library: Path) -> None:
             source = library.with_suffix(".cpp")
             source.write_text(text, encoding="utf-8")
-            self._run(*_FLAGS, *flags, str(source), "-o", str(library))
+            self._run(str(source), *flags, "-o", str(library))
 
-        key = repr((self.version, self.command[1:], platform.machine(), _FLAGS, tuple(flags), text))
+        key = repr((self.version, self.command[1:], platform.machine(), flags, text))
         return cached_file(key, ".so", make)
 
     def _run(self, *arguments: str) -> str:
@@ -73,8 +80,9 @@ def _find_compiler(chosen: str) -> Compiler:
     failures = []
     for command in [tuple(shlex.split(chosen))] if chosen.strip() else _candidates():
         try:
-            version = Compiler(command, "")._run("--version").partition("\n")[0]
-            compiler = Compiler(command, version)
+            version, _, notice = Compiler(command, "")._run("--version").partition("\n")
+            is_gcc = sys.platform == "linux" and "Free Software Foundation" in notice
+            compiler = Compiler(command, version, _FLAGS + _SHORTCUTS if is_gcc else _FLAGS)
             compiler.build(_PROBE)
         except CompilerError as error:
             failures.append(str(error))
