@@ -45,7 +45,7 @@ use_environment() {
     python=$(find_python)
     echo "Installing amd-backend${extras:+[$extras]} into $folder" >&2
     "$python" -m venv "$folder"
-    "$folder/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" "$@"
+    "$folder/bin/python" -m pip install --quiet --no-compile --editable "$root${extras:+[$extras]}" "$@"
     echo "$wanted" >"$folder/installed"
   fi
   export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
