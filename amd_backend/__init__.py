@@ -20,6 +20,8 @@ from amd_backend.primitives.layer_norm.functions import (
     rms_norm_backward,
     rms_norm_forward,
 )
+from amd_backend.primitives.reduce.executors import Reduce
+from amd_backend.primitives.reduce.functions import reduce
 from amd_backend.primitives.reorder.executors import Reorder
 from amd_backend.primitives.reorder.functions import reorder
 
@@ -33,6 +35,7 @@ __all__ = [
     "LayerNormForward",
     "Layout",
     "Packed",
+    "Reduce",
     "Reorder",
     "batch_norm",
     "batch_norm_backward",
@@ -42,6 +45,7 @@ __all__ = [
     "layer_norm_backward",
     "layer_norm_forward",
     "post",
+    "reduce",
     "reorder",
     "rms_norm",
     "rms_norm_backward",

@@ -22,6 +22,22 @@ def as_axis(axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
+def axis_tuple(axis: Any) -> tuple[int, ...]:
+    """One axis or several, as plain integers: in a cache key, (True,) would pass for (1,)."""
+    axes = axis if isinstance(axis, tuple | list | range) else (axis,)
+    for item in axes:
+        if type(item) is not int and not isinstance(item, np.integer):
+            raise TypeError(f"axis is {axis!r}; it must be an integer or a sequence of integers")
+    return tuple(map(int, axes))
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    axes = tuple(as_axis(item, rank) for item in axis_tuple(axis))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis is {axis}; it must name each axis at most once")
+    return axes
+
+
 def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number from `low` to `high`."""
     if not is_number(value):

@@ -78,18 +78,22 @@ def walk_for(problem: RowProblem) -> Walk:
     return Walk(False, tuning.THREADS, lanes, problem.pack, batch)
 
 
+def finish_lanes(problem: RowProblem) -> int:
+    if problem.fold > 1:  # which multiplies the partial results that each group has
+        return 4 * tuning.FINISH_LANES if problem.groups >= tuning.MANY_CHANNELS else 1
+    return tuning.FINISH_LANES
+
+
 def in_parts(
     problem: RowProblem, target: Target, kernels: Sequence[str], summed: int, partial_reals: int
 ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
     """Reduce, finish and apply. The first reads `summed` arrays, which may be none."""
     walk = walk_for(problem)
     columns, rows = problem.groups * problem.fold, problem.members // problem.fold
-    per_unit, rounds, finish_lanes = tuning.REDUCING_BLOCKS_PER_UNIT, 1, tuning.FINISH_LANES
+    per_unit, rounds, lanes = tuning.REDUCING_BLOCKS_PER_UNIT, 1, finish_lanes(problem)
     if walk.across:
         per_unit = tuning.ACROSS_BLOCKS_PER_UNIT
         rounds = tuning.ACROSS_WRITING_ROUNDS // (1 if summed else 2)
-    if problem.fold > 1:  # which multiplies the partial results that each group has
-        finish_lanes = 4 * finish_lanes if problem.groups >= tuning.MANY_CHANNELS else 1
 
     batch = batch_for(max(summed, 1) * problem.pack_bytes, tuning.LARGE_BATCH_BYTES)
     per_unit *= 2 if problem.is_narrow else 1
@@ -97,7 +101,7 @@ def in_parts(
     if walk.across and summed:
         walk = walk._replace(batch=batch_for(problem.pack_bytes, tuning.LARGE_BATCH_BYTES))
     apply = walk.in_chunks(columns, rows, rounds)
-    constants, arguments, launches = problem.three_steps(kernels, reduce, apply, finish_lanes)
+    constants, arguments, launches = problem.three_steps(kernels, reduce, apply, lanes)
     constants |= {"LANES": walk.lanes, "BATCH": walk.batch, "REDUCE_BATCH": batch}
     arguments |= problem.take("partials", reduce.parts * columns, partial_reals)
     return constants, arguments, launches

@@ -94,6 +94,17 @@ FINISH_BATCH = 4
 # The parameter gradients have enough partial sums for coalescing to matter.
 GRADIENT_FINISH_LANES = 16
 
+# --- Reduce ---
+
+# A thread takes whole columns of up to this many members, which spares it any combining.
+MAX_OWN_MEMBERS = 32
+# A short row's team has a batch for each thread, and fits in any wave so that it needs no barrier.
+SHORT_TEAM_LANES = 32
+# Past this many batches for each of those threads, a row has enough for a whole block.
+SHORT_TEAM_ROUNDS = 4
+# Up to this many batches, one after another, take less time than a second launch.
+MAX_UNSPLIT_ROUNDS = 6
+
 # --- Reorder ---
 
 DIRECT_BATCH = 2

@@ -7,6 +7,7 @@ their scales and post-ops to `epilogue`, and layer norm takes x with any residua
 from amd_backend.reference.batch_norm import batch_norm_backward, batch_norm_forward
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.post_ops import epilogue
+from amd_backend.reference.reduce import reduce
 from amd_backend.reference.reorder import pack, reorder, unpack
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "layer_norm_backward",
     "layer_norm_forward",
     "pack",
+    "reduce",
     "reorder",
     "unpack",
 ]

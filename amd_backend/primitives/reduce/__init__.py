@@ -1,0 +1,1 @@
+"""Reduce: sums, products, extremes and norms over any axes."""
