@@ -24,6 +24,8 @@ from amd_backend.primitives.reduce.executors import Reduce
 from amd_backend.primitives.reduce.functions import reduce
 from amd_backend.primitives.reorder.executors import Reorder
 from amd_backend.primitives.reorder.functions import reorder
+from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
+from amd_backend.primitives.softmax.functions import softmax, softmax_backward
 
 __version__ = "0.1.0"
 
@@ -37,6 +39,8 @@ __all__ = [
     "Packed",
     "Reduce",
     "Reorder",
+    "Softmax",
+    "SoftmaxBackward",
     "batch_norm",
     "batch_norm_backward",
     "batch_norm_forward",
@@ -50,4 +54,6 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "rms_norm_forward",
+    "softmax",
+    "softmax_backward",
 ]

@@ -26,8 +26,13 @@ def in_registers(problem: RowProblem, target: Target, file: str, kernel: str) ->
     return problem.in_registers(file, kernel, team, target)
 
 
-def in_cache(problem: RowProblem, target: Target, file: str, kernel: str) -> Plan | str:
-    """One launch, in which a block goes twice over each group, or strip of groups."""
+def in_cache(
+    problem: RowProblem, target: Target, file: str, kernel: str, any_batch: bool = False
+) -> Plan | str:
+    """One launch, in which a block goes twice over each group, or strip of groups.
+
+    With `any_batch`, a group whose packs lie along it is summed alike however many there are.
+    """
     if problem.fold > 1:
         return FOLDED
     if not problem.nbytes:
@@ -36,7 +41,7 @@ def in_cache(problem: RowProblem, target: Target, file: str, kernel: str) -> Pla
     if not walk.across:
         threads = MAX_THREADS if problem.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
         walk = walk._replace(threads=threads, lanes=threads)
-        suits = _shares_well(problem, target)
+        suits = any_batch or _shares_well(problem, target)
     elif problem.nbytes <= tuning.SMALL_INPUT_BYTES:
         walk = walk._replace(lanes=max(1, tuning.SMALL_STRIP_BYTES // problem.pack_bytes))
         suits = problem.nbytes <= walk.strips(problem.groups) * tuning.QUICK_BLOCK_BYTES // 2
@@ -85,7 +90,12 @@ def finish_lanes(problem: RowProblem) -> int:
 
 
 def in_parts(
-    problem: RowProblem, target: Target, kernels: Sequence[str], summed: int, partial_reals: int
+    problem: RowProblem,
+    target: Target,
+    kernels: Sequence[str],
+    summed: int,
+    partial_reals: int,
+    any_batch: bool = False,
 ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
     """Reduce, finish and apply. The first reads `summed` arrays, which may be none."""
     walk = walk_for(problem)
@@ -98,6 +108,8 @@ def in_parts(
     batch = batch_for(max(summed, 1) * problem.pack_bytes, tuning.LARGE_BATCH_BYTES)
     per_unit *= 2 if problem.is_narrow else 1
     reduce = walk._replace(batch=batch).filling(columns, rows if summed else 0, target, per_unit)
+    if any_batch and not walk.across:  # as in in_cache
+        reduce = walk._replace(batch=batch).in_chunks(columns, rows, tuning.ROW_PART_ROUNDS)
     if walk.across and summed:
         walk = walk._replace(batch=batch_for(problem.pack_bytes, tuning.LARGE_BATCH_BYTES))
     apply = walk.in_chunks(columns, rows, rounds)

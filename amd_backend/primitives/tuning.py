@@ -94,6 +94,17 @@ FINISH_BATCH = 4
 # The parameter gradients have enough partial sums for coalescing to matter.
 GRADIENT_FINISH_LANES = 16
 
+# --- Softmax ---
+
+# Registers of each array that a thread holds, where a team has a row.
+SOFTMAX_HELD_REGISTERS = 16
+# Exponentials that need more registers than this, and than their x, are worked out twice instead.
+MAX_POWER_REGISTERS = 32
+# Along a strided axis of up to this length, a thread holds whole rows and has no combining to do...
+MAX_COLUMN_PACKS = 32
+# ...in packs narrow enough to make no more than this, which leaves room for two blocks on NVIDIA.
+MAX_COLUMN_BYTES = 352
+
 # --- Reduce ---
 
 # A thread takes whole columns of up to this many members, which spares it any combining.

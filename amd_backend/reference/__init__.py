@@ -9,6 +9,7 @@ from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_for
 from amd_backend.reference.post_ops import epilogue
 from amd_backend.reference.reduce import reduce
 from amd_backend.reference.reorder import pack, reorder, unpack
+from amd_backend.reference.softmax import softmax, softmax_backward
 
 __all__ = [
     "batch_norm_backward",
@@ -19,5 +20,7 @@ __all__ = [
     "pack",
     "reduce",
     "reorder",
+    "softmax",
+    "softmax_backward",
     "unpack",
 ]

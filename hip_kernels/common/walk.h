@@ -49,9 +49,11 @@ class Walk {
   DEVICE At start() const { return at(first); }
 
   // For each of this thread's packs, calls use(at, load(at)). A batch is loaded before any of it is
-  // used, which hides the latency, and is announced by begin(its first pack).
-  template <Direction DIRECTION = FORWARDS, class Load, class Use, class Begin>
-  DEVICE void each(Load load, Use use, Begin begin) const {
+  // used, which hides the latency, and is announced by begin(its first pack). Before that,
+  // preview(pack) sees the whole batch.
+  template <Direction DIRECTION = FORWARDS, class Load, class Use, class Begin,
+            class Preview = Absent>
+  DEVICE void each(Load load, Use use, Begin begin, Preview preview = {}) const {
     for (Index round = 0; round < split.rounds; ++round) {
       const Index member =
           first + (DIRECTION == FORWARDS ? round : split.rounds - 1 - round) * split.round_step;
@@ -60,6 +62,11 @@ class Walk {
       Vec<decltype(load(At{})), BATCH> batch{};
       UNROLL for (int k = 0; k < BATCH; ++k) {
         if (exists(k)) batch[k] = load(at(member + k * STEP));
+      }
+      if constexpr (present<Preview>) {
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+          if (exists(k)) preview(batch[k]);
+        }
       }
       begin(batch[0]);
       UNROLL for (int k = 0; k < BATCH; ++k) {

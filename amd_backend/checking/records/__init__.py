@@ -2,11 +2,11 @@
 
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records import batch_norm, layer_norm, reduce, reorder
+from amd_backend.checking.records import batch_norm, layer_norm, reduce, reorder, softmax
 
 PRIMITIVES: dict[str, Primitive] = {
     record.name: record
-    for module in (batch_norm, layer_norm, reduce, reorder)
+    for module in (batch_norm, layer_norm, reduce, reorder, softmax)
     for record in module.RECORDS
 }
 

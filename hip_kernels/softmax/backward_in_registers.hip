@@ -1,0 +1,18 @@
+// Softmax backward (formula in backward.h), for rows that fit in registers.
+//
+// A team of threads holds each row, or one thread a pack of rows: see held.h. Reads dy and y once
+// and writes dx once.
+#include "softmax/backward.h"
+#include "softmax/held.h"
+
+KERNEL softmax_rows(const Args a) {
+  Team<LANES> team;
+  for_each_row(a.rows, [&](const HeldRow& row) {
+    Held<Dy> dy = hold(row, a.dy);
+    Held<Y> y = hold(row, a.y);
+    const auto sums = held_totals<Add>(team, row, [&](int k) { return a.terms({dy[k], y[k]}); });
+    keep_packed(dy);
+    keep_packed(y);
+    row.each([&](int k, At at) { a.write<CACHED>(place(at), {dy[k], y[k]}, sums); });
+  });
+}

@@ -1,0 +1,82 @@
+// What the softmax forward kernels share. For each row, whose largest element is `top`,
+//
+//   y = convert(epilogue(e^(x - top) / sum(e^(x - top))))
+//   y = convert(epilogue(x - top - log(sum(e^(x - top)))))   under LOG
+#pragma once
+#include "common/epilogue.h"
+#include "common/totals.h"
+
+constexpr int GROUPS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
+
+// `top` starts finite, so that -inf less it is -inf even before any other element has been seen.
+constexpr Real LOWEST = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+
+// Of some of a row's elements. If the sum is 0, the top means nothing.
+struct Mass {
+  Real top;
+  Real sum;
+};
+
+// It gives the same bits either way round.
+struct MergeMasses {
+  DEVICE Mass operator()(Mass a, Mass b) const {
+    const bool first = b.sum == 0 || (a.sum != 0 && a.top > b.top);
+    const Real share = math::quick_exp(-math::fabs(a.top - b.top));
+    const Real high = first ? +a.sum : +b.sum, low = first ? +b.sum : +a.sum;
+    return {first ? +a.top : +b.top, math::fma(low, share, high)};
+  }
+};
+
+struct Softmax {
+  X x;  // rows by members, or members by rows if packs lie ACROSS them
+  Y y;
+  Epilogue epilogue;
+
+  using Loaded = PackOf<X, VEC>;
+  using Partial = Mass;
+  using Combine = MergeMasses;
+  struct Summary {
+    Real top;
+    Real norm;  // the sum's reciprocal, or its logarithm
+  };
+
+  template <Caching CACHING>
+  DEVICE Loaded load(At at) const { return x.load<VEC, CACHING>(at); }
+
+  // The difference comes first: scaling a huge x to base 2 would round it, or overflow.
+  DEVICE static Vec<Real, VEC> powers(const Loaded& pack, const Vec<Real, GROUPS>& top) {
+    const Vec<Real, VEC> values = widen(pack);
+    return vec_of<VEC>([&](int i) { return math::quick_exp(values[i] - top[i]); });
+  }
+
+  // In one pass: each batch first raises the top, and the sum so far shrinks to match.
+  template <class AWalk>
+  DEVICE Vec<Mass, GROUPS> scan(const AWalk& walk) const {
+    Totals<Largest, GROUPS> largest(LOWEST);
+    Totals<Add, GROUPS> sums;
+    Vec<Real, GROUPS> top = largest.values();
+    const auto raise_top = [&](const Loaded&) {
+      const Vec<Real, GROUPS> drop = top - largest.values();
+      top = largest.values();
+      sums.carry();
+      sums.scale(vec_of<GROUPS>([&](int i) { return math::quick_exp(drop[i]); }));
+    };
+    walk.each([&](At at) { return load<CACHED>(at); },
+              [&](At, const Loaded& pack) { sums.add(powers(pack, top)); }, raise_top,
+              [&](const Loaded& pack) { largest.add(widen(pack)); });
+    return vec_of<GROUPS>([&](int i) { return Mass{top[i], sums.values()[i]}; });
+  }
+
+  DEVICE static Summary summarize(Mass mass) {
+    return {mass.top, LOG ? math::log(mass.sum) : rough_quotient(Real(1), mass.sum)};
+  }
+
+  template <Caching CACHING>
+  DEVICE void write(At at, const Loaded& pack, const Vec<Summary, GROUPS>& rows) const {
+    const Vec<Real, VEC> values = widen(pack);
+    y.write<CACHING>(at, epilogue(at, vec_of<VEC>([&](int i) {
+      const Real below = values[i] - rows[i].top;
+      return LOG ? below - rows[i].norm : math::quick_exp(below) * rows[i].norm;
+    })));
+  }
+};

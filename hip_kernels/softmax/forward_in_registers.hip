@@ -1,0 +1,27 @@
+// Softmax forward (formula in forward.h), for rows that fit in registers.
+//
+// A team of threads holds each row, or one thread a pack of rows: see held.h. Reads x once and
+// writes y once. If it KEEPS_POWERS there is one exponential for each element, and otherwise two.
+#include "softmax/forward.h"
+#include "softmax/held.h"
+
+KERNEL softmax_rows(const Args a) {
+  Team<LANES> team;
+  for_each_row(a.rows, [&](const HeldRow& row) {
+    Held<X> x = hold(row, a.x);
+    const auto top = held_totals<Largest>(team, row, [&](int k) { return widen(x[k]); });
+    if constexpr (!KEEPS_POWERS) keep_packed(x);
+
+    Vec<Vec<Real, VEC>, PACKS> powers{};
+    const auto sums =
+        held_totals<Add>(team, row, [&](int k) { return powers[k] = a.powers(x[k], top); });
+    if constexpr (!KEEPS_POWERS) keep_packed(x);
+
+    const auto summaries = vec_of<GROUPS>([&](int i) { return a.summarize({top[i], sums[i]}); });
+    const auto norms = vec_of<VEC>([&](int i) { return summaries[i].norm; });
+    row.each([&](int k, At at) {
+      if constexpr (KEEPS_POWERS) a.y.write(place(at), a.epilogue(place(at), powers[k] * norms));
+      else a.write<CACHED>(place(at), x[k], summaries);
+    });
+  });
+}

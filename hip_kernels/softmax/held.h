@@ -1,0 +1,31 @@
+// Rows in registers, whichever way their packs lie. It follows forward.h or backward.h.
+//
+// If packs lie ACROSS rows, a team is one thread. Its HeldRow is a column of packs, which belong to
+// VEC neighbouring rows of the softmax.
+#pragma once
+#include "common/row_tiles.h"
+
+struct Args : Softmax {
+  Rows rows;
+};
+
+DEVICE At place(At held) { return ACROSS ? At{held.inner / VEC, held.outer * VEC} : held; }
+
+template <class Operand>
+DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
+  Held<Operand> held{};
+  row.each([&](int k, At at) { held[k] = operand.template load<VEC>(place(at)); });
+  return held;
+}
+
+// The team's totals of terms(k), over the packs that it holds.
+template <class Combine, class Terms>
+DEVICE Vec<Real, GROUPS> held_totals(Team<LANES>& team, const HeldRow& row, Terms terms) {
+  Totals<Combine, GROUPS> totals;
+  // No row is empty, but a load cannot be put off past a branch.
+  if (!PUTS_OFF_LOADS || LOOPS || row.rows.width > 0) {
+    row.each([&](int k, At) { totals.add(terms(k)); });
+  }
+  const Vec<Real, GROUPS> mine = totals.values();
+  return vec_of<GROUPS>([&](int i) { return team.reduce(mine[i], Combine{}); });
+}

@@ -1,0 +1,36 @@
+// The kernels for rows of any length. They follow forward.h or backward.h.
+//
+// Blocks scan parts of each row, a second launch totals the parts, and a third writes.
+#pragma once
+#include "common/finish.h"
+#include "softmax/streamed.h"
+
+using Partial = Softmax::Partial;
+using Summary = Softmax::Summary;
+
+struct Args : Softmax {
+  Partial* partials;   // [part][row]
+  Summary* summaries;  // [row]
+  Split reduce;
+  Split finish;
+  Split apply;
+};
+
+KERNEL scan_parts(const Args a) {
+  using ScanWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  for_each_tile<ScanWalk>(a.reduce, [&](const ScanWalk& walk) {
+    walk.reduce_into(a.partials, a.scan(walk), Args::Combine{});
+  });
+}
+
+KERNEL finish_rows(const Args a) {
+  finish_partials(a.finish, a.partials, Args::Combine{},
+                  [&](Index row, const Partial& total) { a.summaries[row] = a.summarize(total); });
+}
+
+KERNEL write_parts(const Args a) {
+  for_each_tile<RowWalk, BACKWARDS>(a.apply, [&](const RowWalk& walk) {
+    if (!walk.has_work()) return;
+    write_tile(a, walk, vec_of<GROUPS>([&](int i) { return a.summaries[walk.group + i]; }));
+  });
+}
