@@ -34,10 +34,14 @@ from amd_backend.primitives.pool.executors import PoolBackward, PoolForward
 from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forward
 from amd_backend.primitives.prelu.executors import PRelu
 from amd_backend.primitives.prelu.functions import prelu
+from amd_backend.primitives.reduce.executors import Reduce
+from amd_backend.primitives.reduce.functions import reduce
 from amd_backend.primitives.reorder.executors import Reorder
 from amd_backend.primitives.reorder.functions import reorder
 from amd_backend.primitives.resample import Resample, ResampleBackward, resample, resample_backward
 from amd_backend.primitives.shuffle import Shuffle, ShuffleBackward, shuffle, shuffle_backward
+from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
+from amd_backend.primitives.softmax.functions import softmax, softmax_backward
 
 __version__ = "0.1.0"
 
@@ -57,12 +61,15 @@ __all__ = [
     "Packed",
     "PoolBackward",
     "PoolForward",
+    "Reduce",
     "Reorder",
     "Resample",
     "ResampleBackward",
     "Select",
     "Shuffle",
     "ShuffleBackward",
+    "Softmax",
+    "SoftmaxBackward",
     "WeightedSum",
     "batch_norm",
     "batch_norm_backward",
@@ -82,6 +89,7 @@ __all__ = [
     "pool_forward",
     "post",
     "prelu",
+    "reduce",
     "reorder",
     "resample",
     "resample_backward",
@@ -91,5 +99,7 @@ __all__ = [
     "select",
     "shuffle",
     "shuffle_backward",
+    "softmax",
+    "softmax_backward",
     "weighted_sum",
 ]

@@ -26,8 +26,13 @@ def in_registers(problem: RowProblem, target: Target, file: str, kernel: str) ->
     return problem.in_registers(file, kernel, team, target)
 
 
-def in_cache(problem: RowProblem, target: Target, file: str, kernel: str) -> Plan | str:
-    """One launch, in which a block goes twice over each group, or strip of groups."""
+def in_cache(
+    problem: RowProblem, target: Target, file: str, kernel: str, any_batch: bool = False
+) -> Plan | str:
+    """One launch, in which a block goes twice over each group, or strip of groups.
+
+    With `any_batch`, a group whose packs lie along it is summed alike however many there are.
+    """
     if problem.fold > 1:
         return FOLDED
     if not problem.nbytes:
@@ -36,7 +41,7 @@ def in_cache(problem: RowProblem, target: Target, file: str, kernel: str) -> Pla
     if not walk.across:
         threads = MAX_THREADS if problem.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
         walk = walk._replace(threads=threads, lanes=threads)
-        suits = _shares_well(problem, target)
+        suits = any_batch or _shares_well(problem, target)
     elif problem.nbytes <= tuning.SMALL_INPUT_BYTES:
         walk = walk._replace(lanes=max(1, tuning.SMALL_STRIP_BYTES // problem.pack_bytes))
         suits = problem.nbytes <= walk.strips(problem.groups) * tuning.QUICK_BLOCK_BYTES // 2
@@ -78,26 +83,37 @@ def walk_for(problem: RowProblem) -> Walk:
     return Walk(False, tuning.THREADS, lanes, problem.pack, batch)
 
 
+def finish_lanes(problem: RowProblem) -> int:
+    if problem.fold > 1:  # which multiplies the partial results that each group has
+        return 4 * tuning.FINISH_LANES if problem.groups >= tuning.MANY_CHANNELS else 1
+    return tuning.FINISH_LANES
+
+
 def in_parts(
-    problem: RowProblem, target: Target, kernels: Sequence[str], summed: int, partial_reals: int
+    problem: RowProblem,
+    target: Target,
+    kernels: Sequence[str],
+    summed: int,
+    partial_reals: int,
+    any_batch: bool = False,
 ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
     """Reduce, finish and apply. The first reads `summed` arrays, which may be none."""
     walk = walk_for(problem)
     columns, rows = problem.groups * problem.fold, problem.members // problem.fold
-    per_unit, rounds, finish_lanes = tuning.REDUCING_BLOCKS_PER_UNIT, 1, tuning.FINISH_LANES
+    per_unit, rounds, lanes = tuning.REDUCING_BLOCKS_PER_UNIT, 1, finish_lanes(problem)
     if walk.across:
         per_unit = tuning.ACROSS_BLOCKS_PER_UNIT
         rounds = tuning.ACROSS_WRITING_ROUNDS // (1 if summed else 2)
-    if problem.fold > 1:  # which multiplies the partial results that each group has
-        finish_lanes = 4 * finish_lanes if problem.groups >= tuning.MANY_CHANNELS else 1
 
     batch = batch_for(max(summed, 1) * problem.pack_bytes, tuning.LARGE_BATCH_BYTES)
     per_unit *= 2 if problem.is_narrow else 1
     reduce = walk._replace(batch=batch).filling(columns, rows if summed else 0, target, per_unit)
+    if any_batch and not walk.across:  # as in in_cache
+        reduce = walk._replace(batch=batch).in_chunks(columns, rows, tuning.ROW_PART_ROUNDS)
     if walk.across and summed:
         walk = walk._replace(batch=batch_for(problem.pack_bytes, tuning.LARGE_BATCH_BYTES))
     apply = walk.in_chunks(columns, rows, rounds)
-    constants, arguments, launches = problem.three_steps(kernels, reduce, apply, finish_lanes)
+    constants, arguments, launches = problem.three_steps(kernels, reduce, apply, lanes)
     constants |= {"LANES": walk.lanes, "BATCH": walk.batch, "REDUCE_BATCH": batch}
     arguments |= problem.take("partials", reduce.parts * columns, partial_reals)
     return constants, arguments, launches

@@ -18,7 +18,9 @@ from amd_backend.reference.elementwise import (
 )
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.post_ops import epilogue
+from amd_backend.reference.reduce import reduce
 from amd_backend.reference.reorder import pack, reorder, unpack
+from amd_backend.reference.softmax import softmax, softmax_backward
 from amd_backend.reference.windows import (
     lrn_backward,
     lrn_forward,
@@ -44,12 +46,15 @@ __all__ = [
     "pool_forward",
     "prelu",
     "prelu_backward",
+    "reduce",
     "reorder",
     "resample",
     "resample_backward",
     "select",
     "shuffle",
     "shuffle_backward",
+    "softmax",
+    "softmax_backward",
     "unpack",
     "weighted_sum",
 ]

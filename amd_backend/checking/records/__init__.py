@@ -6,12 +6,14 @@ from amd_backend.checking.records import (
     batch_norm,
     elementwise,
     layer_norm,
+    reduce,
     reorder,
     shuffle,
+    softmax,
     windows,
 )
 
-_MODULES = (batch_norm, elementwise, layer_norm, reorder, shuffle, windows)
+_MODULES = (batch_norm, elementwise, layer_norm, reduce, reorder, shuffle, softmax, windows)
 PRIMITIVES: dict[str, Primitive] = {r.name: r for module in _MODULES for r in module.RECORDS}
 
 
