@@ -11,6 +11,12 @@ from amd_backend.primitives.batch_norm.functions import (
     batch_norm_backward,
     batch_norm_forward,
 )
+from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
+from amd_backend.primitives.group_norm.functions import (
+    group_norm,
+    group_norm_backward,
+    group_norm_forward,
+)
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.layer_norm.functions import (
     layer_norm,
@@ -29,6 +35,8 @@ __all__ = [
     "BackendError",
     "BatchNormBackward",
     "BatchNormForward",
+    "GroupNormBackward",
+    "GroupNormForward",
     "LayerNormBackward",
     "LayerNormForward",
     "Layout",
@@ -38,6 +46,9 @@ __all__ = [
     "batch_norm_backward",
     "batch_norm_forward",
     "explain",
+    "group_norm",
+    "group_norm_backward",
+    "group_norm_forward",
     "layer_norm",
     "layer_norm_backward",
     "layer_norm_forward",

@@ -47,7 +47,8 @@ def test_reference_backward_agrees_with_finite_differences(norm, parameter_shape
 def test_tolerances_reject_one_percent_and_truncation(host, name):
     shape = (2048, 64)
     arguments = {key: normal(*shape, seed=len(key)).astype(float) for key in ("x", "dy")}
-    executor = plan(f"{name} x=f32:2048x64", host)
+    executor = plan(f"{name} x=f32:2048x64" + " groups=2" * name.startswith("group"), host)
+    arguments["groups"] = 2
     for result, expected in PRIMITIVES[name].expect(arguments, {}, executor).items():
         if not expected.value.any():
             continue

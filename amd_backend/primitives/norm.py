@@ -1,4 +1,4 @@
-"""What the norms share: their input types, their eps and their statistics."""
+"""What the norms share: their input types, their options and their statistics."""
 
 import math
 
@@ -13,6 +13,17 @@ INPUT_TYPES = (*FLOATS, *BYTE_INTEGERS)
 
 def check_eps(eps: float, real: DType) -> float:
     return as_number("eps", eps, 0, float(np.finfo(real.numpy).max))
+
+
+def named_scales(src_scale: object, dst_scale: object) -> dict[str, object]:
+    return {"src_scale": src_scale, "dst_scale": dst_scale}
+
+
+def check_unscaled(scaled: bool) -> None:
+    if scaled:
+        raise ValueError(
+            "the forward pass had src_scale or dst_scale; a quantized result has no backward pass"
+        )
 
 
 def population(count: int, eps: float) -> dict[str, float]:

@@ -15,6 +15,7 @@ from amd_backend.primitives.geometry import Split, Team, ceil_div, finishing, re
 MOMENTS_REALS = 4
 STATISTICS_REALS = 4
 SUMS_REALS = 3
+COLUMN_SUMS_REALS = 2
 SUMMARY_REALS = 8
 
 

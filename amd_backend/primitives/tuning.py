@@ -65,6 +65,22 @@ MIN_ROWS_OF_MANY_COLUMNS = 512
 # From this many channels, finishing fills the GPU even with several to a block.
 MANY_CHANNELS = 1024
 
+# --- Group norm ---
+
+# A team holds a group if its runs are whole sectors. Shorter ones are shared with other teams.
+MIN_GROUP_RUN_BYTES = 32
+# Each channel of each sample has a partial result, which must be small beside its pixels...
+MIN_SPLIT_PIXELS = 8
+# ...and all of them must be within one of these.
+MAX_SCRATCH_BYTES = 60 << 20
+MAX_SCRATCH_SHARE = 0.045
+# Channels-first teams: the lanes for up to so many batches. A block's barriers need long channels.
+CHANNEL_TEAMS = ((8, 8), (32, 256))
+# Across channels, a writing pass takes fewer rounds until it has this many blocks for each unit.
+WRITING_BLOCKS_PER_UNIT = 8
+# Up to this many groups, each has a whole block to finish its many partial results.
+FEW_GROUPS = 64
+
 # --- Streaming ---
 
 # Bytes that a thread has in flight: with four blocks resident, enough to cover memory latency.

@@ -5,6 +5,7 @@ their scales and post-ops to `epilogue`, and layer norm takes x with any residua
 """
 
 from amd_backend.reference.batch_norm import batch_norm_backward, batch_norm_forward
+from amd_backend.reference.group_norm import group_norm_backward, group_norm_forward
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.post_ops import epilogue
 from amd_backend.reference.reorder import pack, reorder, unpack
@@ -13,6 +14,8 @@ __all__ = [
     "batch_norm_backward",
     "batch_norm_forward",
     "epilogue",
+    "group_norm_backward",
+    "group_norm_forward",
     "layer_norm_backward",
     "layer_norm_forward",
     "pack",

@@ -5,14 +5,7 @@
 #include "batch_norm/relu.h"
 #include "common/epilogue.h"
 #include "common/walk.h"
-#include "norm/statistics.h"
-
-// A channel's whole formula, as y = (x - centre) * gain + bias.
-struct alignas(16) Affine {
-  Real centre;
-  Real gain;
-  Real bias;
-};
+#include "norm/affine.h"
 
 struct Inputs {
   PackOf<X, VEC> x;
@@ -45,8 +38,7 @@ struct Forward {
 
   DEVICE Affine affine(Index channel, const Statistics& statistics) const {
     const Real factor = scale.get(channel);
-    const Real bias = shift.get(channel) - (GLOBAL_STATISTICS ? 0 : statistics.offset * factor);
-    return {statistics.mean, factor * statistics.inverse_deviation, bias};
+    return affine_of(statistics, factor, shift.get(channel));
   }
 
   DEVICE void save(Index channel, const Statistics& statistics) const {
@@ -63,9 +55,7 @@ struct Forward {
   // A pack is of one channel, or of VEC.
   template <Caching CACHING, int CHANNELS>
   DEVICE void write_result(At at, const Inputs& inputs, const Vec<Affine, CHANNELS>& f) const {
-    const Vec<Real, VEC> in = widen(inputs.x);
-    Vec<Real, VEC> values =
-        vec_of<VEC>([&](int i) { return (in[i] - f[i].centre) * f[i].gain + f[i].bias; });
+    Vec<Real, VEC> values = transformed(widen(inputs.x), f);
     if constexpr (present<Residual>) values = values + widen(inputs.residual);
     if constexpr (RELU) values = relu<Y::Element>(values, record, at);
     y.write<CACHING>(at, epilogue(at, values));

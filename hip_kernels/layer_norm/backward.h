@@ -12,15 +12,6 @@
 
 constexpr bool PARAMETER_GRADIENTS = present<Dscale> || present<Dshift>;
 
-struct alignas(2 * sizeof(Real)) ColumnSums {
-  Real dscale;
-  Real dshift;
-
-  DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    return {dscale + other.dscale, dshift + other.dshift};
-  }
-};
-
 // All that the second pass needs to know of a row.
 struct alignas(16) RowSummary {
   Statistics statistics;

@@ -31,6 +31,7 @@ struct Forward {
   GivenVariance given_variance;
   Mean mean;  // one for each row, kept for backward
   Variance variance;
+  MeanOffset mean_offset;  // group norm keeps Statistics::offset too
   RowScale row_scale;  // under DYNAMIC
   Real largest_result;
   Epilogue epilogue;
@@ -58,6 +59,7 @@ struct Forward {
   DEVICE void save(Index row, const Statistics& statistics) const {
     mean.set(row, statistics.mean);
     variance.set(row, statistics.variance);
+    mean_offset.set(row, statistics.offset);
   }
 
   DEVICE static Vec<Real, VEC> affine(const PackOf<X, VEC>& input, const Parameters& parameters,

@@ -52,3 +52,13 @@ struct Sums {
     return {g * inverse_count, true_gh(inverse_count) * inverse_count, h * inverse_count};
   }
 };
+
+// Some of the terms of one scale's gradient and one shift's.
+struct alignas(2 * sizeof(Real)) ColumnSums {
+  Real dscale;
+  Real dshift;
+
+  DEVICE ColumnSums operator+(const ColumnSums& other) const {
+    return {dscale + other.dscale, dshift + other.dshift};
+  }
+};

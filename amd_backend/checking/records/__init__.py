@@ -2,10 +2,12 @@
 
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records import batch_norm, layer_norm, reorder
+from amd_backend.checking.records import batch_norm, group_norm, layer_norm, reorder
 
 PRIMITIVES: dict[str, Primitive] = {
-    record.name: record for module in (batch_norm, layer_norm, reorder) for record in module.RECORDS
+    record.name: record
+    for module in (batch_norm, group_norm, layer_norm, reorder)
+    for record in module.RECORDS
 }
 
 

@@ -17,12 +17,13 @@ from amd_backend.checking.records.epilogue import (
 from amd_backend.checking.records.norm import (
     backward_sizes,
     draw_backward,
+    draw_converting,
     expected,
     forward_sizes,
     pick,
 )
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, value_range
+from amd_backend.core.dtypes import value_range
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm import functions, variants
@@ -81,13 +82,7 @@ def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
-    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8", "u8"))
-    if dice.chance(0.4):
-        result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
-    has_out = dice.chance(0.4)
-    words = [f"x={dice.array(shape, source)}", *_draw(rms, dice, shape)]
-    words.append(f"out={dice.array(shape, result, written=True)}" if has_out else f"dtype={result}")
-    words += [f"src_scale={draw_operand(dice, shape)}"] if dice.chance(0.15) else []
+    words, result, has_out = draw_converting(partial(_draw, rms), dice, shape)
     if result not in FLOAT_NAMES and dice.chance(0.5):
         words.append("dst_scale=dynamic")
     elif dice.chance(0.2):

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.records.epilogue import draw_operand
 from amd_backend.checking.tolerance import Expected, roundings
+from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
 from amd_backend.core.executor import Executor
 from amd_backend.reference.norm import Normalized, Values
 
@@ -51,6 +53,18 @@ def _size_of_h(norm: Normalized) -> Values:
     """A given mean is rounded to the arithmetic type, which moves h by that over the deviation."""
     stored = abs(norm.mean) * norm.inverse_deviation / 8 if norm.given else 0
     return abs(norm.h) + 1 + stored
+
+
+def draw_converting(draw: Draw, dice: Dice, shape: Shape) -> tuple[list[str], str, bool]:
+    """A forward pass up to its src_scale, the type of its result, and whether it has `out`."""
+    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8", "u8"))
+    if dice.chance(0.4):
+        result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
+    has_out = dice.chance(0.4)
+    words = [f"x={dice.array(shape, source)}", *draw(dice, shape)]
+    words.append(f"out={dice.array(shape, result, written=True)}" if has_out else f"dtype={result}")
+    words += [f"src_scale={draw_operand(dice, shape)}"] if dice.chance(0.15) else []
+    return words, result, has_out
 
 
 def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:

@@ -25,6 +25,7 @@ from amd_backend.primitives.layer_norm import variants
 from amd_backend.primitives.norm import (
     INPUT_TYPES,
     check_eps,
+    check_unscaled,
     population,
 )
 from amd_backend.primitives.row_plans import RowProblem
@@ -173,11 +174,7 @@ class LayerNormBackward(Executor):
         device: DeviceLike = None,
     ) -> None:
         device = backward_device(forward, LayerNormForward, device)
-        if forward._scaled:
-            raise ValueError(
-                "the forward pass had src_scale or dst_scale; a quantized result has no backward "
-                "pass"
-            )
+        check_unscaled(forward._scaled)
         rows, theirs, made = forward._rows, forward._ports.layouts, forward._ports.produced
         view, ports = rows.matrix.view, Ports("dx", out)
         dy = ports.add_input("dy", theirs["y"] if dy is None else dy, rows.x.shape)

@@ -8,6 +8,7 @@ from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import DTypeLike
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
+from amd_backend.primitives.norm import named_scales
 from amd_backend.primitives.training import Gradients, Saved, check_saved, save
 
 
@@ -47,7 +48,7 @@ def layer_norm(
     convert(post_ops(src_scale * result) / dst_scale), in `dtype`.
     """
     inputs = x, scale, shift, mean, variance
-    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     return _layer.run(inputs, (axis, eps, dtype), out, post_ops, scales)[0]["y"]
 
 
@@ -73,7 +74,7 @@ def layer_norm_forward(
     `dst_scale="dynamic"` gives each row a scale of its own, returned as `saved.dst_scale`.
     """
     inputs = x, scale, shift, mean, variance, residual
-    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     outcome = _layer_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
     return save("layer_norm_forward", x, scale, out, outcome)
 
@@ -107,7 +108,7 @@ def rms_norm(
     `variance` is the mean of x**2 unless it is given. Shapes are as in `layer_norm`.
     """
     inputs = x, scale, shift, variance
-    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     return _rms.run(inputs, (axis, eps, dtype), out, post_ops, scales)[0]["y"]
 
 
@@ -128,7 +129,7 @@ def rms_norm_forward(
 ) -> tuple[Array, Saved]:
     """`rms_norm`, and what `rms_norm_backward` needs. See `layer_norm_forward`."""
     inputs = x, scale, shift, variance, residual
-    scales = None if src_scale is dst_scale is None else _scales(src_scale, dst_scale)
+    scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     outcome = _rms_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
     return save("rms_norm_forward", x, scale, out, outcome)
 
@@ -138,10 +139,6 @@ def rms_norm_backward(
 ) -> Gradients:
     """The gradients of `rms_norm_forward`. See `layer_norm_backward`."""
     return _gradients("rms_norm_forward", dy, saved, add_to_dx, params, out)
-
-
-def _scales(src_scale: object, dst_scale: object) -> dict[str, object]:
-    return {"src_scale": src_scale, "dst_scale": dst_scale}
 
 
 def _gradients(

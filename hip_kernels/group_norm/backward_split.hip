@@ -1,0 +1,71 @@
+// Group norm backward (formulas in backward.h), for large groups and either order of channels.
+//
+// The walks are batch norm's, with a column for each channel of each sample. The launch between
+// them totals the columns' sums twice: by group, and by channel. Reads x and dy twice and writes dx
+// once.
+#include "common/fold.h"
+#include "group_norm/backward.h"
+
+struct Args : Backward {
+  ColumnSums* group_sums;
+  Split reduce;
+  Split finish;
+  Split apply;
+  Fold fold;
+};
+
+DEVICE At start_of(Index column) { return ACROSS ? At{0, column} : At{column, 0}; }
+
+template <class AWalk>
+DEVICE Vec<Channel, AWalk::GROUPS> channels_of(const Args& a, const AWalk& walk) {
+  return vec_of<AWalk::GROUPS>([&](int i) {
+    return a.channel(start_of(walk.group + i), a.statistics(a.fold.group(walk.group + i)));
+  });
+}
+
+KERNEL partial_sums(const Args a) {
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
+    Vec<ColumnSums, ChannelWalk::GROUPS> sums{};
+    if (walk.has_work()) {
+      const auto channels = channels_of(a, walk);
+      walk.each([&](At at) { return a.load<CACHED>(at); }, [&](At, const Inputs& in) {
+        const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);
+        const auto terms = vec_of<VEC>([&](int i) { return channels[i].terms(dy[i], x[i]); });
+        if constexpr (!ACROSS) sums[0] = sums[0] + sum(terms);
+        else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
+      });
+    }
+    walk.reduce_into(a.partials, sums, Add{});
+  });
+}
+
+KERNEL finish_sums(const Args a) {
+  if constexpr (!GLOBAL_STATISTICS) {
+    const auto load = [&](At at) {
+      const Index run = a.fold.run.value, member = at.outer - a.fold.run.divide(at.outer) * run;
+      return weighted(a.partials[a.fold(at)], a.scale_at(start_of(at.inner * run + member)));
+    };
+    finish_loaded(a.finish, load, Add{},
+                  [&](Index group, const ColumnSums& total) { a.group_sums[group] = total; });
+  }
+  a.finish_parameters();
+}
+
+KERNEL input_gradients(const Args a) {
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
+    if (!walk.has_work()) return;
+    const auto channels = channels_of(a, walk);
+    const auto projections = vec_of<ChannelWalk::GROUPS>([&](int i) {
+      if constexpr (GLOBAL_STATISTICS) return Projection{};
+      else return a.projection(a.group_sums[a.fold.group(walk.group + i)]);
+    });
+    const auto write = [&](At at, const Inputs& in) {
+      const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);
+      const auto dx = [&](int i) { return channels[i].dx(dy[i], x[i], projections[i]); };
+      a.dx.write<STREAMING>(at, vec_of<VEC>(dx));
+    };
+    walk.each<BACKWARDS>([&](At at) { return a.load<STREAMING>(at); }, write);
+  });
+}
