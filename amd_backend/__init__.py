@@ -19,6 +19,12 @@ from amd_backend.primitives.elementwise.eltwise import (
     eltwise_backward,
 )
 from amd_backend.primitives.elementwise.weighted_sum import WeightedSum, weighted_sum
+from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
+from amd_backend.primitives.group_norm.functions import (
+    group_norm,
+    group_norm_backward,
+    group_norm_forward,
+)
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.layer_norm.functions import (
     layer_norm,
@@ -52,6 +58,8 @@ __all__ = [
     "Binary",
     "Eltwise",
     "EltwiseBackward",
+    "GroupNormBackward",
+    "GroupNormForward",
     "LayerNormBackward",
     "LayerNormForward",
     "Layout",
@@ -78,6 +86,9 @@ __all__ = [
     "eltwise",
     "eltwise_backward",
     "explain",
+    "group_norm",
+    "group_norm_backward",
+    "group_norm_forward",
     "layer_norm",
     "layer_norm_backward",
     "layer_norm_forward",

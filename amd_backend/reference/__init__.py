@@ -16,6 +16,7 @@ from amd_backend.reference.elementwise import (
     shuffle_backward,
     weighted_sum,
 )
+from amd_backend.reference.group_norm import group_norm_backward, group_norm_forward
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.post_ops import epilogue
 from amd_backend.reference.reduce import reduce
@@ -37,6 +38,8 @@ __all__ = [
     "eltwise",
     "eltwise_backward",
     "epilogue",
+    "group_norm_backward",
+    "group_norm_forward",
     "layer_norm_backward",
     "layer_norm_forward",
     "lrn_backward",

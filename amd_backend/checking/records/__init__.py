@@ -5,6 +5,7 @@ from amd_backend.checking.record import Primitive
 from amd_backend.checking.records import (
     batch_norm,
     elementwise,
+    group_norm,
     layer_norm,
     reduce,
     reorder,
@@ -13,7 +14,17 @@ from amd_backend.checking.records import (
     windows,
 )
 
-_MODULES = (batch_norm, elementwise, layer_norm, reduce, reorder, shuffle, softmax, windows)
+_MODULES = (
+    batch_norm,
+    elementwise,
+    group_norm,
+    layer_norm,
+    reduce,
+    reorder,
+    shuffle,
+    softmax,
+    windows,
+)
 PRIMITIVES: dict[str, Primitive] = {r.name: r for module in _MODULES for r in module.RECORDS}
 
 
