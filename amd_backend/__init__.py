@@ -38,8 +38,8 @@ from amd_backend.primitives.lrn.executors import LrnBackward, LrnForward
 from amd_backend.primitives.lrn.functions import lrn, lrn_backward, lrn_forward
 from amd_backend.primitives.pool.executors import PoolBackward, PoolForward
 from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forward
-from amd_backend.primitives.prelu.executors import PRelu
-from amd_backend.primitives.prelu.functions import prelu
+from amd_backend.primitives.prelu.executors import PRelu, PReluBackward
+from amd_backend.primitives.prelu.functions import prelu, prelu_backward
 from amd_backend.primitives.reduce.executors import Reduce
 from amd_backend.primitives.reduce.functions import reduce
 from amd_backend.primitives.reorder.executors import Reorder
@@ -66,6 +66,7 @@ __all__ = [
     "LrnBackward",
     "LrnForward",
     "PRelu",
+    "PReluBackward",
     "Packed",
     "PoolBackward",
     "PoolForward",
@@ -100,6 +101,7 @@ __all__ = [
     "pool_forward",
     "post",
     "prelu",
+    "prelu_backward",
     "reduce",
     "reorder",
     "resample",

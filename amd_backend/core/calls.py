@@ -59,7 +59,7 @@ class Operation:
     """One of the library's functions, as a way to make and run executors.
 
     build(**layouts, **options, out=, device=) makes the executor. `kept` names the inputs that it
-    takes without having been told their layouts.
+    takes without having been told their layouts. The first `required` inputs cannot be None.
     """
 
     def __init__(
@@ -69,12 +69,14 @@ class Operation:
         inputs: tuple[str, ...],
         options: tuple[str, ...],
         kept: tuple[str, ...] = (),
+        required: int = 1,
     ) -> None:
         self.build = build
         self.main_result = main_result
         self.inputs = inputs
         self.options = options
         self.kept = kept
+        self.required = inputs[:required]
 
     def run(
         self,
@@ -178,9 +180,9 @@ class _Call:
         extras: _Extras,
         options: Sequence[Any],
     ) -> None:
-        first = operation.inputs[0]  # which is never optional
+        first = operation.inputs[0]
         pairs = zip(operation.labels(extras), arrays, strict=True)
-        named = {label: array for label, array in pairs if array is not None or label == first}
+        named = {n: array for n, array in pairs if array is not None or n in operation.required}
         described = {label: describe(array, label)[0] for label, array in named.items()}
         for label, array in named.items():
             library_of(array, label).check_usable(array, label)

@@ -20,7 +20,7 @@ struct Channel {
   DEVICE Real before_activation(Real dy, Real h) const {
     const Real z = h * scale + shift;
     if constexpr (RELU) return z <= 0 ? 0 : dy;
-    else return SILU ? dy * eltwise_swish_slope::of(z, 1, 0) : dy;
+    else return SILU ? dy * eltwise_swish_slope_from_x::of(z, 1, 0) : dy;
   }
 
   DEVICE ColumnSums terms(Real dy, Real x) const {

@@ -89,5 +89,6 @@ class LargeTrial(Trial):
         self.expected = {}  # several times the size of the problem
 
     def rows(self, array: Array, chosen: slice) -> Array:
-        """Part of an array that has x's first axis, and all of any other."""
-        return array[chosen] if array.shape[:1] == self.memory["x"].layout.shape[:1] else array
+        """Part of an array that has the first input's first axis, and all of any other."""
+        first = next(iter(self.memory.values())).layout
+        return array[chosen] if array.shape[:1] == first.shape[:1] else array

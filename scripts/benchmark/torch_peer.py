@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from amd_backend.checking.problem import ArraySpec, Problem
+from amd_backend.checking.records import record_of
 from amd_backend.core.layout import Layout
 from benchmark import formulas
 from benchmark.formulas import Formula
@@ -97,7 +98,8 @@ def check(trial: LargeTrial, result: Any) -> None:
 
 
 def _operation(problem: Problem) -> str:
-    return problem.primitive.removesuffix("_forward").removesuffix("_backward")
+    record = record_of(problem)
+    return (record.forward or record).name.removesuffix("_forward")
 
 
 def _compile(formula: Formula) -> Formula:
@@ -115,10 +117,11 @@ def _compile(formula: Formula) -> Formula:
 def _work(formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
     arguments, result = trial.problem.arguments, trial.memory[trial.main_port].layout
     arrays = {**{port: memory.array for port, memory in trial.memories[0].items()}, **arrays}
-    tensors = {n: as_tensor(arrays[n]) for n, v in arguments.items() if isinstance(v, ArraySpec)}
+    given = [name for name, value in arguments.items() if isinstance(value, ArraySpec)]
+    tensors = {n: as_tensor(arrays[n]) for n in arrays if n in given or n.startswith("arrays[")}
     options = {name: value for name, value in arguments.items() if name not in tensors}
     options |= {"dtype": getattr(torch, result.element.numpy.name), "order": result.format.order}
-    if "dy" not in arrays:
+    if record_of(trial.problem).forward is None:
         return lambda: formula(tensors, options)
     leaves = [tensors[name].requires_grad_() for name in ("x", "scale", "shift") if name in tensors]
     y, dy = formula(tensors, options), as_tensor(arrays["dy"])

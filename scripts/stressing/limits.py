@@ -25,7 +25,7 @@ from stressing.run import Run
 
 HUGE_ELEMENTS = 2**32
 _TILE_ELEMENTS = 2**21
-_SUMMED_OVER_THE_BATCH = ("dscale", "dshift")
+_SUMMED_OVER_THE_BATCH = ("dscale", "dshift", "dslope")
 
 
 def huge(run: Run) -> Iterator[Verdict]:
@@ -38,7 +38,8 @@ def huge(run: Run) -> Iterator[Verdict]:
 
 
 def _huge_verdict(run: Run, template: str, index: int) -> Verdict:
-    row = Problem.parse(template.format(n=1)).arguments["x"].layout.size
+    inputs = passes_of(Problem.parse(template.format(n=1)), run.device)[0].ports.layouts
+    row = next(iter(inputs.values())).size
     rows = _TILE_ELEMENTS // row | 1  # odd, so that an offset which wraps round finds other data
     copies = HUGE_ELEMENTS // (rows * row) + 2
     tile, line = Problem.parse(template.format(n=rows)), template.format(n=rows * copies)

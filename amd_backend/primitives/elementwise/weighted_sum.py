@@ -94,9 +94,9 @@ def _operation(count: int) -> Operation:
     names = tuple(_by_port(range(count)))
 
     def build(**keywords: Any) -> WeightedSum:
-        return WeightedSum([keywords.pop(name, None) for name in names], **keywords)
+        return WeightedSum([keywords.pop(name) for name in names], **keywords)
 
-    return Operation(build, "y", names, ("weights", "dtype"))
+    return Operation(build, "y", names, ("weights", "dtype"), required=count)
 
 
 def weighted_sum(

@@ -5,12 +5,14 @@ from amd_backend.core.dtypes import (
     NUMERIC,
     DTypeLike,
 )
+from amd_backend.core.executor import Executor
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_axis
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.elementwise.map import Map, Terms, declare
+from amd_backend.primitives.reduce import variants
 
 
 class PRelu(Map):
@@ -35,6 +37,37 @@ class PRelu(Map):
             return formula.binary("prelu", terms["x"], terms["slope"])
 
         super().__init__(ports, ["x"], compute, numbers, dtype, (), device, first_axes)
+
+
+class PReluBackward(Executor):
+    """`prelu_backward`, planned for these layouts. Its results are dx and dslope."""
+
+    _variants = variants.VARIANTS
+
+    def __init__(
+        self,
+        dy: Layout,
+        x: Layout,
+        slope: Layout,
+        *,
+        axis: int | None = None,
+        out: OutLayouts = None,
+        device: DeviceLike = None,
+    ) -> None:
+        ports = Ports("dx", out)
+        ports.add_input("x", x, ports.add_input("dy", dy).shape)
+        first = _first_axis(x, ports.add_input("slope", slope), axis)
+        groups = variants.ReducedGroups(x, [a for a, n in enumerate(slope.shape, first) if n != 1])
+        view = groups.matrix.view
+        arguments = {
+            "dy": view("dy", dy),
+            "x": view("x", x),
+            "slope": view("slope", slope, first),
+            "dx": view("dx", ports.add_result("dx", x.dense(), over=["dy"])),
+            "dslope": groups.list.view("dslope", ports.add_result("dslope", slope.dense()), first),
+        }
+        problem = groups.problem([x.element, dy.element], {}, arguments)
+        super().__init__(variants.Reduction("prelu/backward.hip", problem), ports, device)
 
 
 def _first_axis(x: Layout, slope: Layout, axis: int | None) -> int:

@@ -4,9 +4,11 @@ from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import DTypeLike
 from amd_backend.primitives.elementwise.map import required
-from amd_backend.primitives.prelu.executors import PRelu
+from amd_backend.primitives.prelu.executors import PRelu, PReluBackward
+from amd_backend.primitives.training import Gradients
 
 _forward = Operation(PRelu, "y", ("x",), ("axis", "dtype"))
+_backward = Operation(PReluBackward, "dx", ("dy", "x", "slope"), ("axis",), required=3)
 
 
 def prelu(
@@ -23,3 +25,10 @@ def prelu(
     axis=1 takes PyTorch's weight.
     """
     return _forward.run((x,), (axis, dtype), out, (), {"slope": required("slope", slope)})[0]["y"]
+
+
+def prelu_backward(
+    dy: Array, x: Array, slope: Array, *, axis: int | None = None, out: Out = None
+) -> Gradients:
+    """The gradients of `prelu`: dx and dslope."""
+    return Gradients.of(_backward.run((dy, x, slope), (axis,), out))

@@ -1,0 +1,91 @@
+"""The records of PReLU."""
+
+from typing import Any
+
+import numpy as np
+
+from amd_backend import reference
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.record import Primitive
+from amd_backend.checking.records.elementwise import on_every_variant
+from amd_backend.checking.records.epilogue import NUMERIC_NAMES, draw_operand, draw_result, rounded
+from amd_backend.checking.records.norm import pick
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.executor import Executor
+from amd_backend.primitives.prelu.executors import PRelu, PReluBackward
+from amd_backend.primitives.prelu.functions import prelu, prelu_backward
+from amd_backend.primitives.reduce import variants as reduce_variants
+from amd_backend.primitives.reorder import variants as map_variants
+
+Named = dict[str, Any]
+
+
+def _expect_forward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    y = reference.prelu(**pick(arguments, "x", "slope", "axis"))["y"]
+    return {"y": rounded(y, abs(y), executor, terms=16)}  # which allows for a flushed x
+
+
+def _expect_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    dy, x, given = arguments["dy"], arguments["x"], pick(arguments, "slope", "axis")
+    values = reference.prelu_backward(dy, x, **given)
+    size = abs(reference.prelu_backward(abs(dy), x, **given)["dslope"])
+    dx = rounded(values["dx"], abs(values["dx"]), executor)
+    flushed = (x > 0) & (x < np.finfo(executor._choice.plan.real.numpy).tiny)
+    return {
+        "dx": dx._replace(slack=np.where(flushed, np.inf, dx.slack)),
+        "dslope": rounded(values["dslope"], size, executor, 16 + x.size // max(size.size, 1)),
+    }
+
+
+def _draw_slope(dice: Dice, shape: Shape) -> list[str]:
+    axis, slope = dice.pick(range(len(shape))), draw_operand(dice, shape)
+    if ":" in slope and dice.chance(0.7):
+        return [f"slope={slope}"]
+    return [f"slope={dice.array(shape[axis : axis + 1])}", f"axis={axis}"]
+
+
+def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
+    x = dice.array(shape, dice.pick(NUMERIC_NAMES))
+    return [f"x={x}", *_draw_slope(dice, shape), *draw_result(dice, shape, post_ops=False)]
+
+
+def _draw_backward(dice: Dice, shape: Shape) -> list[str]:
+    dtype = dice.pick(FLOAT_NAMES)
+    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.3)
+    return [f"dy={dice.array(shape)} x={dice.array(shape, dtype)}", *_draw_slope(dice, shape), *out]
+
+
+RECORDS = (
+    Primitive(
+        function=prelu,
+        executor=PRelu,
+        variants=map_variants.VARIANTS,
+        expect=_expect_forward,
+        traffic=("x", "y"),
+        draw_arguments=_draw_forward,
+        plain_call=lambda x: prelu(x, x[0, 0]),
+        tall_arguments=("x=f16:{n}x8x128 slope=f16:8 axis=1",),
+        sample_arguments=on_every_variant(
+            "x=f16:{} slope=f32:33 axis=0 out=@x",
+            "x=bf16:{} slope=bf16:20x1x1 out=bf16:{}",
+            "x=s8:{} slope=0.25 out=f16:{}",
+            "x=f32:{1} slope=f16:64 axis=1 out=f32:{0}",
+            "x=f64:{} slope=f64:",
+        ),
+    ),
+    Primitive(
+        function=prelu_backward,
+        executor=PReluBackward,
+        variants=reduce_variants.VARIANTS,
+        expect=_expect_backward,
+        traffic=("dy", "x", "dx"),
+        draw_arguments=_draw_backward,
+        plain_call=lambda x: prelu_backward(x, x, x[0, 0]),
+        tall_arguments=("dy=f16:{n}x8x128 x=f16:{n}x8x128 slope=f32:8 axis=1",),
+        sample_arguments=(
+            "dy=f16:3x6x8x8 x=f16:3x6x8x8 slope=f32:6 axis=1 out=@dy",
+            "dy=f32:5x4x24 x=bf16:5x4x24 slope=bf16:4x24",
+            "dy=f64:70x1001 x=f64:70x1001 slope=f64:1",
+        ),
+    ),
+)

@@ -1,0 +1,37 @@
+// PReLU backward. With a group for the elements that share each slope,
+//
+//   dx = dy where x > 0, and dy * slope elsewhere
+//   dslope = sum of dy * x where x <= 0
+//
+// reduce/reduction.h maps threads to the data. Reads dy and x once and writes dx once.
+#include "reduce/reduction.h"
+
+struct Inputs {
+  PackOf<Dy, VEC> dy;
+  PackOf<X, VEC> x;
+  PackOf<Slope, VEC> slope;
+};
+
+struct Args : Reduction {
+  Dy dy;  // groups by members, or members by groups if packs lie ACROSS them
+  X x;
+  Slope slope;
+  Dx dx;
+  Dslope dslope;  // one for each group
+
+  DEVICE Inputs load(At at) const {
+    return {dy.load<VEC>(at), x.load<VEC>(at), slope.load<VEC>(at)};
+  }
+
+  DEVICE Vec<Real, VEC> terms(At at, const Inputs& in) const {
+    const Vec<Real, VEC> g = widen(in.dy), input = widen(in.x), leaked = g * widen(in.slope);
+    dx.write(at, vec_of<VEC>([&](int i) { return input[i] > 0 ? +g[i] : +leaked[i]; }));
+    return vec_of<VEC>([&](int i) { return input[i] > 0 ? 0 : g[i] * input[i]; });
+  }
+
+  template <int N>
+  DEVICE void emit(At at, const Vec<Real, N>& totals) const { dslope.write(at, totals); }
+};
+
+KERNEL reduce_groups(const Args a) { reduce_tiles<Add>(a); }
+KERNEL finish_groups(const Args a) { finish_tiles<Add>(a); }
