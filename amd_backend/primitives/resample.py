@@ -70,9 +70,9 @@ class _Resample(Executor):
 def _scaling(sources: int, results: int, linear: bool, backward: bool) -> WindowAxis:
     inputs, outputs = (results, sources) if backward else (sources, results)
     input_step, output_step = (2 * n // math.gcd(inputs, outputs) for n in (inputs, outputs))
-    taps = 1 + linear
+    taps = min(1 + linear, inputs)
     if backward:  # which depends on the sizes, so it has a few classes, and then a loop
-        taps = next((n for n in (1, 2, 4) if n * inputs >= taps * outputs), 0)
+        taps = next((n for n in (1, 2, 4) if n * inputs >= (1 + linear) * outputs), 0)
     fields = {"results": Divisor(results), "sources": sources, "unit": 1 / output_step}
     fields |= {"input_step": Divisor(input_step), "output_step": Divisor(output_step)}
     return WindowAxis(fields, taps, (inputs + 1) * output_step + input_step)

@@ -162,6 +162,10 @@ WINDOW_THREADS = 256
 # Planes, or packs of them, for each thread: they share the work of finding its window.
 WINDOW_BATCH = 8
 PACKED_WINDOW_BATCH = 2
+# A thread takes up to this many batches, as long as each compute unit still has so many blocks.
+WINDOW_ROUNDS = 4
+PACKED_WINDOW_ROUNDS = 4
+WINDOW_BLOCKS_PER_UNIT = 16
 # Neighbouring threads should cover a cache line between them.
 MIN_WINDOW_LANES = 8
 # Unrolled taps load together. Past 3 by 3 by 3 they cost too many registers.

@@ -84,21 +84,25 @@ class WindowProblem:
     constants: Mapping[str, int]
     arguments: Mapping[str, Any]
 
-    def plan(self, lanes: int, batch: int, target: Target) -> Plan:
-        items = ceil_div(self.packs, lanes * batch) * lanes * self.positions
-        grid = {"lanes": Divisor(lanes), "positions": Divisor(self.positions)}
-        arguments = {**self.arguments, "grid": {**grid, "packs": self.packs, "items": items}}
-        launch = Launch(self.kernel, ceil_div(items, tuning.WINDOW_THREADS))
-        constants = {
-            **self.constants,
-            "BATCH": batch,
-            "OVERSIZED": launch.tiles > target.max_blocks,
-        }
-        return Plan(self.file, tuning.WINDOW_THREADS, self.real, constants, arguments, [launch])
+    def plan(self, lanes: int, batch: int, most_rounds: int, target: Target) -> Plan:
+        """A thread takes more rounds as long as that leaves plenty of blocks."""
+        threads, batches = tuning.WINDOW_THREADS, self.packs // (lanes * batch)
+        plenty = target.compute_units * tuning.WINDOW_BLOCKS_PER_UNIT * threads
+        rounds = max(1, min(most_rounds, batches, batches * lanes * self.positions // plenty))
+        items = ceil_div(batches, rounds) * lanes * self.positions
+        grid: dict[str, Any] = {"lanes": Divisor(lanes), "positions": Divisor(self.positions)}
+        grid |= {"packs": self.packs, "rounds": rounds, "items": items}
+        # Threads past the last item go on counting packs, and so find that they have none.
+        grid["reach"] = self.packs + (lanes + threads) * rounds * batch
+        launch = Launch(self.kernel, ceil_div(items, threads))
+        constants = {**self.constants, "BATCH": batch, "ACROSS": bool(self.run)}
+        constants |= {"REPEATS": most_rounds > 1, "OVERSIZED": launch.tiles > target.max_blocks}
+        arguments = {**self.arguments, "grid": grid}
+        return Plan(self.file, threads, self.real, constants, arguments, [launch])
 
 
 class Planes:
-    """Arrays as matrices of positions, along the `axes` that windows move on, by planes.
+    """Arrays as matrices of planes, and of positions along the `axes` that windows move on.
 
     They all have x's planes, and x's memory order decides how those are packed.
     """
@@ -137,7 +141,8 @@ class Planes:
 
     def matrix(self, layout: Layout) -> Matrix:
         positions = [Axis(layout.shape[axis], axis) for axis in reversed(self.axes)]
-        return Matrix(layout.shape, positions, self.planes, self._pack)
+        sides = (positions, self.planes) if self.run else (self.planes, positions)
+        return Matrix(layout.shape, *sides, self._pack)
 
     def view(self, port: str, layout: Layout) -> View:
         return self.matrix(layout).view(port, layout)
@@ -167,15 +172,16 @@ class Planes:
 def planes_in_packs(problem: WindowProblem, target: Target) -> Plan | str:
     if not problem.run:
         return "its planes are not side by side in memory"
-    batch = tuning.PACKED_WINDOW_BATCH if problem.packs >= tuning.PACKED_WINDOW_BATCH else 1
     # A long run is shared out between a thread's packs. Otherwise each is from another run.
-    shared = problem.run % batch == 0 and problem.run // batch >= tuning.MIN_WINDOW_LANES
-    return problem.plan(problem.run // (batch if shared else 1), batch, target)
+    lanes, spare = divmod(problem.run, tuning.PACKED_WINDOW_BATCH)
+    lanes = problem.run if spare or lanes < tuning.MIN_WINDOW_LANES else lanes
+    batch = math.gcd(problem.packs // lanes, tuning.PACKED_WINDOW_BATCH)
+    return problem.plan(lanes, batch, tuning.PACKED_WINDOW_ROUNDS, target)
 
 
 def plane_by_plane(problem: WindowProblem, target: Target) -> Plan:
-    many = problem.packs >= 2 * tuning.WINDOW_BATCH
-    return problem.plan(1, tuning.WINDOW_BATCH if many else min(2, problem.packs) or 1, target)
+    batch = math.gcd(problem.packs, tuning.WINDOW_BATCH)
+    return problem.plan(1, batch, tuning.WINDOW_ROUNDS, target)
 
 
 VARIANTS = (planes_in_packs, plane_by_plane)

@@ -73,16 +73,16 @@ def pool_forward(
 def pool_backward(
     dy: Any, x: Any, op: str, kernel: Any, *, axis: int = 1, **options: Any
 ) -> dict[str, Values]:
-    """dx. The first of a window's maxima takes its gradient."""
+    """dx. The first of a window's maxima takes its gradient, or else the last of its NaNs."""
     dy, x, windows = f64(dy), f64(x), Windows(x.shape, spatial(x, axis), kernel, **options)
 
     def winners() -> Iterator[Values]:
-        y = pool_forward(x, op, kernel, axis=axis, **options)["y"]
-        open_to_win = np.ones_like(y, dtype=bool)
-        for tap, inside in zip(windows.taps(x), windows.taps(np.ones_like(x)), strict=True):
-            wins = open_to_win & (inside == 1) & ((tap == y) | np.isnan(tap))
-            open_to_win &= ~wins
-            yield np.where(wins, dy, 0.0)
+        largest, winner = np.full_like(dy, -math.inf), np.full_like(dy, -1)
+        taps = zip(windows.taps(x), windows.taps(np.ones_like(x)), strict=True)
+        for number, (tap, inside) in enumerate(taps):
+            wins = (inside == 1) & ((tap > largest) | np.isnan(tap) | (winner < 0))
+            largest, winner = np.where(wins, tap, largest), np.where(wins, number, winner)
+        return (np.where(winner == number, dy, 0.0) for number in range(windows.size))
 
     shares = winners() if op == "max" else itertools.repeat(dy / _divisor(windows, x, op))
     return {"dx": windows.spread(shares, x)}

@@ -51,9 +51,11 @@ constexpr bool PUTS_OFF_LOADS = false;
 #ifdef ON_HOST
 #define DEVICE inline
 #define UNROLL
+#define NO_UNROLL
 #else
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #endif
 
 // Not memcpy, which hipRTC 6 does byte by byte.

@@ -25,6 +25,6 @@ KERNEL normalize_channels(const Args a) {
         return held[channel / VEC][channel % VEC];
       }));
     };
-    if (spot.exists[0]) a.write_result(at(spot.position), vec_of<VEC>(window));
+    a.write_result(at(spot.position), vec_of<VEC>(window));
   });
 }

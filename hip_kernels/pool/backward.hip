@@ -19,10 +19,10 @@ struct Covering : Sliding {
       const Index start = DILATED ? reach - k * axis.step() : reach;
       const Index output = start < 0 ? -1 : axis.stride.divide(start) - (DILATED ? 0 : k);
       const Index rest = start - output * axis.stride.value;
-      const bool counts = axis.has(output) && (DILATED ? rest == 0 : rest < axis.size);
-      const Index source = axis.has(output) ? output : axis.nearest(output);
+      const Index source = axis.nearest(output);
+      const bool counts = source == output && (DILATED ? rest == 0 : rest < axis.size);
       const Index n = EXCLUDED ? axis.inside(source, axis.results.value) : axis.size;
-      return {source, counts, MAXIMUM ? 1 : rough_quotient(Real(1), Real(n)), DILATED ? k : rest};
+      return {source, counts, rough_quotient(Real(1), Real(n)), DILATED ? k : rest};
     }
   };
 
@@ -30,7 +30,7 @@ struct Covering : Sliding {
 };
 
 struct Args {
-  Dy dy;  // positions by planes
+  Dy dy;
   Record record;
   Dx dx;
   Grid grid;
@@ -39,13 +39,21 @@ struct Args {
   Covering depth;
 };
 
+DEVICE Totals won_gradients(const Args& a, const Spot& spot) {
+  Totals totals{};
+  each_tap(a, spot, [&](int b, const Tap& tap, At at) {
+    const Vec<Real, VEC> more = totals[b] + a.dy.read<VEC>(at);
+    const auto winners = unpack(a.record.load<VEC>(at));
+    const s32 number = tap.counts ? s32(tap.number) : -1;
+    totals[b] = vec_of<VEC>([&](int i) { return winners[i] == number ? +more[i] : +totals[b][i]; });
+  });
+  return totals;
+}
+
 KERNEL pool_gradients(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const Totals dx = sum_over_taps(a, spot, [&](const Tap& tap, At at) {
-      const Vec<Real, VEC> dy = a.dy.read<VEC>(at);
-      const auto winners = unpack(a.record.load<VEC>(at));
-      return vec_of<VEC>([&](int i) { return !MAXIMUM || winners[i] == tap.number ? dy[i] : 0; });
-    });
+    const auto dy = [&](At at) { return a.dy.read<VEC>(at); };
+    const Totals dx = MAXIMUM ? won_gradients(a, spot) : sum_over_taps(a, spot, dy);
     spot.each([&](int b, At at) { a.dx.write(at, dx[b]); });
   });
 }

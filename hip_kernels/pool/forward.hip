@@ -8,7 +8,7 @@
 #include "window/sliding.h"
 
 struct Args {
-  X x;  // positions by planes
+  X x;
   Y y;
   Record record;  // in training, which tap each maximum came from
   Epilogue epilogue;
@@ -23,16 +23,13 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
   Vec<Vec<s32, VEC>, BATCH> winners{};
   each_tap(a, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> x = a.x.read<VEC>(at);
+    // Without dilation, a tap in the padding stands for the nearest element of the window.
+    const bool counts = !DILATED || tap.counts;
     UNROLL for (int i = 0; i < VEC; ++i) {
-      if constexpr (present<Record>) {
-        const bool wins = tap.counts & ((x[i] >= largest[b][i]) | (x[i] != x[i]));
-        winners[b][i] = wins ? s32(tap.number) : +winners[b][i];
-        largest[b][i] = wins ? +x[i] : +largest[b][i];
-      } else {
-        // Without dilation, a tap in the padding reads the nearest element, which is in the window.
-        const Real larger = math::larger(x[i], largest[b][i]);
-        largest[b][i] = tap.counts || !DILATED ? +larger : +largest[b][i];
-      }
+      const bool wins = !(x[i] < largest[b][i]) && largest[b][i] == largest[b][i];
+      const Real larger = math::larger(x[i], largest[b][i]);
+      winners[b][i] = counts && wins ? s32(tap.number) : +winners[b][i];
+      largest[b][i] = counts ? +larger : +largest[b][i];
     }
   });
   spot.each([&](int b, At at) {
@@ -42,7 +39,7 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
 }
 
 DEVICE void write_averages(const Args& a, const Spot& spot) {
-  const Totals sums = sum_over_taps(a, spot, [&](const Tap&, At at) { return a.x.read<VEC>(at); });
+  const Totals sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at); });
   const Vec<Index, 3> output = coordinates(a, spot.position);
   const auto share = [&](int n, const Sliding& axis) {
     return n >= RANK ? 1 : EXCLUDED ? axis.inside(output[n], axis.sources) : axis.size;

@@ -48,9 +48,11 @@ struct Scaling {
     Place place;
     Index count;
 
+    // Two taps are always neighbours, so that they can share an address.
     DEVICE Tap tap(Index k) const {
-      const bool counts = k == 0 || place.past;
-      return {place.input + (counts ? k : 0), counts, axis.weight(place, k), 0};
+      const bool steps_back = LINEAR && place.input > 0 && !place.past;
+      const Index next = k - steps_back;
+      return {place.input - steps_back + k, next == 0 || place.past, axis.weight(place, next), 0};
     }
   };
 
@@ -71,13 +73,13 @@ struct Scaling {
       const Index first = first_output(result - LINEAR), end = first_output(result + 1);
       return Outputs{*this, result, first, (end < sources ? end : sources) - first};
     } else {
-      return Inputs{*this, place(result), 1 + LINEAR};
+      return Inputs{*this, place(result), 1 + (LINEAR && sources > 1)};
     }
   }
 };
 
 struct Args {
-  Source source;  // x or dy, as positions by planes
+  Source source;  // x or dy
   Result result;
   Epilogue epilogue;
   Grid grid;
@@ -89,7 +91,7 @@ struct Args {
 KERNEL resample(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
     const Totals totals =
-        sum_over_taps(a, spot, [&](const Tap&, At at) { return a.source.read<VEC>(at); });
+        sum_over_taps(a, spot, [&](At at) { return a.source.read<VEC>(at); });
     spot.each([&](int b, At at) { a.result.write(at, a.epilogue(at, totals[b])); });
   });
 }

@@ -19,8 +19,8 @@ struct Sliding {
     // The last comes first, so that a maximum that yields to its equals ends on the first of them.
     DEVICE Tap tap(Index k) const {
       const Index number = count - 1 - k, input = start + number * axis.step();
-      const bool counts = axis.has(input);
-      return {counts ? input : axis.nearest(input), counts, 1, number};
+      const Index nearest = axis.nearest(input);
+      return {nearest, nearest == input, 1, DILATED ? number : nearest - start};
     }
   };
 
@@ -35,6 +35,8 @@ struct Sliding {
   }
 
   DEVICE Index step() const { return DILATED ? dilation.value : 1; }
-  DEVICE bool has(Index source) const { return Unsigned<sizeof(Index)>(source) < sources; }
-  DEVICE Index nearest(Index source) const { return source < 0 ? 0 : sources - 1; }
+  DEVICE Index nearest(Index source) const {
+    const Index low = source < 0 ? 0 : source;
+    return low < sources - 1 ? low : sources - 1;
+  }
 };

@@ -61,12 +61,12 @@ DEVICE void each_tap(const Axes& axes, const Spot& spot, Visit visit) {
 
 using Totals = Vec<Vec<Real, VEC>, BATCH>;
 
-// For each pack, the sum of weight * term(tap, at) over the taps that count.
+// For each pack, the sum of weight * term(at) over the taps that count.
 template <class Axes, class Term>
 DEVICE Totals sum_over_taps(const Axes& axes, const Spot& spot, Term term) {
   Totals totals{};
   each_tap(axes, spot, [&](int b, const Tap& tap, At at) {
-    const Vec<Real, VEC> terms = term(tap, at);
+    const Vec<Real, VEC> terms = term(at);
     UNROLL for (int i = 0; i < VEC; ++i) {
       const Real more = totals[b][i] + tap.weight * terms[i];
       totals[b][i] = tap.counts ? +more : +totals[b][i];

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 ROUNDS = 3
 _MAX_IDLE_BYTES = 4 << 30
+_MIN_ROUNDED_BYTES = 32 << 20
 
 Timers = dict[str, Callable[[], float]]
 
@@ -47,22 +48,18 @@ def time_unchecked(problem: Problem, gpu: "GpuDevice") -> Row:
         gpu.release_memory()
     trial = LargeTrial(problem, gpu)
     trial.execute()
-    timers, nbytes = (
-        _our_timers(trial, gpu, timing.array_sets(trial, gpu)),
-        bytes_moved(problem, gpu),
-    )
-    # The driver copies other sizes a fifth slower, which would hide cliffs of ours.
-    whole = max(nbytes >> 20, 1) << 20
-    timers["copy"] = lambda: timing.time_copy(gpu, whole) * nbytes / whole
-    row = _row(problem, gpu, timers)
+    row = _row(problem, gpu, _our_timers(trial, gpu, timing.array_sets(trial, gpu)))
     return row | {
         "scratch": round(trial.executor.scratch_size / trial.memory["x"].layout.nbytes, 4)
     }
 
 
 def _our_timers(trial: LargeTrial, gpu: "GpuDevice", sets: list[dict[str, Any]]) -> Timers:
+    # The driver copies large odd sizes a fifth slower, which would flatter every contender.
+    nbytes = bytes_moved(trial.problem, gpu)
+    whole = nbytes >> 20 << 20 if nbytes >= _MIN_ROUNDED_BYTES else nbytes
     return {
-        "copy": partial(timing.time_copy, gpu, bytes_moved(trial.problem, gpu)),
+        "copy": lambda: timing.time_copy(gpu, whole) * nbytes / whole,
         "ours": partial(timing.time_executor, trial, gpu, sets),
     }
 

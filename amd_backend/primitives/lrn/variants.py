@@ -56,7 +56,7 @@ def windows_in_registers(problem: LrnProblem, target: Target) -> Plan | str:
         constants={**problem.constants, "VEC": pack, "BEFORE": slide.before, "AFTER": slide.after},
         arguments={**problem.numbers, **views},
     )
-    return held.plan(planes.run or 1, 1, target)
+    return held.plan(planes.run or 1, 1, 1, target)
 
 
 def planes_in_packs(problem: LrnProblem, target: Target) -> Plan | str:
