@@ -10,7 +10,16 @@ each_example = pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 # A page's blocks make one program: each may use the names of those before it.
-PAGES = ("batch_norm", "contract", "executors", "layer_norm", "post_ops", "reorder")
+PAGES = (
+    "batch_norm",
+    "contract",
+    "executors",
+    "layer_norm",
+    "post_ops",
+    "reduce",
+    "reorder",
+    "softmax",
+)
 
 
 def python_blocks(name):

@@ -24,7 +24,8 @@ struct Split {
 enum Direction { FORWARDS, BACKWARDS };
 
 // The block is ROWS by LANES threads. A thread has BATCH packs of N elements in flight.
-template <bool ACROSS, int LANES, int N, int BATCH>
+// A FENCED walk makes sure of that, where a compiler might use the first before loading the rest.
+template <bool ACROSS, int LANES, int N, int BATCH, bool FENCED = false>
 class Walk {
   static constexpr int ROWS = THREADS / LANES;
   static constexpr int STEP = ACROSS ? ROWS : LANES * N;
@@ -62,6 +63,9 @@ class Walk {
       Vec<decltype(load(At{})), BATCH> batch{};
       UNROLL for (int k = 0; k < BATCH; ++k) {
         if (exists(k)) batch[k] = load(at(member + k * STEP));
+      }
+      if constexpr (FENCED && PUTS_OFF_LOADS) {
+        if (member < 0) continue;  // never so, but a load cannot be put off past a branch
       }
       if constexpr (present<Preview>) {
         UNROLL for (int k = 0; k < BATCH; ++k) {

@@ -23,7 +23,7 @@ struct Reduction {
 
 template <class Combine, class Args>
 DEVICE void reduce_tiles(const Args& a) {
-  using GroupWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  using GroupWalk = Walk<ACROSS, LANES, VEC, BATCH, true>;
   using Loaded = decltype(a.load(At{}));
   for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.reduce, [&](const GroupWalk& walk) {
     const auto load = [&](At at) { return a.load(at); };

@@ -8,6 +8,7 @@
 KERNEL softmax_rows(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
+    if (LANES == 1 && !row.exists()) return;  // nobody needs its company
     Held<Dy> dy = hold(row, a.dy);
     Held<Y> y = hold(row, a.y);
     const auto sums = held_totals<Add>(team, row, [&](int k) { return a.terms({dy[k], y[k]}); });

@@ -44,8 +44,7 @@ struct Softmax {
   DEVICE Loaded load(At at) const { return x.load<VEC, CACHING>(at); }
 
   // The difference comes first: scaling a huge x to base 2 would round it, or overflow.
-  DEVICE static Vec<Real, VEC> powers(const Loaded& pack, const Vec<Real, GROUPS>& top) {
-    const Vec<Real, VEC> values = widen(pack);
+  DEVICE static Vec<Real, VEC> powers(const Vec<Real, VEC>& values, const Vec<Real, GROUPS>& top) {
     return vec_of<VEC>([&](int i) { return math::quick_exp(values[i] - top[i]); });
   }
 
@@ -62,7 +61,7 @@ struct Softmax {
       sums.scale(vec_of<GROUPS>([&](int i) { return math::quick_exp(drop[i]); }));
     };
     walk.each([&](At at) { return load<CACHED>(at); },
-              [&](At, const Loaded& pack) { sums.add(powers(pack, top)); }, raise_top,
+              [&](At, const Loaded& pack) { sums.add(powers(widen(pack), top)); }, raise_top,
               [&](const Loaded& pack) { largest.add(widen(pack)); });
     return vec_of<GROUPS>([&](int i) { return Mass{top[i], sums.values()[i]}; });
   }

@@ -8,13 +8,16 @@
 KERNEL softmax_rows(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
+    if (LANES == 1 && !row.exists()) return;  // nobody needs its company
     Held<X> x = hold(row, a.x);
     const auto top = held_totals<Largest>(team, row, [&](int k) { return widen(x[k]); });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 
-    Vec<Vec<Real, VEC>, PACKS> powers{};
-    const auto sums =
-        held_totals<Add>(team, row, [&](int k) { return powers[k] = a.powers(x[k], top); });
+    // Each power takes over the register of its x.
+    auto powers = vec_of<PACKS>([&](int k) { return widen(x[k]); });
+    const auto sums = held_totals<Add>(team, row, [&](int k) {
+      return powers[k] = a.powers(KEEPS_POWERS ? powers[k] : widen(x[k]), top);
+    });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 
     const auto summaries = vec_of<GROUPS>([&](int i) { return a.summarize({top[i], sums[i]}); });

@@ -17,7 +17,7 @@ struct Args : Softmax {
 };
 
 KERNEL scan_parts(const Args a) {
-  using ScanWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  using ScanWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH, true>;
   for_each_tile<ScanWalk>(a.reduce, [&](const ScanWalk& walk) {
     walk.reduce_into(a.partials, a.scan(walk), Args::Combine{});
   });

@@ -2,7 +2,7 @@
 #pragma once
 #include "common/walk.h"
 
-using RowWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+using RowWalk = Walk<ACROSS, LANES, VEC, BATCH, true>;
 
 DEVICE void write_tile(const Softmax& a, const RowWalk& walk,
                        const Vec<Softmax::Summary, GROUPS>& rows) {

@@ -13,6 +13,9 @@ _DIFF_SRC, _DIFF_DST, _DIFF_SCALE, _DIFF_SHIFT = 129, 145, 255, 256
 _SCALES, _ZERO_POINTS = 4096, 8192
 _TRAINING, _INFERENCE, _BACKWARD = 64, 96, 128
 _GLOBAL_STATISTICS, _USE_SCALE, _USE_SHIFT, _RELU, _RMS = 1, 2, 4, 8, 32
+_REDUCTION_MAX, _SOFTMAX_ACCURATE = 0x2FFF2, 0x30000  # the others follow these
+_NORMS = (f"norm_lp_{kind}" for kind in ("max", "sum", "power_p_max", "power_p_sum"))
+REDUCTIONS = ("max", "min", "sum", "mul", "mean", *_NORMS)
 
 _QUANTIZERS = {
     "src_scale": (_SCALES, _SRC),
@@ -73,6 +76,30 @@ def reorder(x, tag=None, dtype=None, *, old=None, sum_scale=None, **quantizers):
         sides = source.descriptor, engine(), result.descriptor, engine()
         scope.run(scope.plan("reorder", *sides, attributes), tensors)
     return Memory(result.data, x.shape, dtype, tag)
+
+
+@in_worker
+def reduce(x, op, axes, p, eps):
+    """With the axes kept."""
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    with Scope() as scope:
+        tensors = {_SRC: x.tensor(scope), _DST: scope.tensor(shape, x.dtype)}
+        descriptors = (tensor.descriptor for tensor in tensors.values())
+        algorithm, numbers = _REDUCTION_MAX + REDUCTIONS.index(op), map(ct.c_float, (p, eps))
+        plan = scope.plan("reduction", engine(), algorithm, *descriptors, *numbers, None)
+        scope.run(plan, tensors)
+    return Memory(tensors[_DST].data, shape, x.dtype)
+
+
+@in_worker
+def softmax(x, axis, log, dtype, **quantizers):
+    with Scope() as scope:
+        tensors = {_SRC: x.tensor(scope), _DST: scope.tensor(x.shape, dtype, x.tag)}
+        descriptors = [tensor.descriptor for tensor in tensors.values()]
+        kind = engine(), _INFERENCE, _SOFTMAX_ACCURATE + log
+        attributes = _attributes(scope, tensors, quantizers)
+        scope.run(scope.plan("softmax_forward", *kind, *descriptors, axis, attributes), tensors)
+    return Memory(tensors[_DST].data, x.shape, dtype, x.tag)
 
 
 @in_worker
