@@ -44,7 +44,8 @@ from amd_backend.primitives.reduce.executors import Reduce
 from amd_backend.primitives.reduce.functions import reduce
 from amd_backend.primitives.reorder.executors import Reorder
 from amd_backend.primitives.reorder.functions import reorder
-from amd_backend.primitives.resample import Resample, ResampleBackward, resample, resample_backward
+from amd_backend.primitives.resample.executors import Resample, ResampleBackward
+from amd_backend.primitives.resample.functions import resample, resample_backward
 from amd_backend.primitives.shuffle import Shuffle, ShuffleBackward, shuffle, shuffle_backward
 from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
 from amd_backend.primitives.softmax.functions import softmax, softmax_backward

@@ -41,11 +41,11 @@ class Epilogue:
             for name, value in quantities.items()
             if value is not None
         }
-        self._first = first
+        self._first, self.has_formula = first, first is not CARRIED
         self._steps = [self._step(port_of(index), op) for index, op in enumerate(ports.post_ops)]
 
     def __bool__(self) -> bool:
-        return self._first is not CARRIED or bool(self._quantities or self._steps)
+        return self.has_formula or bool(self._quantities or self._steps)
 
     def arguments(self, matrix: Matrix) -> dict[str, Any]:
         """The kernels' `epilogue`, and any zero points."""

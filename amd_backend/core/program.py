@@ -55,10 +55,11 @@ class _Encoder:
         """A field that the kernel file declares. For an operand, `ctype` becomes an alias."""
         if isinstance(value, Place):
             return _Encoded(bytes(8), 8, ((0, value),))
-        if isinstance(value, Divisor):
-            return _concatenate([self.field("Index", n) for n in value.fields(self.index_bits)])
+        if ctype == "Divisor" or isinstance(value, Divisor):
+            numbers = (value or Divisor(0)).fields(self.index_bits)
+            return _concatenate([self.field("Index", n) for n in numbers])
         if ctype in self._scalars:
-            number = self._scalars[ctype].type(value)
+            number = self._scalars[ctype].type(0 if value is None else value)
             return _Encoded(number.tobytes(), number.itemsize)
         if isinstance(value, Mapping):
             base, fields = struct_fields(self._plan.file, ctype)

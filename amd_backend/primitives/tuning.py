@@ -78,6 +78,8 @@ MAX_SCRATCH_SHARE = 0.045
 CHANNEL_TEAMS = ((8, 8), (32, 256))
 # Across channels, a writing pass takes fewer rounds until it has this many blocks for each unit.
 WRITING_BLOCKS_PER_UNIT = 8
+# Channels first, the writing pass does best with small blocks of work.
+GROUP_WRITING_BYTES = 32
 # Up to this many groups, each has a whole block to finish its many partial results.
 FEW_GROUPS = 64
 
@@ -135,6 +137,8 @@ MAX_UNSPLIT_ROUNDS = 6
 # --- Reorder ---
 
 DIRECT_BATCH = 2
+# With a formula to work out, more threads hide its latency better than more packs.
+MAP_BATCH = 1
 # A block that goes straight from x to y takes runs of at least a cache line from both.
 PATCH_BYTES = 128
 # A gather takes a load for each element, and wider packs spread a wave's loads over more lines.
@@ -158,19 +162,20 @@ WHOLE_RUN_BYTES = 64
 
 # --- Windows ---
 
-WINDOW_THREADS = 256
-# Planes, or packs of them, for each thread: they share the work of finding its window.
-WINDOW_BATCH = 8
-PACKED_WINDOW_BATCH = 2
+# These kernels take many registers, and small blocks waste fewer of a compute unit's.
+WINDOW_THREADS = 128
+# A thread's planes share the work of finding its window. These load at once where they lie apart...
+WINDOW_PLANES = 8
+# ...and elsewhere one pack is best, unless the window is costly to find.
+COSTLY_PACKS = 2
 # A thread takes up to this many batches, as long as each compute unit still has so many blocks.
 WINDOW_ROUNDS = 4
-PACKED_WINDOW_ROUNDS = 4
-WINDOW_BLOCKS_PER_UNIT = 16
-# Neighbouring threads should cover a cache line between them.
-MIN_WINDOW_LANES = 8
+WINDOW_BLOCKS_PER_UNIT = 32
+# A pack of a stretched row has few inputs, so a thread loads for this many.
+STRETCHED_PACKS = 2
 # Unrolled taps load together. Past 3 by 3 by 3 they cost too many registers.
 MAX_UNROLLED_TAPS = 27
 # LRN across channels: the channels that a thread takes where they are not a vector...
-LRN_CHANNELS = 8
+LRN_CHANNELS = 4
 # ...and the largest window whose terms it holds.
 MAX_HELD_WINDOW = 11

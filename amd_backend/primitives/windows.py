@@ -37,6 +37,8 @@ class WindowAxis(NamedTuple):
     """The most that a result has. Small numbers are compiled in."""
     reach: int
     """A bound on the integers that the kernel derives from the fields."""
+    costly: bool
+    """Whether finding the taps takes divisions, as it does backward."""
 
 
 class Slide(NamedTuple):
@@ -57,18 +59,23 @@ class Slide(NamedTuple):
     def outputs(self) -> int:
         return (self.before + self.inputs + self.after - self.span) // self.stride + 1
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether its one window is all the inputs, and nothing else."""
+        return (self.size, self.dilation, self.before, self.after) == (self.inputs, 1, 0, 0)
+
     def forward(self) -> WindowAxis:
-        return self._axis(self.outputs, self.inputs, self.size)
+        return self._axis(self.outputs, self.inputs, self.size, costly=False)
 
     def backward(self, dilated: bool) -> WindowAxis:
         windows = self.size if dilated else ceil_div(self.size, self.stride)
-        return self._axis(self.inputs, self.outputs, windows)
+        return self._axis(self.inputs, self.outputs, windows, costly=True)
 
-    def _axis(self, results: int, sources: int, taps: int) -> WindowAxis:
+    def _axis(self, results: int, sources: int, taps: int, costly: bool) -> WindowAxis:
         fields = {"results": Divisor(results), "sources": sources, "size": self.size}
         fields |= {"stride": Divisor(self.stride), "dilation": Divisor(self.dilation)}
         reach = self.inputs + 2 * (self.span + self.stride)
-        return WindowAxis({**fields, "before": self.before, "windows": taps}, taps, reach)
+        return WindowAxis({**fields, "before": self.before, "windows": taps}, taps, reach, costly)
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,7 @@ class WindowProblem:
     """How many packs are side by side in memory, or 0 if the positions are instead."""
     constants: Mapping[str, int]
     arguments: Mapping[str, Any]
+    costly: bool = False
 
     def plan(self, lanes: int, batch: int, most_rounds: int, target: Target) -> Plan:
         """A thread takes more rounds as long as that leaves plenty of blocks."""
@@ -141,8 +149,8 @@ class Planes:
 
     def matrix(self, layout: Layout) -> Matrix:
         positions = [Axis(layout.shape[axis], axis) for axis in reversed(self.axes)]
-        sides = (positions, self.planes) if self.run else (self.planes, positions)
-        return Matrix(layout.shape, *sides, self._pack)
+        outer, inner = (positions, self.planes) if self.run else (self.planes, positions)
+        return Matrix(layout.shape, outer, inner, self._pack)
 
     def view(self, port: str, layout: Layout) -> View:
         return self.matrix(layout).view(port, layout)
@@ -155,33 +163,43 @@ class Planes:
         constants: Mapping[str, int],
         arguments: Mapping[str, Any],
     ) -> WindowProblem:
-        """`axes` are in x's order. Loops are unrolled from the last on, while that stays small."""
-        constants = {**constants, "VEC": self._pack, "RANK": len(axes)}
-        arguments = {**arguments, "reach": max(axis.reach for axis in axes)}
-        unrolled = 1
-        for name, axis in zip(_AXIS_NAMES, [*reversed(axes), axes[0], axes[0]], strict=False):
-            unrolled *= axis.taps or tuning.MAX_UNROLLED_TAPS + 1
-            used = len(axes) > _AXIS_NAMES.index(name) and unrolled <= tuning.MAX_UNROLLED_TAPS
-            constants[f"{name.upper()}_TAPS"] = axis.taps * used
-            arguments[name] = axis.fields  # the kernel reads only as many as there are
-        positions = math.prod(axis.fields["results"].value for axis in axes)
-        packs, run = count(self.planes) // self._pack, self.run // self._pack
-        return WindowProblem(file, kernel, self.real, positions, packs, run, constants, arguments)
+        """`axes` are in x's order."""
+        positions, more_constants, more_arguments = along(axes)
+        return WindowProblem(
+            file,
+            kernel,
+            self.real,
+            positions,
+            packs=count(self.planes) // self._pack,
+            run=self.run // self._pack,
+            constants={**constants, **more_constants, "VEC": self._pack},
+            arguments={**arguments, **more_arguments},
+            costly=any(axis.costly for axis in axes),
+        )
+
+
+def along(axes: Sequence[WindowAxis]) -> tuple[int, dict[str, int], dict[str, Any]]:
+    """The positions, constants and arguments. Loops unroll from the last on, while few taps do."""
+    constants = {"RANK": len(axes), **{f"{name.upper()}_TAPS": 0 for name in _AXIS_NAMES}}
+    arguments: dict[str, Any] = {name: {} for name in _AXIS_NAMES}
+    unrolled = 1
+    for name, axis in zip(_AXIS_NAMES, reversed(axes), strict=False):
+        unrolled *= axis.taps
+        constants[f"{name.upper()}_TAPS"] = axis.taps * (0 < unrolled <= tuning.MAX_UNROLLED_TAPS)
+        arguments[name] = {**axis.fields, "reach": axis.reach}
+    return math.prod(axis.fields["results"].value for axis in axes), constants, arguments
 
 
 def planes_in_packs(problem: WindowProblem, target: Target) -> Plan | str:
     if not problem.run:
         return "its planes are not side by side in memory"
-    # A long run is shared out between a thread's packs. Otherwise each is from another run.
-    lanes, spare = divmod(problem.run, tuning.PACKED_WINDOW_BATCH)
-    lanes = problem.run if spare or lanes < tuning.MIN_WINDOW_LANES else lanes
-    batch = math.gcd(problem.packs // lanes, tuning.PACKED_WINDOW_BATCH)
-    return problem.plan(lanes, batch, tuning.PACKED_WINDOW_ROUNDS, target)
+    batch = math.gcd(problem.packs // problem.run, tuning.COSTLY_PACKS if problem.costly else 1)
+    return problem.plan(problem.run, batch, tuning.WINDOW_ROUNDS, target)
 
 
 def plane_by_plane(problem: WindowProblem, target: Target) -> Plan:
-    batch = math.gcd(problem.packs, tuning.WINDOW_BATCH)
-    return problem.plan(1, batch, tuning.WINDOW_ROUNDS, target)
+    batch = math.gcd(problem.packs, tuning.WINDOW_PLANES)
+    return problem.plan(1, batch, tuning.WINDOW_ROUNDS if problem.costly else 1, target)
 
 
 VARIANTS = (planes_in_packs, plane_by_plane)

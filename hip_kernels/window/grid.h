@@ -17,6 +17,7 @@ struct Grid {
 
 struct Spot {
   Index position;
+  Index lane;
   Vec<Index, BATCH> packs;
 
   // Where pack b is at some position.
@@ -38,11 +39,11 @@ DEVICE void for_each_spot(const Grid& grid, Body body) {
   for (Index tile = blockIdx.x; tile * THREADS < grid.items; tile += gridDim.x) {
     const Index item = tile * THREADS + Index(threadIdx.x);
     const Index line = ACROSS ? grid.lanes.divide(item) : item, chunk = grid.positions.divide(line);
-    const Index position = line - chunk * grid.positions.value;
-    const Index start = chunk * span + item - line * lanes;
+    const Index position = line - chunk * grid.positions.value, lane = item - line * lanes;
+    const Index start = chunk * span + lane;
     const Index end = start + span < grid.packs ? start + span : grid.packs;
     NO_UNROLL for (Index first = start; first < end; first += BATCH * lanes) {
-      body(Spot{position, vec_of<BATCH>([&](int b) { return first + b * lanes; })});
+      body(Spot{position, lane, vec_of<BATCH>([&](int b) { return first + b * lanes; })});
       if constexpr (!REPEATS) break;
     }
     if constexpr (!OVERSIZED) break;

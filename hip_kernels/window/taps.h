@@ -63,11 +63,12 @@ using Totals = Vec<Vec<Real, VEC>, BATCH>;
 
 // For each pack, the sum of weight * term(at) over the taps that count.
 template <class Axes, class Term>
-DEVICE Totals sum_over_taps(const Axes& axes, const Spot& spot, Term term) {
-  Totals totals{};
+DEVICE auto sum_over_taps(const Axes& axes, const Spot& spot, Term term) {
+  using Terms = decltype(term(At{}));
+  Vec<Terms, BATCH> totals{};
   each_tap(axes, spot, [&](int b, const Tap& tap, At at) {
-    const Vec<Real, VEC> terms = term(at);
-    UNROLL for (int i = 0; i < VEC; ++i) {
+    const Terms terms = term(at);
+    UNROLL for (int i = 0; i < int(sizeof(Terms) / sizeof(Real)); ++i) {
       const Real more = totals[b][i] + tap.weight * terms[i];
       totals[b][i] = tap.counts ? +more : +totals[b][i];
     }

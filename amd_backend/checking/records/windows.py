@@ -21,17 +21,22 @@ from amd_backend.checking.records.epilogue import (
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
-from amd_backend.primitives import resample, windows
+from amd_backend.primitives import windows
 from amd_backend.primitives.lrn import executors as lrn_executors
 from amd_backend.primitives.lrn import variants as lrn_variants
 from amd_backend.primitives.lrn.functions import lrn, lrn_backward, lrn_forward
+from amd_backend.primitives.pool import variants as pool_variants
 from amd_backend.primitives.pool.executors import OPS, PoolBackward, PoolForward
 from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forward
+from amd_backend.primitives.resample import variants as resample_variants
+from amd_backend.primitives.resample.executors import MODES, Resample, ResampleBackward
+from amd_backend.primitives.resample.functions import resample, resample_backward
 from amd_backend.reference.norm import Values
 from amd_backend.reference.windows import Neighbourhoods
 
 Named = dict[str, Any]
 _POOL = ("op", "kernel", "stride", "padding", "dilation", "axis")
+_MAX_WHOLE_WINDOW = 4096  # the reference takes a step for each tap
 _LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
 
 
@@ -127,6 +132,8 @@ def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
         )
         before, after = (int(dice.pick((0, 0, 0.34, 0.5, 0.99)) * slide.span) for _ in "ba")
         slides.append(slide._replace(before=before, after=max(after, slide.span - inputs - before)))
+    if dice.chance(0.15) and math.prod(shape[a] for a in spatial) <= _MAX_WHOLE_WINDOW:
+        slides = [windows.Slide(shape[a], shape[a]) for a in spatial]
     words = [
         f"x={dice.array(shape, dtype)} op={dice.pick(('max', *OPS))} axis={axis}",
         _listed("kernel", (slide.size for slide in slides)),
@@ -142,8 +149,11 @@ def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
 
 def _draw_resample(backward: bool, dice: Dice, shape: Shape) -> list[str]:
     shape, axis, spatial = _image(dice, shape)
-    size = [math.ceil(shape[a] * dice.pick((0.1, 0.5, 0.5, 0.7, 1, 1.3, 2, 2, 3))) for a in spatial]
-    words = [_listed("size", size), f"mode={dice.pick(resample.MODES)} axis={axis}"]
+    size = [
+        math.ceil(shape[a] * dice.pick((0.1, 0.5, 0.5, 0.7, 1, 1.3, 2, 2, 2, 3, 4)))
+        for a in spatial
+    ]
+    words = [_listed("size", size), f"mode={dice.pick(MODES)} axis={axis}"]
     result = _resized(shape, spatial, size)
     if backward:
         return [f"dy={dice.array(shape)}", *words, *dice.arrays(result, 0.4, "out", written=True)]
@@ -189,7 +199,7 @@ _TALL_LRN = ("x=f16:{n}x16x9x9 size=5 alpha=0.3",)
 _POOL_FORWARD = Primitive(
     function=pool_forward,
     executor=PoolForward,
-    variants=windows.VARIANTS,
+    variants=pool_variants.FORWARD,
     expect=_expect_pool,
     traffic=("x", "y", "workspace"),
     draw_arguments=partial(_draw_pool, False),
@@ -197,6 +207,7 @@ _POOL_FORWARD = Primitive(
     tall_arguments=_TALL_POOL,
     sample_arguments=(
         *_POOL_SAMPLES,
+        "x=f32:2x24x7x7 op=avg_include_padding kernel=7 post_ops=relu",
         "x=s8:3x7x9x9 op=max kernel=2 training=False dtype=f16 post_ops=mul(f32:7x1x1)",
     ),
     inference=pool,
@@ -218,7 +229,7 @@ RECORDS = (
     Primitive(
         function=pool_backward,
         executor=PoolBackward,
-        variants=windows.VARIANTS,
+        variants=pool_variants.BACKWARD,
         expect=_expect_pool_backward,
         traffic=("dy", "workspace", "dx"),
         draw_arguments=partial(_draw_pool, True),
@@ -228,27 +239,28 @@ RECORDS = (
         own_arguments=("dy", "out"),
     ),
     Primitive(
-        function=resample.resample,
-        executor=resample.Resample,
-        variants=windows.VARIANTS,
+        function=resample,
+        executor=Resample,
+        variants=resample_variants.FORWARD,
         expect=_expect_resample,
         traffic=("x", "y"),
         draw_arguments=partial(_draw_resample, False),
-        plain_call=lambda x: resample.resample(x, 24, "linear"),
+        plain_call=lambda x: resample(x, 24, "linear"),
         tall_arguments=("x=u8:{n}x8x20x20 size=15,23 mode=linear",),
         sample_arguments=(
             *(f"x{line}" for line in _RESAMPLE_SAMPLES),
+            "x=f16:2x3x5x12 size=7,24 mode=linear",
             "x=u8:1x9x7x3 size=4,12 mode=linear axis=-1 out=f32:1x4x12x3 post_ops=sum(0.5)",
         ),
     ),
     Primitive(
-        function=resample.resample_backward,
-        executor=resample.ResampleBackward,
-        variants=windows.VARIANTS,
+        function=resample_backward,
+        executor=ResampleBackward,
+        variants=resample_variants.BACKWARD,
         expect=_expect_resample_backward,
         traffic=("dy", "dx"),
         draw_arguments=partial(_draw_resample, True),
-        plain_call=lambda x: resample.resample_backward(x, 512, "nearest"),
+        plain_call=lambda x: resample_backward(x, 512, "nearest"),
         tall_arguments=("dy=f16:{n}x8x20x20 size=15,11 mode=linear",),
         sample_arguments=[f"dy{line}" for line in _RESAMPLE_SAMPLES],
     ),

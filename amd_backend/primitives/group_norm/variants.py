@@ -126,6 +126,8 @@ def _in_parts(
         batches = ceil_div(pixels, walk.pack * walk.batch)
         lanes = next((n for n, most in tuning.CHANNEL_TEAMS if batches <= most), walk.threads)
         walk, per_unit = walk._replace(lanes=lanes), tuning.REDUCING_BLOCKS_PER_UNIT
+        if lanes == walk.threads:
+            walk = walk._replace(batch=batch_for(rows.pack_bytes, tuning.GROUP_WRITING_BYTES))
     per_unit *= 2 if rows.is_narrow else 1
 
     reduce = walk._replace(batch=batch).filling(columns, sums * pixels, target, per_unit)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from amd_backend.core.dtypes import (
     NUMERIC,
@@ -21,6 +20,9 @@ from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives import windows
+from amd_backend.primitives.pool import variants
+from amd_backend.primitives.reduce.executors import reduction
+from amd_backend.primitives.reduce.variants import ReducedGroups
 from amd_backend.primitives.training import backward_device
 from amd_backend.primitives.windows import (
     Planes,
@@ -39,7 +41,7 @@ Padding = int | Sequence[int | Sequence[int]]
 class PoolForward(Executor):
     """Pooling, planned for these layouts. When `training`, "max" also writes the workspace."""
 
-    _variants = windows.VARIANTS
+    _variants = variants.FORWARD
 
     def __init__(
         self,
@@ -69,18 +71,23 @@ class PoolForward(Executor):
         }
         element = ports.result_type(dtype, x.element, NUMERIC)
         y = ports.add_result("y", planes.resized([slide.outputs for slide in slides], element))
-        arguments: dict[str, Any] = {"x": planes.view("x", x), "y": planes.view("y", y)}
-        arguments |= Epilogue(ports, planes.real, post_ops, {}).arguments(planes.matrix(y))
+        epilogue = Epilogue(ports, planes.real, post_ops, {})
 
         self._record = None
         if self._training and op == "max":
             small = math.prod(slide.size for slide in slides) <= 256
             self._record = planes.unblocked(y.shape, U8 if small else as_dtype("s32"))
-        workspace, views = planes.workspace(ports, "record", self._record, written=True)
-        axes = [slide.forward() for slide in slides]
-        problem = planes.problem(
-            "pool/forward.hip", "pool", axes, self._constants, arguments | views
-        )
+        workspace, arguments = planes.workspace(ports, "record", self._record, written=True)
+        problem: variants.PoolProblem
+        if self._record is None and all(slide.is_whole for slide in slides):
+            groups = ReducedGroups(x, set(range(len(x.shape))) - set(planes.axes))
+            results = groups.list._replace(shape=y.shape)
+            problem = reduction(groups, "max" if op == "max" else "mean", results, y, epilogue)
+        else:
+            arguments |= {"x": planes.view("x", x), "y": planes.view("y", y)}
+            arguments |= epilogue.arguments(planes.matrix(y))
+            axes = [slide.forward() for slide in slides]
+            problem = planes.problem("pool/forward.hip", "pool", axes, self._constants, arguments)
         super().__init__(problem, ports, device, workspace)
 
 
@@ -90,7 +97,7 @@ class PoolBackward(Executor):
     `execute` takes dy, the forward's workspace, and dx.
     """
 
-    _variants = windows.VARIANTS
+    _variants = variants.BACKWARD
 
     def __init__(
         self,
@@ -143,4 +150,5 @@ def _slides(
                 f"x has shape {planes.x.shape}; on axis {axis} it must not be empty, and with its "
                 f"padding must hold a window of {slide.span}"
             )
-    return slides
+    # Backward, an input tries each window that the stride would let it lie in.
+    return [s._replace(stride=s.span) if s.is_whole else s for s in slides]

@@ -61,22 +61,36 @@ class Reduce(Executor):
         result_type = ports.result_type(dtype, x.element, (*FLOATS, _S32, *EIGHT_BIT))
         y = ports.add_result("y", Layout(shape, result_type, str(order)), over=["x"])
 
-        p = as_number("p", p, 1, value_range(groups.real)[1])
-        arguments: dict[str, Any] = {
-            "x": groups.matrix.view("x", x),
-            "y": results.view("y", y),
-            "combiner": Instance(f"struct {_COMBINERS.get(op, 'Add')}", (), ()),
-            "members": float(groups.members),
-            "p": p,
-            "eps": check_eps(eps, groups.real),
-            **Epilogue(ports, groups.real, post_ops, {}).arguments(results),
-        }
-        constants = {
-            "MEAN": op == "mean",
-            "NORM": op in NORMS,
-            "POWER": int(p) if op in NORMS and p in (1, 2) else 0,
-            "EPS_IS_FLOOR": op.endswith("_max"),
-            "ROOT": op in ("norm_lp_max", "norm_lp_sum"),
-        }
-        problem = groups.problem([x.element], constants, arguments)
-        super().__init__(variants.Reduction("reduce/reduce.hip", problem), ports, device)
+        p, eps = as_number("p", p, 1, value_range(groups.real)[1]), check_eps(eps, groups.real)
+        epilogue = Epilogue(ports, groups.real, post_ops, {})
+        super().__init__(reduction(groups, op, results, y, epilogue, p, eps), ports, device)
+
+
+def reduction(
+    groups: variants.ReducedGroups,
+    op: str,
+    results: Matrix,
+    y: Layout,
+    epilogue: Epilogue,
+    p: float = 2.0,
+    eps: float = 0.0,
+) -> variants.Reduction:
+    """`results` lists y's elements in the order of the groups."""
+    arguments: dict[str, Any] = {
+        "x": groups.matrix.view("x", groups.x),
+        "y": results.view("y", y),
+        "combiner": Instance(f"struct {_COMBINERS.get(op, 'Add')}", (), ()),
+        "members": float(groups.members),
+        "p": p,
+        "eps": eps,
+        **epilogue.arguments(results),
+    }
+    constants = {
+        "MEAN": op == "mean",
+        "NORM": op in NORMS,
+        "POWER": int(p) if op in NORMS and p in (1, 2) else 0,
+        "EPS_IS_FLOOR": op.endswith("_max"),
+        "ROOT": op in ("norm_lp_max", "norm_lp_sum"),
+    }
+    problem = groups.problem([groups.x.element], constants, arguments)
+    return variants.Reduction("reduce/reduce.hip", problem)

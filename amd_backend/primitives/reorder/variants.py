@@ -9,7 +9,7 @@ from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, 
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
-from amd_backend.primitives.geometry import ceil_div, next_power_of_two
+from amd_backend.primitives.geometry import batch_for, ceil_div, next_power_of_two
 from amd_backend.primitives.reorder.problem import MAX_PACK, ReorderProblem, widest_pack
 
 _NOT_SEPARABLE = "blocks or groups that do not divide one another lie on both sides of a tile"
@@ -111,10 +111,8 @@ def direct(problem: ReorderProblem, axes: Sequence[Axis], pack: int) -> Plan:
     """Straight from x to y, in the order of these axes."""
     pack, total = max(pack, problem.least_pack), count(axes)
     pack_bytes = pack * max(problem.x.element.itemsize, problem.y.element.itemsize)
-    batch = max(
-        1,
-        min(tuning.MAX_BATCH, tuning.DIRECT_BATCH * VECTOR_BYTES // min(pack_bytes, VECTOR_BYTES)),
-    )
+    vectors = tuning.MAP_BATCH if problem.epilogue.has_formula else tuning.DIRECT_BATCH
+    batch = batch_for(min(pack_bytes, VECTOR_BYTES), vectors * VECTOR_BYTES)
     matrix = problem.matrix((), axes, pack)
     bounds = problem.bounds(matrix)
     if total % problem.least_pack:  # the spare half of the last byte is padding too

@@ -1,11 +1,10 @@
-// Resampling, and its gradient. Along an axis of I inputs and O outputs, output o lies at
+// Scaling: one axis of resampling, as taps.h needs it. Of I inputs and O outputs, output o lies at
 //
 //   (o + 1/2) * I / O - 1/2
 //
 // and takes the nearest input or, if LINEAR, a blend of the two round it. BACKWARD, each input
-// gathers from the outputs that took it. Positions are exact fractions, so the two always agree.
-// A thread takes one result of several planes. Reads the source, mostly from the caches, and writes
-// the result once.
+// gathers from the outputs that took it. Places are exact fractions, so the two always agree.
+#pragma once
 #include "common/epilogue.h"
 #include "window/taps.h"
 
@@ -87,11 +86,3 @@ struct Args {
   Scaling height;
   Scaling depth;
 };
-
-KERNEL resample(const Args a) {
-  for_each_spot(a.grid, [&](const Spot& spot) {
-    const Totals totals =
-        sum_over_taps(a, spot, [&](At at) { return a.source.read<VEC>(at); });
-    spot.each([&](int b, At at) { a.result.write(at, a.epilogue(at, totals[b])); });
-  });
-}
