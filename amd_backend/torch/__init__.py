@@ -1,12 +1,13 @@
 """PyTorch's norms on this library's kernels, with autograd. See docs/torch.md."""
 
 from amd_backend.torch.conversion import convert
-from amd_backend.torch.functional import batch_norm, instance_norm, layer_norm, rms_norm
+from amd_backend.torch.functional import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from amd_backend.torch.fusion import fusions
 from amd_backend.torch.modules import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
+    GroupNorm,
     InstanceNorm1d,
     InstanceNorm2d,
     InstanceNorm3d,
@@ -19,6 +20,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "GroupNorm",
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
@@ -28,6 +30,7 @@ __all__ = [
     "batch_norm",
     "convert",
     "fusions",
+    "group_norm",
     "instance_norm",
     "layer_norm",
     "rms_norm",

@@ -14,33 +14,18 @@ from amd_backend.primitives.batch_norm import functions
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRunning
 from amd_backend.primitives.geometry import pack_for
-from amd_backend.primitives.reorder.functions import reorder
 from amd_backend.torch.operators import (
     Operator,
     fake_gradient,
+    fake_like,
+    format_of,
+    in_format,
     or_empty,
     real_type,
     refuse_second_derivative,
 )
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
-
-
-def format_of(x: Tensor) -> Any:
-    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
-    if last is None or x.is_contiguous() or x.stride(1) > x.stride(-1):
-        return torch.contiguous_format
-    return last
-
-
-def in_format(tensor: Any, memory_format: Any) -> Any:
-    if tensor is None or tensor.is_contiguous(memory_format=memory_format):
-        return tensor
-    return reorder(tensor, "abx" if memory_format == torch.contiguous_format else "axb")
-
-
-def _fake_like(x: Tensor) -> Tensor:
-    return torch.empty(x.shape, dtype=x.dtype, device=x.device, memory_format=format_of(x))
 
 
 def _new_workspace(x: Tensor, relu: bool) -> Tensor:
@@ -95,9 +80,9 @@ def batch_norm(
 def _fake_batch_norm(x: Tensor, *rest: Any) -> Four:
     *_, relu, training = rest
     if not training:
-        return _fake_like(x), x.new_empty(0), x.new_empty(0), x.new_empty(0)
+        return fake_like(x), x.new_empty(0), x.new_empty(0), x.new_empty(0)
     mean = x.new_empty(x.shape[1], dtype=real_type(x))
-    return _fake_like(x), mean, torch.empty_like(mean), _new_workspace(x, relu)
+    return fake_like(x), mean, torch.empty_like(mean), _new_workspace(x, relu)
 
 
 def _plan_backward(
@@ -168,9 +153,9 @@ def batch_norm_backward(
 
 def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Four:
     *_, residual, params = rest
-    dresidual = _fake_like(x) if residual else x.new_empty(0)
+    dresidual = fake_like(x) if residual else x.new_empty(0)
     return (
-        _fake_like(x),
+        fake_like(x),
         fake_gradient(weight, params, x),
         fake_gradient(bias, params, x),
         dresidual,

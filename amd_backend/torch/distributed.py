@@ -13,8 +13,8 @@ from amd_backend.primitives.batch_norm.stages import (
     ShareOfSums,
 )
 from amd_backend.primitives.row_plans import SUMS_REALS
-from amd_backend.torch.batch_norm_operators import batch_norm, format_of, gradients, in_format
-from amd_backend.torch.operators import Operator, real_type
+from amd_backend.torch.batch_norm_operators import batch_norm, gradients
+from amd_backend.torch.operators import Operator, format_of, in_format, real_type
 
 _statistics = Operation(ShareOfStatistics, "share", ("x",), ())
 _merge = Operation(MergeShares, "mean", ("shares",), ())

@@ -7,7 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.torch import batch_norm_operators, layer_norm_operators, operators
+from amd_backend.torch import (
+    batch_norm_operators,
+    group_norm_operators,
+    layer_norm_operators,
+    operators,
+)
 from amd_backend.torch.distributed import SharedBatchNorm
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -21,6 +26,7 @@ def _widens(name: str) -> frozenset[str]:
 
 
 _LAYER_NORM_WIDENS, _RMS_NORM_WIDENS = _widens("layer_norm"), _widens("rms_norm")
+_GROUP_NORM_WIDENS = _widens("group_norm")
 
 
 def layer_norm(
@@ -43,6 +49,17 @@ def rms_norm(
     dtype, axis = _result_type(input, _RMS_NORM_WIDENS), _first_axis(input, normalized_shape)
     eps = torch.finfo(operators.real_type(input)).eps if eps is None else eps
     return layer_norm_operators.layer_norm(input, weight, None, axis, eps, True, dtype)[0]
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    dtype = _result_type(input, _GROUP_NORM_WIDENS)
+    return group_norm_operators.group_norm(input, weight, bias, num_groups, eps, dtype)[0]
 
 
 def batch_norm(

@@ -11,10 +11,10 @@ from amd_backend.primitives.layer_norm.executors import LayerNormBackward, Layer
 from amd_backend.primitives.layer_norm.functions import layer_norm_forward, rms_norm_forward
 from amd_backend.torch.operators import (
     Operator,
+    differentiate_norm,
     fake_gradient,
     or_empty,
     real_type,
-    refuse_second_derivative,
     row_major,
 )
 
@@ -94,22 +94,6 @@ def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) ->
     )
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Three) -> None:
-    x, weight, bias, *ctx.options, _ = inputs
-    ctx.save_for_backward(x, weight, bias, *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    needed = ctx.needs_input_grad
-    if dy is None:
-        return (None,) * len(needed)
-    gradients = layer_norm_backward(dy, *ctx.saved_tensors, *ctx.options, any(needed[1:3]))
-    return tuple(gradients[n] if need else None for n, need in enumerate(needed))
-
-
 layer_norm.register_fake(_fake_layer_norm)
-layer_norm.register_autograd(_differentiate, _keep)
 layer_norm_backward.register_fake(_fake_backward)
-refuse_second_derivative(layer_norm_backward)
+differentiate_norm(layer_norm, layer_norm_backward)

@@ -24,6 +24,11 @@ class RMSNorm(nn.RMSNorm):
         return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
+class GroupNorm(nn.GroupNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
 class BatchNorm(_BatchNorm):
     """What the batch norms share."""
 
@@ -153,6 +158,7 @@ class InstanceNorm3d(InstanceNorm, nn.InstanceNorm3d):
 REPLACEMENTS: dict[type, type] = {
     torch.nn.LayerNorm: LayerNorm,
     torch.nn.RMSNorm: RMSNorm,
+    torch.nn.GroupNorm: GroupNorm,
     torch.nn.BatchNorm1d: BatchNorm1d,
     torch.nn.BatchNorm2d: BatchNorm2d,
     torch.nn.BatchNorm3d: BatchNorm3d,

@@ -97,6 +97,30 @@ def refuse_second_derivative(backward_operator: Operator) -> None:
     backward_operator.register_autograd(refuse)
 
 
+def differentiate_norm(forward: Operator, backward: Operator) -> None:
+    """For operators of these forms:
+
+    forward(x, weight, bias, *options, dtype) -> y, *kept
+    backward(dy, x, weight, bias, *kept, *options, params) -> the gradients of x, weight and bias
+    """
+
+    def keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        x, weight, bias, *ctx.options, _ = inputs
+        ctx.save_for_backward(x, weight, bias, *output[1:])
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+
+    def differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        needed = ctx.needs_input_grad
+        if dy is None:
+            return (None,) * len(needed)
+        gradients = backward(dy, *ctx.saved_tensors, *ctx.options, any(needed[1:3]))
+        return tuple(gradients[n] if need else None for n, need in enumerate(needed))
+
+    forward.register_autograd(differentiate, keep)
+    refuse_second_derivative(backward)
+
+
 def real_type(x: Tensor) -> Any:
     """That of x's statistics."""
     return torch.float64 if x.dtype == torch.float64 else torch.float32
@@ -104,6 +128,24 @@ def real_type(x: Tensor) -> Any:
 
 def row_major(tensor: Any) -> Any:
     return tensor if tensor is None or tensor.is_contiguous() else reorder(tensor)
+
+
+def format_of(x: Tensor) -> Any:
+    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    if last is None or x.is_contiguous() or x.stride(1) > x.stride(-1):
+        return torch.contiguous_format
+    return last
+
+
+def in_format(tensor: Any, memory_format: Any) -> Any:
+    if tensor is None or tensor.is_contiguous(memory_format=memory_format):
+        return tensor
+    return reorder(tensor, "abx" if memory_format == torch.contiguous_format else "axb")
+
+
+def fake_like(x: Tensor, dtype: Any = None) -> Tensor:
+    dtype = dtype or x.dtype
+    return torch.empty(x.shape, dtype=dtype, device=x.device, memory_format=format_of(x))
 
 
 def or_empty(tensor: Tensor | None, like: Tensor) -> Tensor:

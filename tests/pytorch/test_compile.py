@@ -9,6 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from amd_backend.torch import batch_norm_operators as batch
 from amd_backend.torch import distributed, operators
+from amd_backend.torch import group_norm_operators as group
 from amd_backend.torch import layer_norm_operators as layer
 from tests.pytorch.support import assert_same, only_on_gpu, resnet, with_converted
 
@@ -17,7 +18,7 @@ def every_norm():
     instance = nn.InstanceNorm2d(8, affine=True, track_running_stats=True)
     stem, block = resnet()[:3], resnet()[3]
     stem[1].momentum = None
-    return nn.Sequential(stem, block, instance, nn.LayerNorm(6), nn.RMSNorm(6))
+    return nn.Sequential(stem, block, instance, nn.GroupNorm(2, 8), nn.LayerNorm(6), nn.RMSNorm(6))
 
 
 def samples(place):
@@ -29,6 +30,7 @@ def samples(place):
     plain, weight, ones = last.detach(), w.detach(), torch.ones(8, device=place)
     _, mean, variance, workspace = batch.batch_norm(plain, *[None] * 5, 1e-5, True, True)
     rows = layer.layer_norm(plain, None, None, 3, 1e-5, False, x.dtype)[1:]
+    groups = group.group_norm(plain, None, None, 2, 1e-5, x.dtype)[1:]
     shares = distributed.share_of_statistics(plain)[None]
     kept = plain, plain, weight, None, workspace, None, None, None
     return [
@@ -38,6 +40,9 @@ def samples(place):
             layer.layer_norm_backward,
             (plain, plain, row.detach(), None, *rows, 3, 1e-5, False, True),
         ),
+        (group.group_norm, (x, w, b, 2, 1e-5, torch.float32)),
+        (group.group_norm, (last, None, None, 2, 1e-5, torch.float64)),
+        (group.group_norm_backward, (plain, plain, weight, None, *groups, 2, 1e-5, True)),
         (batch.batch_norm, (x, w, b, None, None, None, 1e-5, False, True)),
         (batch.batch_norm, (last, w, b, x, None, None, 1e-5, True, True)),
         (batch.batch_norm, (plain, weight, None, None, mean, variance, 1e-5, True, False)),

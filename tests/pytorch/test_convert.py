@@ -73,6 +73,13 @@ def test_subclasses(host):
     assert_same(stock, abt.convert(ours), images("cpu"))
 
 
+def test_a_group_norm_is_swapped_and_not_fused(host):
+    stock, ours = with_converted(nn.Sequential(nn.GroupNorm(2, 8), nn.ReLU()), fuse=True)
+    assert type(ours[0]) is abt.GroupNorm
+    assert not abt.fusions(ours)
+    assert_same(stock, ours, images("cpu"))
+
+
 def test_what_is_no_module_is_refused():
     with pytest.raises(TypeError, match="model is a OrderedDict"):
         abt.convert(resnet().state_dict())

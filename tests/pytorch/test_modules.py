@@ -22,6 +22,8 @@ MODULES = {
     "layer, two axes": (lambda: nn.LayerNorm((6, 6), bias=False), IMAGES),
     "layer, no parameters": (lambda: nn.LayerNorm(6, elementwise_affine=False), (6,)),
     "rms": (lambda: nn.RMSNorm(6), IMAGES),
+    "group": (lambda: nn.GroupNorm(2, 8), IMAGES),
+    "group, no pixels": (lambda: nn.GroupNorm(2, 8, 1e-3, affine=False), (5, 8)),
     "batch 1d": (lambda: nn.BatchNorm1d(8), (5, 8)),
     "batch 1d, sequences": (lambda: nn.BatchNorm1d(8, momentum=0.7), (4, 8, 36)),
     "batch 2d": (lambda: nn.BatchNorm2d(8), IMAGES),
@@ -33,7 +35,7 @@ MODULES = {
     "instance 2d": (lambda: nn.InstanceNorm2d(8, **TRACKED), IMAGES),
     "instance 3d": (lambda: nn.InstanceNorm3d(8, momentum=None, **TRACKED), (4, 8, 1, 6, 6)),
 }
-MAIN = ["layer", "rms", "batch 2d", "instance 2d"]
+MAIN = ["layer", "rms", "group", "batch 2d", "instance 2d"]
 
 
 def pair(name, place):
@@ -41,7 +43,9 @@ def pair(name, place):
     return *with_converted(make().to(place)), torch.randn(shape, device=place) * 2 + 1
 
 
-@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "batch_norm", "instance_norm"])
+@pytest.mark.parametrize(
+    "name", ["layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm"]
+)
 def test_signatures_are_pytorchs(name):
     def parameters(module):
         found = inspect.signature(getattr(module, name)).parameters.values()
@@ -105,6 +109,15 @@ def test_memory_formats(place, name, arrangement):
     assert found["y"].stride() == wanted["y"].stride() or arrangement == "transposed"
 
 
+@pytest.mark.parametrize("channels", [8, 16], ids=["dense", "sliced"])
+def test_group_norm_stays_channels_last(place, channels):
+    """PyTorch's own does so only on the CPU."""
+    stock, ours, x = pair("group", place)
+    last = x.repeat(1, channels // 8, 1, 1).contiguous(memory_format=torch.channels_last)
+    found, _ = assert_same(stock, ours, last[:, :8])
+    assert found["y"].is_contiguous(memory_format=torch.channels_last)
+
+
 @pytest.mark.filterwarnings("ignore:Mismatch dtype")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("name", MAIN)
@@ -142,7 +155,7 @@ def test_frozen_statistics(place):
     assert not found["running_mean"].any()
 
 
-@pytest.mark.parametrize("name", ["layer", "batch 2d"])
+@pytest.mark.parametrize("name", ["layer", "group", "batch 2d"])
 def test_an_empty_batch(place, name):
     stock, ours, x = pair(name, place)
     assert_same(stock, ours, x[:0])
@@ -197,6 +210,7 @@ def test_copies_pickles_and_state_dicts(place, name):
         (ValueError, r"must have shape \(8,\)", lambda x: abt.BatchNorm2d(7)(x)),
         (ValueError, r"must have shape \(8,\)", lambda x: abt.BatchNorm2d(7, affine=False)(x)),
         (ValueError, "normalized_shape", lambda x: abt.LayerNorm(5)(x)),
+        (ValueError, "divide the 8 channels", lambda x: abt.group_norm(x, 3)),
         (ValueError, "running_mean is None", lambda x: abt.batch_norm(x, None, None)),
         (ValueError, "activation", lambda x: abt.BatchNorm2d(8)(x, activation="gelu")),
         (TypeError, "torch.int8", lambda x: abt.rms_norm(x.to(torch.int8), (6,))),

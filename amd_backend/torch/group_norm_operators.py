@@ -1,0 +1,86 @@
+"""The operators of group norm. Their results are channels-last if x is, and otherwise row-major."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from amd_backend.core.calls import Operation
+from amd_backend.core.layout import Layout
+from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
+from amd_backend.primitives.group_norm.functions import group_norm_forward
+from amd_backend.torch.operators import (
+    Operator,
+    differentiate_norm,
+    fake_gradient,
+    fake_like,
+    format_of,
+    in_format,
+    or_empty,
+    real_type,
+    row_major,
+)
+
+
+@Operator
+def group_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    groups: int,
+    eps: float,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """y, the mean, the variance and the workspace."""
+    inputs = in_format(x, format_of(x)), groups, row_major(weight), row_major(bias)
+    y, saved = group_norm_forward(*inputs, eps=eps, dtype=dtype)
+    return y, saved.mean, saved.variance, saved.workspace
+
+
+def _fake_group_norm(
+    x: Tensor, weight: Any, bias: Any, groups: int, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, ...]:
+    mean = x.new_empty(x.shape[0], groups, dtype=real_type(x))
+    workspace = x.new_empty(mean.numel() * mean.itemsize, dtype=torch.uint8)
+    return fake_like(x, dtype), mean, torch.empty_like(mean), workspace
+
+
+def _plan_backward(dy: Layout, params: bool, out: Any, **rest: Any) -> GroupNormBackward:
+    """Autograd keeps tensors and not executors, so the forward one is made again."""
+    return GroupNormBackward(GroupNormForward(**rest), dy, params=params, out=out)
+
+
+_KEPT = ("mean", "variance", "workspace")
+_backward = Operation(
+    _plan_backward, "dx", ("dy", "x", "scale", "shift", *_KEPT), ("groups", "eps", "params"), _KEPT
+)
+
+
+@Operator
+def group_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    workspace: Tensor,
+    groups: int,
+    eps: float,
+    params: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of x, the weight and the bias."""
+    memory_format = format_of(x)
+    large = in_format(dy, memory_format), in_format(x, memory_format)
+    inputs = *large, *map(row_major, (weight, bias, mean, variance)), workspace
+    results, _ = _backward.run(inputs, (groups, eps, params), None)
+    return results["dx"], or_empty(results.get("dscale"), x), or_empty(results.get("dshift"), x)
+
+
+def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> tuple[Tensor, ...]:
+    return fake_like(x), fake_gradient(weight, rest[-1], x), fake_gradient(bias, rest[-1], x)
+
+
+group_norm.register_fake(_fake_group_norm)
+group_norm_backward.register_fake(_fake_backward)
+differentiate_norm(group_norm, group_norm_backward)
