@@ -12,6 +12,7 @@ from typing import Any
 from amd_backend.core.axes import Axis
 from amd_backend.core.dtypes import U8, DType, arithmetic_type
 from amd_backend.core.executor import Executor
+from amd_backend.core.formula import CARRIED
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Instance, Matrix, View
 from amd_backend.core.options import as_number
@@ -49,7 +50,7 @@ class ShareOfStatistics(Executor):
             "x": channels.matrix.view("x", x),
             "share": _table("share", share),
             "population": population(channels.members, eps=1),  # which only scales the mean's rest
-            "epilogue": {},
+            "epilogue": {"first": CARRIED},
             "momentum": 0.0,
             "unbias": 0.0,
         }
