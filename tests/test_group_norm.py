@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.trial import Trial
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from tests.support import check, get, normal, plan, put, require
@@ -114,6 +116,13 @@ def test_nan_spoils_only_its_own_group(device, name):
     y, _, _ = run(name, groups, device)
     assert np.isnan(y[[1, 4]]).all()
     assert np.array_equal(y[[0, 2, 3, 5]], clean[[0, 2, 3, 5]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [2**16, 9_000_000])
+def test_sums_over_very_many_channels_do_not_drift(device, channels):
+    problem = Problem.parse(f"group_norm_forward x=f32:1x{channels} groups=1")
+    assert Trial(problem, device).verify().share <= 1
 
 
 @pytest.mark.parametrize("more", ["forward", "forward training=False", "backward params=False"])

@@ -69,6 +69,8 @@ MANY_CHANNELS = 1024
 
 # A team holds a group if its runs are whole sectors. Shorter ones are shared with other teams.
 MIN_GROUP_RUN_BYTES = 32
+# Past this size, a group in several runs leaves too few registers for their addresses.
+MAX_BROKEN_GROUP_BYTES = 1 << 15
 # Each channel of each sample has a partial result, which must be small beside its pixels...
 MIN_SPLIT_PIXELS = 8
 # ...and all of them must be within one of these.
@@ -80,6 +82,8 @@ CHANNEL_TEAMS = ((8, 8), (32, 256))
 WRITING_BLOCKS_PER_UNIT = 8
 # Up to this many groups, each has a whole block to finish its many partial results.
 FEW_GROUPS = 64
+# Summing down a channel of whole groups, each element takes seven loads. More of them spill on AMD.
+PARAMETER_BATCH = 2
 
 # --- Streaming ---
 

@@ -9,12 +9,13 @@
 struct Args : Backward {
   Split channels;
   Split whole;
+  Split pieces;
   Divisor pixels;   // of a channel in one sample
   Divisor members;  // of a group
 };
 
 KERNEL partial_parameter_gradients(const Args a) {
-  using ChannelWalk = Walk<true, COLUMN_LANES, VEC, BATCH>;
+  using ChannelWalk = Walk<true, COLUMN_LANES, VEC, COLUMN_BATCH>;
   for_each_tile<ChannelWalk>(a.channels, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) {
       const Index sample = a.pixels.divide(at.outer);
@@ -39,16 +40,19 @@ KERNEL group_gradients(const Args a) {
     const Statistics statistics = walk.has_work() ? a.statistics(walk.group) : Statistics{};
     const auto load = [&](At at) { return a.load<CACHED>(in_row(a.whole, at)); };
 
-    ColumnSums sums{};
-    if constexpr (!GLOBAL_STATISTICS) {
-      walk.each(load, [&](At at, const Inputs& in) {
+    const auto sums_of = [&](const GroupWalk& piece) {
+      ColumnSums sums{};
+      piece.each(load, [&](At at, const Inputs& in) {
         const Channel channel = a.channel(in_row(a.whole, at), statistics);
         sums = sums + weighted(channel.terms(widen(in.dy)[0], widen(in.x)[0]), channel.scale);
       });
-      sums = team.reduce(sums, Add{});
+      return sums;
+    };
+    Projection projection{};
+    if constexpr (!GLOBAL_STATISTICS) {
+      projection = a.projection(team.reduce(in_pieces(a.pieces, walk, sums_of, Add{}), Add{}));
     }
 
-    const Projection projection = a.projection(sums);
     walk.each<BACKWARDS>(load, [&](At at, const Inputs& in) {
       const At place = in_row(a.whole, at);
       const Real dx = a.channel(place, statistics).dx(widen(in.dy)[0], widen(in.x)[0], projection);

@@ -8,14 +8,18 @@
 
 struct Args : Forward {
   Split whole;
+  Split pieces;
 };
 
 KERNEL normalize_groups(const Args a) {
   auto& statistics = shared_memory<Statistics[GroupWalk::STRIP]>();
   for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.whole, [&](const GroupWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(in_row(a.whole, at)); };
+    const auto moments_of = [&](const GroupWalk& piece) {
+      return streamed_moments(piece, a.population, load)[0];
+    };
     Vec<Moments, 1> moments{};
-    if constexpr (!GLOBAL_STATISTICS) moments = streamed_moments(walk, a.population, load);
+    if constexpr (!GLOBAL_STATISTICS) moments[0] = in_pieces(a.pieces, walk, moments_of, Merge{});
     walk.reduce(moments, Merge{}, [&](Index group, const Moments& total) {
       const Statistics own =
           GLOBAL_STATISTICS ? a.given_statistics(group) : total.statistics(a.population);

@@ -6,3 +6,14 @@
 using GroupWalk = Walk<false, LANES, VEC, BATCH>;
 
 DEVICE At in_row(const Split& groups, At at) { return {0, at.outer * groups.members + at.inner}; }
+
+// This thread's total over its group, piece by piece: one long chain of sums would drift.
+template <class Total, class Combine>
+DEVICE auto in_pieces(const Split& pieces, const GroupWalk& walk, Total total_of, Combine combine) {
+  decltype(total_of(walk)) total{};
+  for (Index piece = 0; piece < pieces.parts; ++piece) {
+    const Index tile = piece * pieces.strips.value + walk.group / GroupWalk::STRIP;
+    total = combine(total, total_of(GroupWalk(pieces, tile)));
+  }
+  return total;
+}

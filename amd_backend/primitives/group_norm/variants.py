@@ -1,5 +1,6 @@
 """The plans of group norm."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ from amd_backend.primitives.row_plans import (
 Steps = tuple[dict[str, int], dict[str, Any], list[Launch]]
 """A plan's constants, arguments and launches."""
 
+# With more, each thread would merge so many partial results in a row that they drift.
+_MAX_MERGED_CHANNELS = 1 << 16
+
 
 def groups_in_registers(problem: GroupProblem, target: Target) -> Plan | str:
     """Layer norm's kernel, with parameters that differ from row to row."""
@@ -32,10 +36,10 @@ def groups_in_registers(problem: GroupProblem, target: Target) -> Plan | str:
         rows = problem.seen_as(matrix := grouping.by_groups())
     except NotSeparableError:
         return "its groups and an array's blocks do not divide each other"
-    run = grouping.run(matrix)
-    short = run < grouping.members and run * size < tuning.MIN_GROUP_RUN_BYTES
-    if short and rows.nbytes > tuning.SMALL_INPUT_BYTES:
-        return f"a group lies in runs of only {run * size} bytes"
+    run, whole = grouping.run(matrix) * size, grouping.members * size
+    short = run < tuning.MIN_GROUP_RUN_BYTES and rows.nbytes > tuning.SMALL_INPUT_BYTES
+    if run < whole and (short or whole > tuning.MAX_BROKEN_GROUP_BYTES):
+        return f"a group's {whole} bytes lie in runs of only {run}"
     return rows_in_registers(rows, target)
 
 
@@ -78,12 +82,12 @@ def gradient_whole_groups(problem: GroupProblem, target: Target) -> Plan:
     grouping, channels = problem.grouping, _wanted_channels(problem)
     rows = problem.seen_as(grouping.in_one_row())
     constants, arguments, launches = _team_to_a_group(rows, target, "group_gradients")
-    walk = Walk(True, tuning.THREADS, tuning.COLUMN_LANES, 1, constants["BATCH"])
+    walk = Walk(True, tuning.THREADS, tuning.COLUMN_LANES, 1, tuning.PARAMETER_BATCH)
     members = grouping.samples * grouping.pixels
     reduce = walk.filling(channels, members, target, tuning.REDUCING_BLOCKS_PER_UNIT)
     unfinished = 0 if reduce.parts == 1 else channels
     finish, more = finishing(unfinished, reduce.parts, walk.threads, tuning.GRADIENT_FINISH_LANES)
-    constants |= {"COLUMN_LANES": walk.lanes, **more}
+    constants |= {"COLUMN_LANES": walk.lanes, "COLUMN_BATCH": walk.batch, **more}
     arguments |= {"channels": reduce.fields, "parameter_finish": finish.fields}
     arguments |= {"pixels": Divisor(grouping.pixels), "members": Divisor(grouping.members)}
     arguments |= rows.take("partials", reduce.parts * unfinished, COLUMN_SUMS_REALS)
@@ -104,6 +108,8 @@ def _by_channels(problem: GroupProblem) -> RowProblem | str:
     grouping = problem.grouping
     if not grouping.x.size:
         return "there is nothing to read"
+    if grouping.group_channels > _MAX_MERGED_CHANNELS:
+        return f"{grouping.group_channels} channels in a group are too many to merge"
     quick = grouping.members * grouping.x.element.itemsize <= tuning.QUICK_BLOCK_BYTES
     if quick and grouping.pixels < tuning.MIN_SPLIT_PIXELS:
         return f"{grouping.pixels} pixels are too few for each channel to have partial results"
@@ -148,9 +154,11 @@ def _if_small(plan: Plan, problem: GroupProblem) -> Plan | str:
 def _team_to_a_group(rows: RowProblem, target: Target, kernel: str) -> Steps:
     walk = walk_for(rows)
     whole = walk.in_turns(rows.groups, rows.members, 1)
+    pieces = walk.in_chunks(rows.groups, rows.members, math.isqrt(whole.rounds) + 1)
     oversized = whole.tiles > target.max_blocks
     constants = {"LANES": walk.lanes, "BATCH": walk.batch, "OVERSIZED": oversized}
-    return constants, {"whole": whole.fields}, [Launch(kernel, whole.tiles)]
+    arguments = {"whole": whole.fields, "pieces": pieces.fields}
+    return constants, arguments, [Launch(kernel, whole.tiles)]
 
 
 FORWARD = (groups_in_registers, split_channels, whole_groups)
