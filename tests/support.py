@@ -60,6 +60,14 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
+def assert_is_the_gradient(dx, forward, x, dy):
+    """By central differences of forward(x), in f64, along a few random directions."""
+    for seed in (7, 8, 9):
+        way = normal(*x.shape, dtype=np.float64, seed=seed)
+        change = (forward(x + 1e-6 * way) - forward(x - 1e-6 * way)) / 2e-6
+        np.testing.assert_allclose((dx * way).sum(), (dy * change).sum(), rtol=1e-6, atol=1e-8)
+
+
 def missing(what):
     """Skips the test, except in CI, which must have everything."""
     if os.environ.get("CI"):

@@ -130,6 +130,18 @@ def test_many_threads(device):
         "reorder x=u8:2x3x{n} layout=acb dtype={t}",
         "reorder x=u8:2x3x{n} layout=acb",
         "reorder x={t}:{n}x{n} layout=ba",
+        "group_norm_forward x={t}:4x64x{n} groups=8",
+        "group_norm_backward x={t}:{n}x64x7x7:nhwc groups=8",
+        "softmax x={t}:64x{n}",
+        "softmax x={t}:4x21x{n} axis=1",
+        "reduce x={t}:{n}x{n} op=sum axis=0",
+        "binary a={t}:64x{n} b={t}:{n} op=add",
+        "prelu_backward dy={t}:8x64x{n} x={t}:8x64x{n} slope={t}:64 axis=1",
+        "shuffle x={t}:2x64x{n} groups=4",
+        "pool_backward x={t}:{n}x3x{n} op=max kernel=3 stride=2",
+        "resample x={t}:2x8x{n} size=2048 mode=linear",
+        "resample_backward dy={t}:2x8x{n} size=512 mode=linear",
+        "lrn_forward x={t}:2x{n}x{n} size=5",
     ],
 )
 def test_a_hundred_lengths_need_few_modules(target, dtype, line):

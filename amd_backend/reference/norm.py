@@ -10,7 +10,7 @@ Values = Any
 
 
 def f64(array: Any, default: float = 0.0) -> Values:
-    if array is None or isinstance(array, int | float):
+    if not hasattr(array, "astype"):
         return float(default if array is None else array)
     return array.astype(np.float64, copy=False)
 
