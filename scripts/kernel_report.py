@@ -12,22 +12,32 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import plan
+from amd_backend.core.executor import Executor
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from benchmark import brief, cases
-from offline.code_object import faults, launched, read_kernels
+from offline.code_object import Kernel, faults, launched, read_kernels
 from offline.toolchains import AMD_BUILDS, Toolchain, absent
 
 _COLUMNS = ("wave", "threads", "VGPRs", "SGPRs", "spills", "scratch", "LDS", "waves/SIMD")
 _WIDE_COLUMNS = ("16B loads", "16B stores")
 
+Report = tuple[str, list[str]]
+"""A problem's part of the table, and its faults."""
 
-def report(toolchain: Toolchain, architecture: str, problem: Problem) -> tuple[str, list[str]]:
-    """A problem's part of the table, and its faults."""
-    target = TARGETS[architecture]
-    executor = plan(problem, HostDevice(target))
-    kernels = read_kernels(toolchain.compile(executor._aligned.source.text, architecture))
-    lines = [brief(problem)]
+
+def reports(toolchain: Toolchain, architecture: str, problems: list[Problem]) -> list[Report]:
+    executors = [plan(problem, HostDevice(TARGETS[architecture])) for problem in problems]
+    texts = [executor._aligned.source.text for executor in executors]
+    compiled = toolchain.compile_all(texts, architecture)
+    return [
+        _report(problem, executor, read_kernels(*compiled[text]))
+        for problem, executor, text in zip(problems, executors, texts, strict=True)
+    ]
+
+
+def _report(problem: Problem, executor: Executor, kernels: dict[str, Kernel]) -> Report:
+    target, lines = executor._device.target, [brief(problem)]
     for k in launched(executor, kernels):
         figures = (k.wave_size, k.threads, k.vector_registers, k.scalar_registers, k.spills)
         more = (k.scratch_bytes, k.lds_bytes, k.waves_per_simd(target), k.wide_loads, k.wide_stores)
@@ -57,10 +67,10 @@ def main() -> int:
 
     total = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for toolchain, architecture in builds:
+        jobs = [pool.submit(reports, *build, problems) for build in builds]
+        for (toolchain, architecture), job in zip(builds, jobs, strict=True):
             print(f"\n{architecture}, by {toolchain.name}\n{_row('', *_COLUMNS, *_WIDE_COLUMNS)}")
-            for job in [pool.submit(report, toolchain, architecture, p) for p in problems]:
-                text, found = job.result()
+            for text, found in job.result():
                 total += len(found)
                 print(text, flush=True)
     print(f"\n{total} faults")

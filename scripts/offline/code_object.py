@@ -1,8 +1,9 @@
 """What an AMD code object says of its kernels, and whether that is what a plan needs."""
 
+import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,14 @@ class Kernel:
         return min(most, by_registers, max(1, blocks * self.threads // self.wave_size // _SIMDS))
 
 
-def read_kernels(path: Path) -> dict[str, Kernel]:
+def read_kernels(path: Path, prefix: str = "") -> dict[str, Kernel]:
+    """Those whose names have this prefix, by the rest of their names."""
+    kernels = (k for name, k in _all_kernels(path).items() if name.startswith(prefix))
+    return {k.name: k for k in (replace(k, name=k.name.removeprefix(prefix)) for k in kernels)}
+
+
+@functools.cache
+def _all_kernels(path: Path) -> dict[str, Kernel]:
     listing = run_llvm("llvm-objdump", "--disassemble", "--no-show-raw-insn", path)
     _, *pieces = re.split(r"^[0-9a-f]+ <(\w+)>:$", listing, flags=re.MULTILINE)
     code = dict(zip(pieces[::2], pieces[1::2], strict=True))

@@ -1,11 +1,14 @@
 """The compilers that scripts/install-toolchains installs."""
 
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from amd_backend import BackendError
 from amd_backend.devices.disk_cache import cached_file
@@ -18,11 +21,18 @@ _LLVM = HOME / "clang-22/usr/lib/llvm-22"
 # Ours, and then the one that CuPy adds.
 _HIP_OPTIONS = (*COMPILER_OPTIONS["rocm"], "-fcuda-flush-denormals-to-zero")
 _CUDA_OPTIONS = (*COMPILER_OPTIONS["cuda"], "-ftz=true")
+_TEXTS_IN_A_MODULE = 16
 
 
 def absent(*parts: str) -> list[str]:
     """Those of these parts that are not installed."""
     return [part for part in parts if not (HOME / f"{part}.installed").exists()]
+
+
+class Compiled(NamedTuple):
+    path: Path
+    prefix: str = ""
+    """What the names of a text's kernels start with, in a code object that it shares."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,28 @@ class Toolchain:
 
         versions = [(HOME / f"{part}.installed").read_text() for part in self.parts]
         return cached_file(repr((versions, architecture, self.options, text)), ".elf", make)
+
+    def compile_all(self, texts: Iterable[str], architecture: str) -> dict[str, Compiled]:
+        """Several to a module, because a compiler takes longer to start than to build one."""
+        waiting = list(dict.fromkeys(texts))
+        compiled: dict[str, Compiled] = {}
+        for start in range(0, len(waiting), _TEXTS_IN_A_MODULE):
+            batch = {f"m{i}_": t for i, t in enumerate(waiting[start : start + _TEXTS_IN_A_MODULE])}
+            try:
+                path = self.compile("".join(map(_enclosed, batch, batch.values())), architecture)
+                compiled |= {text: Compiled(path, prefix) for prefix, text in batch.items()}
+            except BackendError as error:
+                compiled |= {t: Compiled(self.compile(t, architecture)) for t in batch.values()}
+                warnings.warn(f"these kernels build only one at a time: {error}", stacklevel=2)
+        return compiled
+
+
+def _enclosed(prefix: str, text: str) -> str:
+    """The text in a namespace. A leading `::` names that, but in math.h the compiler's own."""
+    text = re.sub(r"^KERNEL ", f"KERNEL {prefix}", text, flags=re.MULTILINE)
+    scopes = r"(^namespace math \{.*?^\}  // namespace)|(?<![\w>)])::"
+    text = re.sub(scopes, lambda found: found[1] or f"{prefix}::", text, flags=re.M | re.S)
+    return f"namespace {prefix} {{\n{text}}}\n"
 
 
 def _run(*command: object, **variables: object) -> str:

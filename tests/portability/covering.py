@@ -9,22 +9,27 @@ from amd_backend.devices.host import HostDevice
 from tests.support import stage_executors
 
 
-def features(executor, source):
-    """Its variant, and in its kernel file: each option, each type, and how each operand is used."""
-    found = {
-        executor._choice.variant,
-        *re.findall(r"struct (\w+)|(\w+Op|Number|Bound|BlockedMap)", source.constants),
-    }
-    found.update(re.findall(r"constexpr bool (.*);", source.constants))
+def features(executor, source, in_depth):
+    """Its variant, options and operands, and the types, accesses and post-ops that it uses.
+
+    Those three are shared headers' code. They count for each kernel file only if it is `in_depth`.
+    """
+    own = {executor._choice.variant, *re.findall(r"constexpr bool (.*);", source.constants)}
+    shared = set(re.findall(r"struct (\w+)|(\w+Op|Number|Bound|BlockedMap)", source.constants))
+    details = set()
     for name, ctype in re.findall(r"using (\w+) = (.*);", source.constants):
-        view = re.match(r"View<(\w+), (\w+)", ctype)
-        found.update([f"{name} present", *view.groups()] if view else [f"{name} {ctype}"])
-        if view and name in ("X", "Y"):
-            found.add(f"{name} {view[1]}")
-    return {(source.file, feature) for feature in found}
+        own.add((name, re.match(r"\w+", ctype)[0]))
+        if view := re.match(r"View<(\w+), (\w+)", ctype):
+            shared.update(view.groups())
+            shared.update([f"{name} {view[1]}"] if name in ("X", "Y") else [])
+        else:
+            details.add((name, ctype))
+    if source.file in in_depth:
+        own |= shared | details
+    return shared | {(source.file, feature) for feature in own}
 
 
-def covering_sources(target, monkeypatch):
+def covering_sources(target, in_depth, monkeypatch):
     """The source of each chosen problem, by its line."""
     device = HostDevice(target)
     executors = {problem.line: plan(problem, device) for problem in all_samples()}
@@ -37,7 +42,7 @@ def covering_sources(target, monkeypatch):
         for line, executor in executors.items()
         for number, program in enumerate(executor._programs)
     }
-    offers = {line: features(*candidate) for line, candidate in candidates.items()}
+    offers = {line: features(*candidate, in_depth) for line, candidate in candidates.items()}
     uncovered, chosen = set().union(*offers.values()), {}
     while uncovered:
         line = max(offers, key=lambda line: len(offers[line] & uncovered))

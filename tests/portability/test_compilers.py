@@ -14,9 +14,9 @@ from amd_backend.devices.host import HostDevice
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from amd_backend.devices.target import TARGETS
 from benchmark import cases
-from kernel_report import report
+from kernel_report import reports
 from offline.code_object import faults, read_kernels
-from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, run_llvm
+from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, Compiled, run_llvm
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import ROOT, plan, run_python
@@ -32,12 +32,20 @@ def builds(chosen):
 @builds(ALL_BUILDS)
 def test_a_covering_set_compiles(toolchain, architecture, monkeypatch):
     require_toolchain(*toolchain.parts)
-    sources = covering_sources(TARGETS[architecture], monkeypatch)
-    files = {path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")}
-    assert {source.file for source in sources.values()} == files
+    files = sorted(path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip"))
+    # A toolchain's targets divide the files that they build in depth.
+    share = files[toolchain.architectures.index(architecture) :: len(toolchain.architectures)]
+    sources = covering_sources(TARGETS[architecture], share, monkeypatch)
+    texts = {source.file: source.text for source in sources.values()}
+    assert sorted(texts) == files
+    # Only outside a namespace can a name of ours clash with one of the compiler's.
+    alone = {texts[file]: Compiled(toolchain.compile(texts[file], architecture)) for file in share}
+    rest = (source.text for source in sources.values() if source.text not in alone)
+    compiled = alone | toolchain.compile_all(rest, architecture)
     for line, source in sources.items():
-        code = toolchain.compile(source.text, architecture).read_bytes()
-        assert all(name.encode() in code for name in kernel_names(source.text)), line
+        path, prefix = compiled[source.text]
+        code = path.read_bytes()
+        assert all(f"{prefix}{name}".encode() in code for name in kernel_names(source.text)), line
 
 
 @builds(ALL_BUILDS)
@@ -56,8 +64,7 @@ def test_all_conversions_compile(toolchain, architecture):
 @builds(AMD_BUILDS)
 def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
-    reports = [report(toolchain, architecture, problem) for problem in cases()]
-    assert not [text for text, found in reports if found]
+    assert not [text for text, found in reports(toolchain, architecture, cases()) if found]
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
@@ -72,14 +79,32 @@ def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
 def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architecture, way, line):
     require_toolchain("clang-22", *toolchain.parts)
     device = HostDevice(TARGETS[architecture])
+    largest = []
     for t, odd in itertools.product(("bf16", "f32", "f64"), (0, 1)):
         sizes = [
             {"width": 1024 * n - odd, "images": 16 * n, "pixels": 64 - odd} for n in range(1, 70)
         ]
         lines = [line.format(way=way, t=t, **size) for size in sizes]
         held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
-        text, found = report(toolchain, architecture, Problem.parse(held[-1]))
-        assert not found, text
+        largest.append(Problem.parse(held[-1]))
+    assert not [text for text, found in reports(toolchain, architecture, largest) if found]
+
+
+@builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
+def test_sharing_a_module_changes_no_figure(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    lines = ("layer_norm_backward x=bf16:99x768", "reorder x=f32:64x64 layout=ba post_ops=gelu_erf")
+    texts = [plan(line, HostDevice(TARGETS[architecture]))._aligned.source.text for line in lines]
+    for text, (path, prefix) in toolchain.compile_all(texts, architecture).items():
+        assert prefix
+        assert read_kernels(path, prefix) == read_kernels(toolchain.compile(text, architecture))
+
+
+def test_a_fault_among_good_kernels_is_reported():
+    require_toolchain(*CLANG.parts)
+    text = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"]))._aligned.source.text
+    with pytest.raises(BackendError, match="undeclared_name"):
+        CLANG.compile_all([text, f"{text}int n = undeclared_name;"], "gfx942")
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])

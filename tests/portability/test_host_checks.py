@@ -28,10 +28,13 @@ def verified_bits(problem, device):
 @every_primitive
 @both_wave_sizes
 def test_the_order_of_lanes_changes_no_bit(record, architecture):
-    devices = [HostDevice(TARGETS[architecture], Emulation(order)) for order in LANE_ORDERS]
+    forward, *others = (HostDevice(TARGETS[architecture], Emulation(o)) for o in LANE_ORDERS)
     for problem in record.samples:
-        forward, *others = (verified_bits(problem, device) for device in devices)
-        assert others == [forward, forward], problem
+        bits = verified_bits(problem, forward)
+        for device in others:
+            trial = Trial(problem, device)
+            trial.execute()
+            assert result_bits(device, trial.results) == bits, problem
 
 
 def test_the_portable_fibers_give_the_same_bits():
