@@ -1,4 +1,7 @@
-"""A test that takes `device` runs on the host at both wave sizes, and on a GPU if there is one."""
+"""A test that takes `device` runs on the host at both wave sizes, and on a GPU if there is one.
+
+Its run at wave 32 is marked slow, unless `on_devices` says otherwise.
+"""
 
 import pytest
 
@@ -6,6 +9,16 @@ from amd_backend import BackendError
 from amd_backend.devices import HOST_TARGET_VARIABLE, gpu_device, host_device
 
 HOST_TARGETS = {"wave64": "gfx942", "wave32": "gfx1100"}
+
+
+def _devices(slow):
+    names = (*HOST_TARGETS, "gpu")
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+
+
+def on_devices(*, slow):
+    """For a test that takes `device`: those of its runs that scripts/test leaves to CI."""
+    return pytest.mark.parametrize("device", _devices(slow), indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +29,7 @@ def any_gpu():
         pytest.skip(f"no GPU: {str(error).partition('.')[0]}")
 
 
-@pytest.fixture(params=[*HOST_TARGETS, "gpu"])
+@pytest.fixture(params=_devices(slow=["wave32"]))
 def device(request, monkeypatch):
     if request.param == "gpu":
         return request.getfixturevalue("any_gpu")

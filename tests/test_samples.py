@@ -9,20 +9,24 @@ from amd_backend.checking.records import PRIMITIVES, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
+from tests.conftest import HOST_TARGETS, on_devices
 from tests.support import stage_executors
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
+@on_devices(slow=())
 def test_sample(problem, device):
     assert check(problem, device).share <= 1
 
 
 @pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+@on_devices(slow=())
 def test_samples_reach_every_variant(record, device):
     reached = {plan(problem, device)._choice.variant for problem in record.samples}
     assert reached == {variant.__name__ for variant in record.variants}
 
 
+@on_devices(slow=())
 def test_samples_launch_every_kernel(device):
     executors = [plan(problem, device) for problem in all_samples()]
     executors += stage_executors(device).values()  # which tests/pytorch/ runs
@@ -33,6 +37,7 @@ def test_samples_launch_every_kernel(device):
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
+@on_devices(slow=HOST_TARGETS)
 def test_sample_with_few_blocks(problem, device):
     """Each block takes many tiles and each tile many batches, as on inputs of gigabytes."""
     small = copy.copy(device)
@@ -43,6 +48,7 @@ def test_sample_with_few_blocks(problem, device):
 
 
 @pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+@on_devices(slow=HOST_TARGETS)
 def test_every_variant_with_64_bit_indices(record, device, monkeypatch):
     monkeypatch.setattr(planning, "INDEX_LIMIT", 0)
     for problem in {plan(p, device)._choice.variant: p for p in record.samples}.values():

@@ -17,6 +17,7 @@ from amd_backend.core import calls
 from amd_backend.core.executor import Executor
 from stressing import limits, problems, soak
 from stressing.run import Run
+from tests.conftest import HOST_TARGETS, on_devices
 from tests.support import ROOT, run_python
 
 VARIANTS = {f"{r.name} {v.__name__}" for r in PRIMITIVES.values() for v in r.variants}
@@ -72,7 +73,7 @@ def test_families_are_seeded_share_kernels_and_reach_every_variant(host):
         executors = [plan(problem, host) for problem in parsed]
         assert len({executor._aligned.source for executor in executors}) == 1
         reached.add(f"{parsed[0].primitive} {executors[0]._choice.variant}")
-        shapes |= {problem.arguments["x"].layout.shape for problem in parsed}
+        shapes |= {next(iter(executor._ports.layouts.values())).shape for executor in executors}
     assert reached == VARIANTS
     assert len(shapes) > 2 * len(families)
 
@@ -94,7 +95,8 @@ def test_hostile_data(device, record, data):
 @pytest.mark.slow
 def test_random_problems(device, run_mode, monkeypatch):
     monkeypatch.setattr(problems, "FAMILY_SIZE", 4)
-    assert run_mode(device, "--count=72")["passed"] == 72
+    count = 4 * len(VARIANTS)
+    assert run_mode(device, f"--count={count}")["passed"] == count
 
 
 @pytest.mark.parametrize("mode", ["repeat", "threads", "oom", "graph"])
@@ -105,6 +107,7 @@ def test_mode(device, run_mode, mode):
     )
 
 
+@on_devices(slow=HOST_TARGETS)
 def test_huge_in_miniature(device, run_mode, small_huge):
     assert run_mode(device, "huge")["passed"] == sum(
         len(r.tall_arguments) for r in PRIMITIVES.values()
@@ -148,6 +151,7 @@ def leak_on_each_call(make, monkeypatch):
     monkeypatch.setattr(calls.Operation, "run", lambda *a: leaked.append(make()) or run(*a))
 
 
+@pytest.mark.slow
 def test_soak_notices_a_leak(host, run_mode, short_soak, monkeypatch):
     monkeypatch.setattr(soak, "WARM_UP_CALLS", 100)
     leak_on_each_call(lambda: b"x" * 200_000, monkeypatch)
