@@ -25,6 +25,14 @@ SMALL = [
     f"batch_norm_backward {BATCH}",
     f"batch_norm_forward {BATCH} mean=f32:8 variance=f32:8 training=False",
     QUANTIZE,
+    "group_norm_backward x=f32:2x8x5x5 groups=2 scale=f32:8 shift=f32:8 activation=silu",
+    "softmax_backward dy=f32:6x20 y=f32:6x20",
+    "eltwise_backward dy=f32:6x20 x=f32:6x20 op=gelu_erf",
+    "prelu_backward dy=f32:2x8x5x5 x=f32:2x8x5x5 slope=f32:8 axis=1",
+    "weighted_sum arrays=f32:6x20/f32:6x20:ba weights=1,0.5",
+    "reduce x=f32:6x20 op=norm_lp_sum axis=1",
+    "pool_backward x=f32:2x8x5x5 op=max kernel=3 stride=2 padding=1",
+    "resample_backward dy=f32:2x8x6x6 size=3 mode=linear",
 ]
 
 SAMPLE = {
@@ -106,7 +114,7 @@ def test_each_peer_takes_its_own_cases():
     require("torch")
     problems = [problem for group in families().values() for problem in group]
     taken = {name: sum(map(peers.load(name).takes, problems)) for name in peers.PACKAGES}
-    assert taken == {"torch": 79, "vendor": 31, "compile": 79, "liger": 30, "cupy": 16}
+    assert taken == {"torch": 139, "vendor": 31, "compile": 139, "liger": 30, "cupy": 16}
 
 
 def test_host_time_has_both_contenders(host, monkeypatch):

@@ -129,6 +129,7 @@ def test_shuffle_moves_the_bits_of_any_type(host):
         "binary a=f32:0x1 b=f32:5 op=add",
         "prelu_backward dy=f32:0x5 x=f32:0x5 slope=f32:5",
         "shuffle x=f32:2x0x3 groups=4",
+        "shuffle x=f64:3x8x0x1x1 groups=4 out=f64:3x8x0x1x1:AbdcE16a16e",
     ],
 )
 def test_scalars_and_empty_arrays(device, line):

@@ -138,7 +138,7 @@ def _in_patches(problem: ReorderProblem) -> Sequence[Axis]:
     rest = list(problem.axes)
     for operand in (problem.y, problem.x):
         run, wanted = 1, 8 * tuning.PATCH_BYTES // operand.element.bits
-        while run < wanted and (axis := _continuing(run, operand, (*patch, *rest))):
+        while 0 < run < wanted and (axis := _continuing(run, operand, (*patch, *rest))):
             if axis in rest:
                 place, low = rest.index(axis), next_power_of_two(ceil_div(wanted, run))
                 if axis.extent > low and axis.extent % low == 0:

@@ -81,7 +81,7 @@ def stretched_rows(problem: ResampleProblem, target: Target) -> Plan | str:
         arguments=arguments | problem.arguments(matrix(planes.x, pack // factor), matrix(y, pack)),
     )
     batch = math.gcd(count(planes.planes), tuning.STRETCHED_PACKS)
-    return rows.plan(lanes, batch, tuning.WINDOW_ROUNDS, target)
+    return rows.plan(lanes, batch, 1, target)
 
 
 def planes_in_packs(problem: ResampleProblem, target: Target) -> Plan | str:
