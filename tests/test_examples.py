@@ -10,15 +10,10 @@ each_example = pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 # A page's blocks make one program: each may use the names of those before it.
-PAGES = (
-    "batch_norm",
-    "contract",
-    "executors",
-    "layer_norm",
-    "post_ops",
-    "reduce",
-    "reorder",
-    "softmax",
+PAGES = sorted(
+    page.stem
+    for page in (ROOT / "docs").glob("*.md")
+    if "```python" in page.read_text() and page.stem not in ("devices", "torch")
 )
 
 

@@ -164,7 +164,7 @@ class Planes:
         arguments: Mapping[str, Any],
     ) -> WindowProblem:
         """`axes` are in x's order."""
-        positions, more_constants, more_arguments = along(axes)
+        positions, more_constants, more_arguments = along(axes, bool(self.run))
         return WindowProblem(
             file,
             kernel,
@@ -178,14 +178,14 @@ class Planes:
         )
 
 
-def along(axes: Sequence[WindowAxis]) -> tuple[int, dict[str, int], dict[str, Any]]:
+def along(axes: Sequence[WindowAxis], packed: bool) -> tuple[int, dict[str, int], dict[str, Any]]:
     """The positions, constants and arguments. Loops unroll from the last on, while few taps do."""
     constants = {"RANK": len(axes), **{f"{name.upper()}_TAPS": 0 for name in _AXIS_NAMES}}
     arguments: dict[str, Any] = {name: {} for name in _AXIS_NAMES}
-    unrolled = 1
+    unrolled, most = 1, tuning.MAX_PACK_TAPS if packed else tuning.MAX_PLANE_TAPS
     for name, axis in zip(_AXIS_NAMES, reversed(axes), strict=False):
         unrolled *= axis.taps
-        constants[f"{name.upper()}_TAPS"] = axis.taps * (0 < unrolled <= tuning.MAX_UNROLLED_TAPS)
+        constants[f"{name.upper()}_TAPS"] = axis.taps * (0 < unrolled <= most)
         arguments[name] = {**axis.fields, "reach": axis.reach}
     return math.prod(axis.fields["results"].value for axis in axes), constants, arguments
 

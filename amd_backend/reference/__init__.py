@@ -1,7 +1,7 @@
 """Each primitive's formula in float64, for checking. No primitive ever calls these.
 
-They take arrays of any real type, and return their results unrounded, by name. The norms leave
-their scales and post-ops to `epilogue`, and layer norm takes x with any residual already added.
+They take arrays of any real type, and return their results unrounded, by name. All but reorder
+leave post-ops and the result's scales to `epilogue`, and layer norm takes x plus any residual.
 """
 
 from amd_backend.reference.batch_norm import batch_norm_backward, batch_norm_forward

@@ -108,4 +108,9 @@ def mean_ratio(rows: list[Row], name: str) -> float | None:
 
 
 def family_title(family: str) -> str:
-    return family.replace("_", " ").replace("rms", "RMS")
+    return (
+        family.replace("_", " ")
+        .replace("rms", "RMS")
+        .replace("lrn", "LRN")
+        .replace("prelu", "PReLU")
+    )

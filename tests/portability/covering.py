@@ -1,11 +1,18 @@
 """A few of the samples that between them show a compiler everything that all of them would."""
 
+import functools
 import re
 
+from amd_backend import Layout
 from amd_backend.checking.records import all_samples
 from amd_backend.checking.trial import plan
+from amd_backend.core import formula
 from amd_backend.core import plan as planning
+from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import ELTWISE
 from amd_backend.devices.host import HostDevice
+from amd_backend.primitives.elementwise.eltwise import FROM_Y
+from amd_backend.primitives.elementwise.map import Map
 from tests.support import stage_executors
 
 
@@ -29,11 +36,25 @@ def features(executor, source, in_depth):
     return shared | {(source.file, feature) for feature in own}
 
 
+def every_slope(device):
+    """The derivatives of all the element-wise algorithms, in one formula."""
+    names = [f"{op}_slope_from_x" for op in ELTWISE if op != "round"]
+    names += [f"{op}_slope_from_y" for op in FROM_Y]
+
+    def compute(terms):
+        slopes = (formula.eltwise(name, (0.5, 2.0), terms["x"]) for name in names)
+        return functools.reduce(functools.partial(formula.binary, "add"), slopes)
+
+    ports = Ports("y", None)
+    ports.add_input("x", Layout(64, "f32"))
+    return Map(ports, ["x"], compute, {}, None, (), device)
+
+
 def covering_sources(target, in_depth, monkeypatch):
     """The source of each chosen problem, by its line."""
     device = HostDevice(target)
     executors = {problem.line: plan(problem, device) for problem in all_samples()}
-    executors |= stage_executors(device)
+    executors |= stage_executors(device) | {"every slope": every_slope(device)}
     with monkeypatch.context() as patch:
         patch.setattr(planning, "INDEX_LIMIT", 0)
         executors |= {f"{problem} (64-bit)": plan(problem, device) for problem in all_samples()}

@@ -68,7 +68,9 @@ def stretched_rows(problem: ResampleProblem, target: Target) -> Plan | str:
         rows = [Axis(layout.shape[axis], axis) for axis in reversed(others)]
         return Matrix(layout.shape, rows, [Axis(layout.shape[last], last), *planes.planes], pack)
 
-    positions, constants, arguments = windows.along([problem.scaling(axis) for axis in others])
+    positions, constants, arguments = windows.along(
+        [problem.scaling(axis) for axis in others], packed=True
+    )
     lanes = y.shape[last] // pack
     rows = WindowProblem(
         file="resample/stretch_rows.hip",
