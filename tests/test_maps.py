@@ -51,6 +51,18 @@ def test_integers_are_scaled_exactly_and_saturate(device):
     assert get(device, ab.binary(a, b, "add", b_scale=2)).tolist() == [2**30 + 3, -1, 2**31 - 1]
 
 
+def test_a_number_may_come_first_and_a_mask_may_multiply(host):
+    x = normal(5)
+    assert np.array_equal(ab.binary(1, x, "sub"), 1 - x)
+    assert np.array_equal(ab.binary(x, x > 0, "mul"), x * (x > 0))
+    assert ab.select(x == x, 2**24 + 1, 0, dtype="s32")[0] == 2**24 + 1
+
+
+def test_a_late_f64_array_makes_the_whole_sum_f64(host):
+    arrays = [np.float32([1e8]), np.float32([1]), *[np.float32([0])] * 14, np.zeros(1)]
+    assert ab.weighted_sum(arrays)[0] == 1e8 + 1
+
+
 def test_select_agrees_with_pytorch_and_leaks_nothing(device):
     torch, x = require("torch"), normal(4, 6, dtype=np.float16)
     mask = np.array([True, False, True, True, False, False])
@@ -61,7 +73,7 @@ def test_select_agrees_with_pytorch_and_leaks_nothing(device):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((6,), 1), ((1,), None), ((6, 1, 5), None), ((3, 6, 4, 5), None)]
+    ("shape", "axis"), [((6,), None), ((1,), None), ((6, 1, 5), None), ((3, 6, 4, 5), None)]
 )
 def test_prelu_agrees_with_pytorch_and_finite_differences(device, shape, axis):
     torch = require("torch")
@@ -141,13 +153,13 @@ def test_scalars_and_empty_arrays(device, line):
     [
         (ValueError, "op is 'pow'", lambda x: ab.binary(x, x, "pow")),
         (ValueError, r"b has shape \(3, 8\)", lambda x: ab.binary(x, x[:3], "add")),
-        (TypeError, "a is a float", lambda x: ab.binary(2.0, x, "add")),
+        (TypeError, "b is a float", lambda x: ab.binary(2.0, 1.0, "add")),
         (TypeError, "b is None", lambda x: ab.binary(x, None, "add")),
         (TypeError, "b is a list", lambda x: ab.binary(x, [1], "add")),
         (ValueError, r"b is 1e\+60", lambda x: ab.binary(x, 1e60, "add")),
         (ValueError, "out overlaps b", lambda x: ab.binary(x, x[0], "add", out=x)),
         (TypeError, "condition is a bool", lambda x: ab.select(True, x, x)),
-        (ValueError, "give axis=1", lambda x: ab.prelu(x[..., None], x[0])),
+        (ValueError, "give axis=1", lambda x: ab.prelu(normal(2, 8, 8), x[0])),
         (ValueError, "slope has 2 axes", lambda x: ab.prelu(x, x, axis=0)),
         (ValueError, r"slope has shape \(4, 8\)", lambda x: ab.prelu(x[0], x)),
         (TypeError, "slope is a float", lambda x: ab.prelu_backward(x, x, 0.5)),

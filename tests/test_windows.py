@@ -99,6 +99,7 @@ def test_ties_nans_and_minus_infinity_pool_as_in_pytorch(device, functional):
     ("shape", "size", "channels_last"),
     [
         ((2, 3, 6), [24], False),
+        ((2, 3, 1, 1), [5, 6], False),
         ((2, 3, 5, 6), [7, 12], False),
         ((2, 4, 5, 14), [23, 3], True),
         ((1, 2, 1, 6, 7), [3, 6, 9], False),
@@ -155,6 +156,20 @@ def test_lrn_within_a_channel_agrees_with_pytorch(device, functional):
 )
 def test_empty_arrays_and_windows(device, line):
     assert check(line, device).share <= 1
+
+
+def test_long_windows_do_not_drift(device):
+    x = put(device, np.full((1, 1, 200_000), 0.1, np.float32))
+    average = get(device, ab.pool(x, "avg_include_padding", 199_999))
+    np.testing.assert_allclose(average, 0.1, 3e-7)
+    np.testing.assert_allclose(get(device, ab.resample_backward(x, 2, "nearest")), 1e4, 3e-7)
+
+
+def test_options_are_checked_whatever_ran_before(host):
+    x = normal(1, 2, 4, 4)
+    assert ab.pool(x, "max", np.array([2, 2])).shape == (1, 2, 2, 2)
+    with pytest.raises(TypeError, match=r"kernel is 2\.0"):
+        ab.pool(x, "max", (2.0, 2.0))
 
 
 def gradient_after(forward, backward):

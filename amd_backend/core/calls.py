@@ -5,6 +5,7 @@ A call checks only what can change from one to the next: alignment, overlap and 
 """
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -139,6 +140,8 @@ class Operation:
             if is_array(value):
                 operands[name] = value
             elif value is not None:
+                # In a key, a NaN matches only the very same object.
+                value = math.nan if isinstance(value, float) and value != value else value
                 numbers.append((name, type(value), value, str(value)))  # 0.0 equals -0.0
         steps = as_post_ops(post_ops)
         operands |= operands_of(steps)

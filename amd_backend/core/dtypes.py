@@ -60,6 +60,7 @@ F64, F32, F16, BF16, U8 = (_NAMED[name] for name in ("f64", "f32", "f16", "bf16"
 FLOATS = (F64, F32, F16, BF16)
 CONVERTIBLE = tuple(_NAMED.values())
 EIGHT_BIT = tuple(element for element in CONVERTIBLE if element.bits == 8)
+BOOL = DType("bool", np.dtype(np.bool_))
 BYTE_INTEGERS = (_NAMED["s8"], U8)
 NUMERIC = tuple(element for element in CONVERTIBLE if element.bits >= 8)
 

@@ -99,5 +99,13 @@ def as_integers(argument: str, values: Any) -> tuple[int, ...]:
 
 
 def hashable(value: Any) -> Any:
-    """With tuples in place of lists, so that a call with this option finds its executor again."""
-    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
+    """With tuples for sequences of integers, so that a call finds its executor again.
+
+    Any others become lists, which match no key: (2.0,) would pass for (2,), and (True,) for (1,).
+    """
+    if type(value) is int or not isinstance(value, list | tuple | np.ndarray | np.integer):
+        return value
+    if isinstance(value, np.ndarray | np.integer):
+        return hashable(value.tolist())
+    items = [hashable(item) for item in value]
+    return tuple(items) if all(type(item) in (int, tuple) for item in items) else items

@@ -81,7 +81,7 @@ def _magnitude(value: Any) -> int:
         reach = sum(max(extent - 1, 1) * abs(stride) for extent, stride in value.digits)
         for coordinate, block, jump in value.terms:
             furthest = _magnitude(IndexMap(coordinate))
-            reach += furthest + block + furthest // block * abs(jump)
+            reach += furthest + block + max(furthest // block, 1) * abs(jump)
         return reach
     if isinstance(value, Divisor):
         return value.value

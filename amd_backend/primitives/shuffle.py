@@ -58,8 +58,9 @@ class _Shuffle(Executor):
     _variants = VARIANTS
 
     def __init__(
-        self, ports: Ports, port: str, x: Layout, groups: int, axis: int, device: DeviceLike
+        self, x: Layout, groups: int, axis: int, out: OutLayouts, device: DeviceLike, inverse: bool
     ) -> None:
+        port, ports = ("dy", Ports("dx", out)) if inverse else ("x", Ports("y", out))
         if ports.add_input(port, x, types=None).element.bits < 8:
             raise TypeError(f"{port} has type {x.dtype}; its elements must be whole bytes")
         axis, groups = as_axis(axis, len(x.shape)), as_count("groups", groups)
@@ -68,28 +69,28 @@ class _Shuffle(Executor):
             raise ValueError(
                 f"groups is {groups}; it must divide the {x.shape[axis]} on axis {axis}"
             )
-        if port == "dy":
-            groups, size = size, groups
-        y = ports.add_result(ports.main_result, x.dense())
+        ports.add_result(ports.main_result, x.dense())
+        problem = _problem(ports, port, axis, *((size, groups) if inverse else (groups, size)))
+        self._writes_padding = not problem.source_axes
+        super().__init__(problem, ports, device)
 
-        source = Operand.of(port, x, x.shape)
-        (_, stride), *blocks = x.digits[axis]
-        self._writes_padding = not (blocks and x.size)
-        if self._writes_padding and x.size:
-            digits = Digit(groups, size * stride), Digit(size, stride)
-            source = source._replace(addressing={**source.addressing, axis: digits})
-        epilogue = Epilogue(ports, F32, (), {})
-        reorder = ReorderProblem.of(source, ports.main_result, y, epilogue, F32, moves_bits=True)
-        if self._writes_padding:
-            super().__init__(_Problem(reorder, ()), ports, device)
-            return
-        words = [a for a in reorder.axes if a.logical == len(x.shape)]
-        others = logical_axes(y, set(range(len(x.shape))) - {axis})
-        written = (*words, Axis(groups, axis), Axis(size, axis, groups), *others)
-        read = (*words, Axis(groups, axis, size), Axis(size, axis), *others)
-        super().__init__(
-            _Problem(replace(reorder, axes=written, padded_axes=()), read), ports, device
-        )
+
+def _problem(ports: Ports, port: str, axis: int, groups: int, size: int) -> _Problem:
+    """Along the axis, the result's index j * groups + g takes the source's g * size + j."""
+    x, y = ports.layouts[port], ports.layouts[ports.main_result]
+    source, ((_, stride), *blocks) = Operand.of(port, x, x.shape), x.digits[axis]
+    if x.size and not blocks:
+        digits = Digit(groups, size * stride), Digit(size, stride)
+        source = source._replace(addressing={**source.addressing, axis: digits})
+    epilogue = Epilogue(ports, F32, (), {})
+    reorder = ReorderProblem.of(source, ports.main_result, y, epilogue, F32, moves_bits=True)
+    if not (x.size and blocks):
+        return _Problem(reorder, ())
+    words = [a for a in reorder.axes if a.logical == len(x.shape)]
+    others = logical_axes(y, set(range(len(x.shape))) - {axis})
+    written = (*words, Axis(groups, axis), Axis(size, axis, groups), *others)
+    read = (*words, Axis(groups, axis, size), Axis(size, axis), *others)
+    return _Problem(replace(reorder, axes=written, padded_axes=()), read)
 
 
 class Shuffle(_Shuffle):
@@ -104,7 +105,7 @@ class Shuffle(_Shuffle):
         out: OutLayouts = None,
         device: DeviceLike = None,
     ) -> None:
-        super().__init__(Ports("y", out), "x", x, groups, axis, device)
+        super().__init__(x, groups, axis, out, device, inverse=False)
 
 
 class ShuffleBackward(_Shuffle):
@@ -119,7 +120,7 @@ class ShuffleBackward(_Shuffle):
         out: OutLayouts = None,
         device: DeviceLike = None,
     ) -> None:
-        super().__init__(Ports("dx", out), "dy", dy, groups, axis, device)
+        super().__init__(dy, groups, axis, out, device, inverse=True)
 
 
 _forward = Operation(Shuffle, "y", ("x",), ("groups", "axis"))

@@ -177,9 +177,10 @@ WINDOW_ROUNDS = 4
 WINDOW_BLOCKS_PER_UNIT = 32
 # A pack of a stretched row has few inputs, so a thread loads for this many.
 STRETCHED_PACKS = 2
-# Unrolled taps load together. Past these, for planes and for packs of them, AMD's compilers spill.
-MAX_PLANE_TAPS = 9
-MAX_PACK_TAPS = 16
+# Unrolled taps load together. With more than this many, AMD's compilers spill.
+MAX_UNROLLED_TAPS = 9
+# Longer sums carry their rounding errors, which takes registers and time.
+MAX_SHORT_TAPS = 256
 # LRN across channels: the channels that a thread takes where they are not a vector...
 LRN_CHANNELS = 4
 # ...and the largest window whose terms it holds.

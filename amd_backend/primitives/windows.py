@@ -3,26 +3,30 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from amd_backend.core.axes import Axis, count
 from amd_backend.core.dtypes import (
     DType,
     arithmetic_type,
 )
+from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Arena, Divisor, Matrix, View
 from amd_backend.core.options import (
     as_channel_axis,
     as_count,
+    hashable,
 )
-from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.plan import Launch, Plan, choose
 from amd_backend.core.ports import Ports
 from amd_backend.core.tags import Format
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div
 from amd_backend.primitives.groups import Groups
+from amd_backend.primitives.reduce import variants as reductions
+from amd_backend.primitives.reduce.executors import reduction
 
 _AXIS_NAMES = ("width", "height", "depth")
 MAX_EXTENT = 2**30
@@ -34,7 +38,9 @@ class WindowAxis(NamedTuple):
 
     fields: Mapping[str, Any]
     taps: int
-    """The most that a result has. Small numbers are compiled in."""
+    """The most that a result has."""
+    fixed: bool
+    """Whether that number may be compiled in: an option sets it, or it is one of a few classes."""
     reach: int
     """A bound on the integers that the kernel derives from the fields."""
     costly: bool
@@ -75,7 +81,9 @@ class Slide(NamedTuple):
         fields = {"results": Divisor(results), "sources": sources, "size": self.size}
         fields |= {"stride": Divisor(self.stride), "dilation": Divisor(self.dilation)}
         reach = self.inputs + 2 * (self.span + self.stride)
-        return WindowAxis({**fields, "before": self.before, "windows": taps}, taps, reach, costly)
+        return WindowAxis(
+            {**fields, "before": self.before, "windows": taps}, taps, True, reach, costly
+        )
 
 
 @dataclass(frozen=True)
@@ -92,8 +100,12 @@ class WindowProblem:
     arguments: Mapping[str, Any]
     costly: bool = False
 
+    def in_windows(self) -> "WindowProblem":
+        return self
+
     def plan(self, lanes: int, batch: int, most_rounds: int, target: Target) -> Plan:
         """A thread takes more rounds as long as that leaves plenty of blocks."""
+        batch = 1 if self.constants.get("LONG") else batch  # such windows are few
         threads, batches = tuning.WINDOW_THREADS, self.packs // (lanes * batch)
         plenty = target.compute_units * tuning.WINDOW_BLOCKS_PER_UNIT * threads
         rounds = max(1, min(most_rounds, batches, batches * lanes * self.positions // plenty))
@@ -155,6 +167,21 @@ class Planes:
     def view(self, port: str, layout: Layout) -> View:
         return self.matrix(layout).view(port, layout)
 
+    def reduced(
+        self, op: str, source: str, result: str, y: Layout, epilogue: Epilogue, target: Target
+    ) -> Plan:
+        """Where one window has all of a plane, it is a reduction."""
+        groups = reductions.ReducedGroups(self.x, [axis.logical for axis in self.planes])
+        results = groups.list._replace(shape=y.shape)
+        problem = reduction(
+            groups,
+            op,
+            groups.matrix.view(source, self.x),
+            results.view(result, y),
+            epilogue.arguments(results),
+        )
+        return choose(reductions.VARIANTS, problem, target).plan
+
     def problem(
         self,
         file: str,
@@ -164,7 +191,7 @@ class Planes:
         arguments: Mapping[str, Any],
     ) -> WindowProblem:
         """`axes` are in x's order."""
-        positions, more_constants, more_arguments = along(axes, bool(self.run))
+        positions, more_constants, more_arguments = along(axes)
         return WindowProblem(
             file,
             kernel,
@@ -178,26 +205,34 @@ class Planes:
         )
 
 
-def along(axes: Sequence[WindowAxis], packed: bool) -> tuple[int, dict[str, int], dict[str, Any]]:
-    """The positions, constants and arguments. Loops unroll from the last on, while few taps do."""
-    constants = {"RANK": len(axes), **{f"{name.upper()}_TAPS": 0 for name in _AXIS_NAMES}}
+def along(axes: Sequence[WindowAxis]) -> tuple[int, dict[str, int], dict[str, Any]]:
+    """The positions, constants and arguments. A small window is unrolled, or else its rows."""
+    taps = math.prod(axis.taps for axis in axes)
+    constants = {"RANK": len(axes), "LONG": taps > tuning.MAX_SHORT_TAPS}
+    constants |= {f"{name.upper()}_TAPS": 0 for name in _AXIS_NAMES}
     arguments: dict[str, Any] = {name: {} for name in _AXIS_NAMES}
-    unrolled, most = 1, tuning.MAX_PACK_TAPS if packed else tuning.MAX_PLANE_TAPS
     for name, axis in zip(_AXIS_NAMES, reversed(axes), strict=False):
-        unrolled *= axis.taps
-        constants[f"{name.upper()}_TAPS"] = axis.taps * (0 < unrolled <= most)
+        if axis.fixed and (axis.taps if name == "width" else taps) <= tuning.MAX_UNROLLED_TAPS:
+            constants[f"{name.upper()}_TAPS"] = axis.taps
         arguments[name] = {**axis.fields, "reach": axis.reach}
     return math.prod(axis.fields["results"].value for axis in axes), constants, arguments
 
 
-def planes_in_packs(problem: WindowProblem, target: Target) -> Plan | str:
+class Windowed(Protocol):
+    def in_windows(self) -> WindowProblem:
+        """A primitive's problem, as the two general variants take it."""
+
+
+def planes_in_packs(windowed: Windowed, target: Target) -> Plan | str:
+    problem = windowed.in_windows()
     if not problem.run:
         return "its planes are not side by side in memory"
     batch = math.gcd(problem.packs // problem.run, tuning.COSTLY_PACKS if problem.costly else 1)
     return problem.plan(problem.run, batch, tuning.WINDOW_ROUNDS, target)
 
 
-def plane_by_plane(problem: WindowProblem, target: Target) -> Plan:
+def plane_by_plane(windowed: Windowed, target: Target) -> Plan:
+    problem = windowed.in_windows()
     batch = math.gcd(problem.packs, tuning.WINDOW_PLANES)
     return problem.plan(1, batch, tuning.WINDOW_ROUNDS if problem.costly else 1, target)
 
@@ -217,7 +252,7 @@ def spatial_axes(name: str, x: Layout, axis: int) -> list[int]:
 
 def each_axis(name: str, value: Any, rank: int, least: int = 1) -> list[int]:
     """An integer for each spatial axis, from one or from a list of them."""
-    values = value if isinstance(value, list | tuple) else [value] * rank
+    values = items if isinstance(items := hashable(value), list | tuple) else [value] * rank
     if len(values) != rank:
         raise ValueError(f"{name} is {value}; it must be an integer, or a list of {rank}")
     counts = [as_count(name, item, least) for item in values]

@@ -27,6 +27,7 @@ def _mish_slope(x: Values) -> Values:
     return np.tanh(soft) + gated(x, sigmoid(x) * 4 * _bell(2 * soft))
 
 
+_PIECEWISE = ("clip", "clip_v2", "hardsigmoid", "hardswish", "relu")
 SLOPES_FROM_X: dict[str, Slope] = {
     "abs": lambda x, a, b: np.sign(x),
     "clip": lambda x, a, b: (a < x) & (x <= b),
@@ -72,12 +73,12 @@ def eltwise(x: Any, op: str, **numbers: float | None) -> dict[str, Values]:
 def eltwise_backward(
     dy: Any, x: Any = None, op: str = "", *, y: Any = None, **numbers: float | None
 ) -> dict[str, Values]:
-    """dx. Where the slope is 0, not even a NaN gets through."""
+    """dx. Where a piecewise function is flat, not even a NaN gets through."""
     slopes, at = (SLOPES_FROM_X, f64(x)) if y is None else (SLOPES_FROM_Y, f64(y))
     slope: Values = np.where(
         np.isnan(at), at, slopes[op](at, *steps.eltwise(op, **numbers).numbers)
     )
-    return {"dx": np.where(slope == 0, 0.0, f64(dy) * slope)}
+    return {"dx": np.where((slope == 0) & (op in _PIECEWISE), 0.0, f64(dy) * slope)}
 
 
 def binary(a: Any, b: Any, op: str, a_scale: Any = None, b_scale: Any = None) -> dict[str, Values]:
@@ -100,22 +101,25 @@ def weighted_sum(
     return {"y": sum(weight * f64(a) for weight, a in zip(weights, arrays, strict=True))}
 
 
-def _placed(slope: Any, rank: int, axis: int | None) -> Values:
+def _placed(slope: Any, shape: tuple[int, ...], axis: int | None) -> Values:
     """With as many axes as x."""
     if not np.ndim(slope):
         return f64(slope)
+    rank = len(shape)
+    if axis is None and slope.ndim == 1 and slope.size not in (1, shape[-1]):
+        axis = 1
     first = rank - slope.ndim if axis is None else axis % rank
     return f64(slope).reshape((1,) * first + slope.shape + (1,) * (rank - first - slope.ndim))
 
 
 def prelu(x: Any, slope: Any, axis: int | None = None) -> dict[str, Values]:
     """y."""
-    return {"y": BINARY["prelu"](f64(x), _placed(slope, x.ndim, axis))}
+    return {"y": BINARY["prelu"](f64(x), _placed(slope, x.shape, axis))}
 
 
 def prelu_backward(dy: Any, x: Any, slope: Any, axis: int | None = None) -> dict[str, Values]:
     """dx and dslope."""
-    dy, x, placed = f64(dy), f64(x), _placed(slope, x.ndim, axis)
+    dy, x, placed = f64(dy), f64(x), _placed(slope, x.shape, axis)
     shared = tuple(a for a in range(x.ndim) if not np.ndim(placed) or placed.shape[a] == 1)
     dslope = total(np.where(x > 0, 0.0, dy * x), shared).reshape(slope.shape)
     return {"dx": np.where(x > 0, dy, dy * placed), "dslope": dslope}

@@ -55,7 +55,7 @@ struct SelectOp {
   DEVICE Vec<Real, N> operator()(At at, const Vec<Real, N>& carried) const {
     const Vec<Real, N> holds = condition(at, carried);
     const Vec<Real, N> a = if_true(at, carried), b = if_false(at, carried);
-    return vec_of<N>([&](int i) { return holds[i] != 0 ? +a[i] : +b[i]; });
+    return vec_of<N>([&](int i) { return math::pick(holds[i] != 0, a[i], b[i]); });
   }
 };
 

@@ -33,6 +33,10 @@ DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000)); }
 template <class T>
 DEVICE bool is_finite(T x) { return x - x == 0; }
 
+// Never a branch, which AMD's compilers would move part of a vector load into.
+template <class T>
+DEVICE T pick(bool first, T a, T b) { return first ? a : b; }
+
 // Unlike fmax and fmin, these pass NaN on.
 template <class T>
 DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }

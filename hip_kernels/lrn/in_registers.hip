@@ -17,7 +17,7 @@ KERNEL normalize_channels(const Args a) {
       const Index pack = spot.position + k - LOW;
       const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
       const Vec<Real, VEC> terms = a.terms(at(exists ? pack : spot.position));
-      return vec_of<VEC>([&](int i) { return exists ? terms[i] : 0; });
+      return vec_of<VEC>([&](int i) { return math::pick(exists, terms[i], Real(0)); });
     });
     const auto window = [&](int i) {
       return sum(vec_of<BEFORE + 1 + AFTER>([&](int k) {

@@ -14,7 +14,7 @@ struct Args : Lrn {
 
 KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const Totals sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
+    const Results sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
     spot.each([&](int b, At at) { a.write_result(at, sums[b]); });
   });
 }

@@ -39,13 +39,15 @@ struct Args {
   Covering depth;
 };
 
-DEVICE Totals won_gradients(const Args& a, const Spot& spot) {
-  Totals totals{};
+DEVICE Results won_gradients(const Args& a, const Spot& spot) {
+  Results totals{};
   each_tap(a, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> more = totals[b] + a.dy.read<VEC>(at);
     const auto winners = unpack(a.record.load<VEC>(at));
     const s32 number = tap.counts ? s32(tap.number) : -1;
-    totals[b] = vec_of<VEC>([&](int i) { return winners[i] == number ? +more[i] : +totals[b][i]; });
+    UNROLL for (int i = 0; i < VEC; ++i) {
+      totals[b][i] = math::pick(winners[i] == number, more[i], totals[b][i]);
+    }
   });
   return totals;
 }
@@ -53,7 +55,7 @@ DEVICE Totals won_gradients(const Args& a, const Spot& spot) {
 KERNEL pool_gradients(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
     const auto dy = [&](At at) { return a.dy.read<VEC>(at); };
-    const Totals dx = MAXIMUM ? won_gradients(a, spot) : sum_over_taps(a, spot, dy);
+    const Results dx = MAXIMUM ? won_gradients(a, spot) : sum_over_taps(a, spot, dy);
     spot.each([&](int b, At at) { a.dx.write(at, dx[b]); });
   });
 }

@@ -19,7 +19,7 @@ struct Args {
 };
 
 DEVICE void write_maxima(const Args& a, const Spot& spot) {
-  Totals largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} - math::infinity<Real>(); });
+  Results largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} - math::infinity<Real>(); });
   Vec<Vec<s32, VEC>, BATCH> winners{};
   each_tap(a, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> x = a.x.read<VEC>(at);
@@ -28,8 +28,8 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
     UNROLL for (int i = 0; i < VEC; ++i) {
       const bool wins = !(x[i] < largest[b][i]) && largest[b][i] == largest[b][i];
       const Real larger = math::larger(x[i], largest[b][i]);
-      winners[b][i] = counts && wins ? s32(tap.number) : +winners[b][i];
-      largest[b][i] = counts ? +larger : +largest[b][i];
+      winners[b][i] = math::pick(counts && wins, s32(tap.number), winners[b][i]);
+      largest[b][i] = math::pick(counts, larger, largest[b][i]);
     }
   });
   spot.each([&](int b, At at) {
@@ -39,7 +39,7 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
 }
 
 DEVICE void write_averages(const Args& a, const Spot& spot) {
-  const Totals sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at); });
+  const Results sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at); });
   const Vec<Index, 3> output = coordinates(a, spot.position);
   const auto share = [&](int n, const Sliding& axis) {
     return n >= RANK ? 1 : EXCLUDED ? axis.inside(output[n], axis.sources) : axis.size;

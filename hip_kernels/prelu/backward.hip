@@ -25,7 +25,7 @@ struct Args : Reduction {
 
   DEVICE Vec<Real, VEC> terms(At at, const Inputs& in) const {
     const Vec<Real, VEC> g = widen(in.dy), input = widen(in.x), leaked = g * widen(in.slope);
-    dx.write(at, vec_of<VEC>([&](int i) { return input[i] > 0 ? +g[i] : +leaked[i]; }));
+    dx.write(at, vec_of<VEC>([&](int i) { return math::pick(input[i] > 0, g[i], leaked[i]); }));
     return vec_of<VEC>([&](int i) { return input[i] > 0 ? 0 : g[i] * input[i]; });
   }
 

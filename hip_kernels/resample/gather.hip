@@ -6,7 +6,7 @@
 
 KERNEL resample(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const Totals totals =
+    const Results totals =
         sum_over_taps(a, spot, [&](At at) { return a.source.read<VEC>(at); });
     spot.each([&](int b, At at) { a.result.write(at, a.epilogue(at, totals[b])); });
   });

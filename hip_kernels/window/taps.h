@@ -8,6 +8,7 @@
 //
 // Where the plan gives an axis a number of TAPS, its loop is unrolled to that many instead.
 #pragma once
+#include "common/totals.h"
 #include "window/grid.h"
 
 struct Tap {
@@ -59,19 +60,25 @@ DEVICE void each_tap(const Axes& axes, const Spot& spot, Visit visit) {
   });
 }
 
-using Totals = Vec<Vec<Real, VEC>, BATCH>;
+using Results = Vec<Vec<Real, VEC>, BATCH>;
 
-// For each pack, the sum of weight * term(at) over the taps that count.
+// For each pack, the sum of weight * term(at) over the taps that count. If windows are LONG, each
+// addition's rounding error is carried along.
 template <class Axes, class Term>
 DEVICE auto sum_over_taps(const Axes& axes, const Spot& spot, Term term) {
-  using Terms = decltype(term(At{}));
-  Vec<Terms, BATCH> totals{};
+  constexpr int N = sizeof(term(At{})) / sizeof(Real);
+  Vec<Vec<Real, N>, BATCH> sums{};
+  Totals<Add, N> carried[BATCH];
   each_tap(axes, spot, [&](int b, const Tap& tap, At at) {
-    const Terms terms = term(at);
-    UNROLL for (int i = 0; i < int(sizeof(Terms) / sizeof(Real)); ++i) {
-      const Real more = totals[b][i] + tap.weight * terms[i];
-      totals[b][i] = tap.counts ? +more : +totals[b][i];
+    const Vec<Real, N> more = sums[b] + term(at) * tap.weight;
+    const auto counted =
+        vec_of<N>([&](int i) { return math::pick(tap.counts, more[i], sums[b][i]); });
+    if constexpr (LONG) {
+      carried[b].add(counted);
+      carried[b].carry();
+    } else {
+      sums[b] = counted;
     }
   });
-  return totals;
+  return LONG ? vec_of<BATCH>([&](int b) { return carried[b].values(); }) : sums;
 }

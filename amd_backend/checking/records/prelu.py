@@ -40,7 +40,8 @@ def _expect_backward(arguments: Named, got: Named, executor: Executor) -> dict[s
 def _draw_slope(dice: Dice, shape: Shape) -> list[str]:
     axis, slope = dice.pick(range(len(shape))), draw_operand(dice, shape)
     if ":" in slope and dice.chance(0.7):
-        return [f"slope={slope}"]
+        one_axis = "x" not in slope.split(":")[1]
+        return [f"slope={slope}", *["axis=-1"] * one_axis]
     return [f"slope={dice.array(shape[axis : axis + 1])}", f"axis={axis}"]
 
 

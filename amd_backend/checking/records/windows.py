@@ -1,6 +1,6 @@
 """The records of pooling, resampling and local response normalization.
 
-A window is summed term by term, so its tolerance grows with the square root of its size.
+A short window is summed term by term, so its tolerance grows with the square root of its size.
 """
 
 import math
@@ -31,6 +31,7 @@ from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forw
 from amd_backend.primitives.resample import variants as resample_variants
 from amd_backend.primitives.resample.executors import MODES, Resample, ResampleBackward
 from amd_backend.primitives.resample.functions import resample, resample_backward
+from amd_backend.primitives.tuning import MAX_SHORT_TAPS
 from amd_backend.reference.norm import Values
 from amd_backend.reference.windows import Neighbourhoods
 
@@ -41,7 +42,7 @@ _LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
 
 
 def _summed(value: Values, size: Values, executor: Executor, taps: float) -> Expected:
-    return rounded(value, size * (1 + math.sqrt(taps) / 8), executor)
+    return rounded(value, size * (1 + math.sqrt(min(taps, MAX_SHORT_TAPS)) / 8), executor)
 
 
 def _pool_taps(arguments: Named) -> int:
@@ -153,6 +154,7 @@ def _draw_resample(backward: bool, dice: Dice, shape: Shape) -> list[str]:
         math.ceil(shape[a] * dice.pick((0.1, 0.5, 0.5, 0.7, 1, 1.3, 2, 2, 2, 3, 4)))
         for a in spatial
     ]
+    size = [1] * len(size) if dice.chance(0.1) else size
     words = [_listed("size", size), f"mode={dice.pick(MODES)} axis={axis}"]
     result = _resized(shape, spatial, size)
     if backward:
@@ -262,7 +264,11 @@ RECORDS = (
         draw_arguments=partial(_draw_resample, True),
         plain_call=lambda x: resample_backward(x, 512, "nearest"),
         tall_arguments=("dy=f16:{n}x8x20x20 size=15,11 mode=linear",),
-        sample_arguments=[f"dy{line}" for line in _RESAMPLE_SAMPLES],
+        sample_arguments=(
+            *(f"dy{line}" for line in _RESAMPLE_SAMPLES),
+            "dy=f32:2x8x9x9 size=1 mode=linear",
+            "dy=f32:1x4x700 size=2 mode=linear",
+        ),
     ),
     _LRN_FORWARD,
     Primitive(

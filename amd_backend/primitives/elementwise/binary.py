@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from amd_backend.core import formula
-from amd_backend.core.arrays import Array
+from amd_backend.core.arrays import Array, is_array
 from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import (
+    BOOL,
     NUMERIC,
     DTypeLike,
-    as_dtype,
 )
 from amd_backend.core.epilogue import Quantity
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout
-from amd_backend.core.options import as_choice
+from amd_backend.core.options import as_choice, is_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import BINARY, PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.elementwise.map import Map, Terms, declare, required
-
-_CONDITION_TYPES = (as_dtype("bool"), *NUMERIC)
 
 
 class Binary(Map):
@@ -28,7 +26,7 @@ class Binary(Map):
 
     def __init__(
         self,
-        a: Layout,
+        a: Layout | float,
         b: Layout | float,
         op: str,
         *,
@@ -40,8 +38,9 @@ class Binary(Map):
         device: DeviceLike = None,
     ) -> None:
         ports = Ports("y", out)
-        ports.add_input("a", a, types=NUMERIC)
-        numbers = declare(ports, b=b, **_given(a_scale=a_scale, b_scale=b_scale))
+        if not (isinstance(a, Layout) or isinstance(b, Layout)):
+            raise TypeError("neither a nor b is a Layout; one of them must be")
+        numbers = declare(ports, a=a, b=b, **_given(a_scale=a_scale, b_scale=b_scale))
         as_choice("op", op, BINARY)
 
         def compute(terms: Terms) -> Formula:
@@ -67,7 +66,7 @@ class Select(Map):
         device: DeviceLike = None,
     ) -> None:
         ports = Ports("y", out)
-        ports.add_input("condition", condition, types=_CONDITION_TYPES)
+        ports.add_input("condition", condition, types=(*NUMERIC, BOOL))
         numbers = declare(ports, a=a, b=b, **_given(a_scale=a_scale, b_scale=b_scale))
 
         def compute(terms: Terms) -> Formula:
@@ -86,11 +85,12 @@ def _scaled(name: str, terms: Terms) -> Formula:
 
 
 _binary = Operation(Binary, "y", ("a",), ("op", "dtype"))
+_binary_of_number = Operation(Binary, "y", ("b",), ("op", "dtype"))
 _select = Operation(Select, "y", ("condition",), ("dtype",))
 
 
 def binary(
-    a: Array,
+    a: Array | float,
     b: Array | float,
     op: str,
     *,
@@ -104,8 +104,11 @@ def binary(
 
     `op` is add, sub, mul, div, max or min, or one of ge, gt, le, lt, eq and ne, which give 0 or 1.
     """
-    quantities = {"b": required("b", b), "a_scale": a_scale, "b_scale": b_scale}
-    return _binary.run((a,), (op, dtype), out, post_ops, quantities)[0]["y"]
+    operation, array, other = _binary, a, {"b": required("b", b)}
+    if not is_array(a) and is_number(a):
+        operation, array, other = _binary_of_number, b, {"a": a}
+    quantities = {**other, "a_scale": a_scale, "b_scale": b_scale}
+    return operation.run((array,), (op, dtype), out, post_ops, quantities)[0]["y"]
 
 
 def select(

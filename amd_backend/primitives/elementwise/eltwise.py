@@ -1,7 +1,8 @@
 """Eltwise: one of oneDNN's functions of one value, and its gradient."""
 
-import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from amd_backend.core import formula
 from amd_backend.core import post_ops as steps
@@ -11,17 +12,16 @@ from amd_backend.core.dtypes import (
     NUMERIC,
     DTypeLike,
     arithmetic_type,
-    value_range,
 )
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout
-from amd_backend.core.options import as_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives.elementwise.map import Map, Terms
+from amd_backend.primitives.elementwise.map import Map, Terms, in_range
 
 FROM_Y = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
+FLAT_IN_PLACES = ("clip", "clip_v2", "hardsigmoid", "hardswish", "relu")
 
 
 class Eltwise(Map):
@@ -80,16 +80,20 @@ class EltwiseBackward(Map):
 
         def compute(terms: Terms) -> Formula:
             slope = formula.eltwise(f"{op}_slope_from_{source}", numbers, terms[source])
-            return formula.binary("chain_rule", terms["dy"], slope)
+            return formula.binary(
+                "chain_rule" if op in FLAT_IN_PLACES else "mul", terms["dy"], slope
+            )
 
         super().__init__(ports, [source], compute, {}, layout.element, (), device)
 
 
 def _numbers(op: str, alpha: float | None, beta: float | None, x: Layout) -> tuple[float, ...]:
-    for name, value in {"alpha": alpha, "beta": beta}.items():
-        if isinstance(value, float | int) and abs(value) < math.inf:
-            as_number(name, value, *value_range(arithmetic_type(x.element)))
-    return steps.eltwise(op, alpha=alpha, beta=beta).numbers
+    numbers, real = steps.eltwise(op, alpha=alpha, beta=beta).numbers, arithmetic_type(x.element)
+    if op == "soft_relu" and abs(numbers[0]) < np.finfo(real.numpy).smallest_normal:
+        raise ValueError(f"alpha is {alpha}, which is 0 in {real}; soft_relu divides by it")
+    return tuple(
+        in_range(name, n, real) for name, n in zip(("alpha", "beta"), numbers, strict=True)
+    )
 
 
 _forward = Operation(Eltwise, "y", ("x",), ("op", "alpha", "beta", "dtype"))

@@ -7,13 +7,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from amd_backend.core import formula
 from amd_backend.core.axes import memory_axes, stride_along
 from amd_backend.core.dtypes import (
-    F32,
-    F64,
+    BOOL,
     NUMERIC,
     U8,
     DType,
@@ -61,16 +58,18 @@ class Map(Executor):
         arrays, first_axes = dict(ports.layouts), first_axes or {}
         shape = _broadcast({name: a for name, a in arrays.items() if name not in first_axes})
         deciding = [arrays[name] for name in values if name in arrays]
-        element = ports.result_type(dtype, common_type({a.element for a in deciding}), NUMERIC)
+        element = ports.result_type(
+            dtype, common_type({a.element for a in deciding} - {BOOL}), NUMERIC
+        )
         like = next((a for a in (*deciding, *arrays.values()) if a.shape == shape), None)
         default = like.dense(element) if like else Layout(shape, element)
         y = ports.add_result(ports.main_result, default, over=list(arrays))
 
-        real = F64 if any(arithmetic_type(a.element) == F64 for a in arrays.values()) else F32
+        real = common_type({arithmetic_type(a.element) for a in (*arrays.values(), y)})
         operands = {n: _operand(n, a, shape, first_axes.get(n)) for n, a in arrays.items()}
         leader = _leader(operands, arrays, y)
         terms = {n: CARRIED if o is leader else formula.read(o) for n, o in operands.items()}
-        terms |= {name: formula.read(_in_range(name, n, real)) for name, n in numbers.items()}
+        terms |= {name: formula.read(in_range(name, n, real)) for name, n in numbers.items()}
         epilogue = Epilogue(ports, real, post_ops, {}, first=compute(terms))
         problem = ReorderProblem.of(leader, ports.main_result, y, epilogue, real)
         super().__init__(problem, ports, device)
@@ -80,7 +79,7 @@ def declare(ports: Ports, **inputs: Any) -> dict[str, float]:
     """Adds the inputs that are Layouts to the ports, and returns those that are numbers."""
     for name, value in inputs.items():
         if isinstance(value, Layout):
-            ports.add_input(name, value, types=NUMERIC)
+            ports.add_input(name, value, types=(*NUMERIC, BOOL))
         elif not is_number(value):
             raise TypeError(
                 f"{name} is a {type(value).__name__}; it must be a number or an array (for an "
@@ -96,7 +95,8 @@ def required(name: str, value: Any) -> Any:
     return value
 
 
-def _in_range(name: str, value: float, real: DType) -> float:
+def in_range(name: str, value: float, real: DType) -> float:
+    """Infinities and NaN are in any."""
     special = value != value or abs(value) == math.inf
     return value if special else as_number(name, value, *value_range(real))
 
@@ -114,7 +114,7 @@ def _broadcast(arrays: Mapping[str, Layout]) -> tuple[int, ...]:
 
 def _operand(name: str, layout: Layout, shape: Sequence[int], first_axis: int | None) -> Operand:
     operand = Operand.of(name, layout, shape, first_axis)
-    return operand._replace(element=U8) if layout.element.numpy == np.bool_ else operand
+    return operand._replace(element=U8) if layout.element == BOOL else operand
 
 
 def _leader(operands: Mapping[str, Operand], arrays: Mapping[str, Layout], y: Layout) -> Operand:

@@ -20,7 +20,7 @@ from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.options import as_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives.elementwise.map import Map, Terms
+from amd_backend.primitives.elementwise.map import Map, Terms, in_range
 
 # Their descriptions must fit in the arguments of one launch.
 MAX_ARRAYS = 16
@@ -86,7 +86,8 @@ def _as_weights(weights: Any, count: int) -> tuple[float, ...]:
         raise TypeError(f"weights is {weights!r}; it must be a list of numbers")
     if len(weights) != count:
         raise ValueError(f"weights has {len(weights)} numbers; it must have {count}, like arrays")
-    return tuple(as_number(f"weights[{index}]", weight) for index, weight in enumerate(weights))
+    # Adding 0 makes one zero of the two, which a cache key cannot tell apart.
+    return tuple(as_number(f"weights[{i}]", weight) + 0 for i, weight in enumerate(weights))
 
 
 @functools.cache
@@ -125,6 +126,8 @@ def _in_turns(
         ports.add_input(name, layout_from(describe(array, name)[0], name), tuple(shape), NUMERIC)
     types = {layout.element for layout in ports.layouts.values()}
     real = common_type({arithmetic_type(element) for element in types})
+    for index, weight in enumerate(weights):
+        in_range(f"weights[{index}]", weight, real)
     planning = DryRun(None) if isinstance(out, DryRun) else None
     total = weighted_sum(arrays[:MAX_ARRAYS], weights[:MAX_ARRAYS], dtype=real, out=planning)
     *middle, last = range(MAX_ARRAYS, len(arrays), step := MAX_ARRAYS - 1)

@@ -1,6 +1,5 @@
 """How group norm sees an array, the same forward and backward."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from amd_backend.core.dtypes import DType, arithmetic_type
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Arena, Matrix, Operand, View
-from amd_backend.core.options import as_axis
+from amd_backend.core.options import as_channel_axis, as_count
 from amd_backend.core.ports import Ports
 from amd_backend.primitives.geometry import pack_for
 from amd_backend.primitives.groups import Groups
@@ -23,11 +22,13 @@ class Grouping:
     def __init__(self, x: Layout, groups: int, axis: int) -> None:
         if len(x.shape) < 2:
             raise ValueError(f"x has shape {x.shape}; group norm needs at least 2 axes")
-        self.x, self.axis = x, as_axis(axis, len(x.shape))
-        if not self.axis:
-            raise ValueError(f"axis is {axis}, which is the batch; it must be the channel axis")
+        self.x, self.axis = x, as_channel_axis(axis, x.shape)
         self.samples, self.channels = x.shape[0], x.shape[self.axis]
-        self.groups = _as_groups(groups, self.channels)
+        self.groups = as_count("groups", groups)
+        if self.channels % self.groups:
+            raise ValueError(
+                f"groups is {groups}; it must divide the {self.channels} channels of x"
+            )
         self.real = arithmetic_type(x.element)
         self.statistics = Layout((self.samples, self.groups), self.real)
         self._pixels = logical_axes(x, set(range(len(x.shape))) - {0, self.axis})
@@ -82,16 +83,6 @@ class Grouping:
         place = arena.take("mean_offset", self.statistics.nbytes)
         ports.add_bytes("workspace", arena.size, self.real.itemsize, written)
         return arena, View.of_list(place, self.real, self.count)
-
-
-def _as_groups(groups: Any, channels: int) -> int:
-    if isinstance(groups, bool) or not isinstance(groups, numbers.Integral):
-        raise TypeError(f"groups is {groups!r}; it must be an integer")
-    if int(groups) < 1 or channels % int(groups):
-        raise ValueError(
-            f"groups is {groups}; it must be positive and divide the {channels} channels of x"
-        )
-    return int(groups)
 
 
 @dataclass(frozen=True)

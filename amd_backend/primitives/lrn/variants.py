@@ -59,12 +59,4 @@ def windows_in_registers(problem: LrnProblem, target: Target) -> Plan | str:
     return held.plan(planes.run or 1, 1, 1, target)
 
 
-def planes_in_packs(problem: LrnProblem, target: Target) -> Plan | str:
-    return windows.planes_in_packs(problem.in_windows(), target)
-
-
-def plane_by_plane(problem: LrnProblem, target: Target) -> Plan:
-    return windows.plane_by_plane(problem.in_windows(), target)
-
-
-VARIANTS = (windows_in_registers, planes_in_packs, plane_by_plane)
+VARIANTS = (windows_in_registers, *windows.VARIANTS)

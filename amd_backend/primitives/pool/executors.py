@@ -15,14 +15,13 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.options import (
     as_choice,
     as_flag,
+    hashable,
 )
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives import windows
 from amd_backend.primitives.pool import variants
-from amd_backend.primitives.reduce.executors import reduction
-from amd_backend.primitives.reduce.variants import ReducedGroups
 from amd_backend.primitives.training import backward_device
 from amd_backend.primitives.windows import (
     Planes,
@@ -77,17 +76,8 @@ class PoolForward(Executor):
         if self._training and op == "max":
             small = math.prod(slide.size for slide in slides) <= 256
             self._record = planes.unblocked(y.shape, U8 if small else as_dtype("s32"))
-        workspace, arguments = planes.workspace(ports, "record", self._record, written=True)
-        problem: variants.PoolProblem
-        if self._record is None and all(slide.is_whole for slide in slides):
-            groups = ReducedGroups(x, set(range(len(x.shape))) - set(planes.axes))
-            results = groups.list._replace(shape=y.shape)
-            problem = reduction(groups, "max" if op == "max" else "mean", results, y, epilogue)
-        else:
-            arguments |= {"x": planes.view("x", x), "y": planes.view("y", y)}
-            arguments |= epilogue.arguments(planes.matrix(y))
-            axes = [slide.forward() for slide in slides]
-            problem = planes.problem("pool/forward.hip", "pool", axes, self._constants, arguments)
+        workspace, record = planes.workspace(ports, "record", self._record, written=True)
+        problem = variants.PoolProblem(planes, slides, y, epilogue, self._constants, record)
         super().__init__(problem, ports, device, workspace)
 
 
@@ -128,7 +118,7 @@ def _slides(
     if math.prod(sizes) > windows.MAX_EXTENT:
         raise ValueError(f"kernel is {kernel}; a window may have up to 2**30 elements")
     strides = sizes if stride is None else each_axis("stride", stride, rank)
-    pads = padding if isinstance(padding, list | tuple) else [padding] * rank
+    pads = items if isinstance(items := hashable(padding), list | tuple) else [padding] * rank
     if len(pads) != rank:
         raise ValueError(
             f"padding is {padding}; it must be an integer, or a list of {rank}, each an integer or "

@@ -34,7 +34,7 @@ def pool(
     the kernel), `padding` and `dilation` are each an integer or a list with one for each spatial
     axis. In a list, a padding may be a pair: (before, after).
     """
-    options = op, *hashable((kernel, stride, padding, dilation)), axis, dtype, False
+    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype, False
     return _forward.run((x,), options, out, post_ops)[0]["y"]
 
 
@@ -52,7 +52,7 @@ def pool_forward(
     out: Out = None,
 ) -> tuple[Array, Saved]:
     """`pool`, and what `pool_backward` needs, which does not include x."""
-    options = op, *hashable((kernel, stride, padding, dilation)), axis, dtype, True
+    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype, True
     return save("pool_forward", None, None, out, _forward.run((x,), options, out, post_ops))
 
 

@@ -31,6 +31,7 @@ class PRelu(Map):
         ports = Ports("y", out)
         ports.add_input("x", x, types=NUMERIC)
         numbers = declare(ports, slope=slope)
+        axis = None if axis is None else as_axis(axis, len(x.shape))
         first_axes = {"slope": _first_axis(x, slope, axis)} if isinstance(slope, Layout) else {}
 
         def compute(terms: Terms) -> Formula:
@@ -75,9 +76,15 @@ def _first_axis(x: Layout, slope: Layout, axis: int | None) -> int:
     rank = len(slope.shape)
     if axis is not None and rank > 1:
         raise ValueError(f"axis is {axis}, but slope has {rank} axes; it places a slope of one")
+    if axis is None and rank == 1 and len(x.shape) > 2 and 1 != slope.size == x.shape[1]:
+        if slope.size == x.shape[-1]:
+            raise ValueError(
+                f"slope has shape {slope.shape}, which fits both the channels and the last axis of "
+                f"{x.shape}; give axis=1 or axis=-1"
+            )
+        axis = 1
     first = len(x.shape) - rank if axis is None else as_axis(axis, len(x.shape))
     wanted = x.shape[max(first, 0) :][:rank]
     if first < 0 or any(n not in (1, full) for n, full in zip(slope.shape, wanted, strict=True)):
-        hint = " (for one on each channel, give axis=1)" * (axis is None and rank == 1)
-        raise ValueError(f"slope has shape {slope.shape}; it must broadcast to {wanted}{hint}")
+        raise ValueError(f"slope has shape {slope.shape}; it must broadcast to {wanted}")
     return first

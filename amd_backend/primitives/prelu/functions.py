@@ -21,8 +21,8 @@ def prelu(
 ) -> Array:
     """x where it is positive, and slope * x elsewhere.
 
-    `slope` broadcasts to x as in NumPy. With `axis`, it is a list that lies along that axis, so
-    axis=1 takes PyTorch's weight.
+    `slope` broadcasts to x as in NumPy, but a 1-D one lies along `axis`. By default that is
+    whichever it fits of axis 1, as in PyTorch, and the last.
     """
     return _forward.run((x,), (axis, dtype), out, (), {"slope": required("slope", slope)})[0]["y"]
 

@@ -1,13 +1,13 @@
 """The executor of reduce."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, DTypeLike, as_dtype, value_range
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
-from amd_backend.core.operands import Instance, Matrix
+from amd_backend.core.operands import Instance, Matrix, View
 from amd_backend.core.options import as_axes, as_choice, as_flag, as_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
@@ -49,7 +49,7 @@ class Reduce(Executor):
         groups = variants.ReducedGroups(x, kept)
         if op in ("max", "min") and not groups.members:
             raise ValueError(
-                f"x has shape {x.shape}, with nothing along axis {axis}; {op} needs an element"
+                f"x has shape {x.shape}, with nothing to reduce; {op} needs an element"
             )
 
         # The result's own axes, in x's memory order.
@@ -62,28 +62,29 @@ class Reduce(Executor):
         y = ports.add_result("y", Layout(shape, result_type, str(order)), over=["x"])
 
         p, eps = as_number("p", p, 1, value_range(groups.real)[1]), check_eps(eps, groups.real)
-        epilogue = Epilogue(ports, groups.real, post_ops, {})
-        super().__init__(reduction(groups, op, results, y, epilogue, p, eps), ports, device)
+        epilogue = Epilogue(ports, groups.real, post_ops, {}).arguments(results)
+        views = groups.matrix.view("x", x), results.view("y", y)
+        super().__init__(reduction(groups, op, *views, epilogue, p, eps), ports, device)
 
 
 def reduction(
     groups: variants.ReducedGroups,
     op: str,
-    results: Matrix,
-    y: Layout,
-    epilogue: Epilogue,
+    x: View,
+    y: View,
+    epilogue: Mapping[str, Any],
     p: float = 2.0,
     eps: float = 0.0,
 ) -> variants.Reduction:
-    """`results` lists y's elements in the order of the groups."""
+    """y and the epilogue have an element for each group."""
     arguments: dict[str, Any] = {
-        "x": groups.matrix.view("x", groups.x),
-        "y": results.view("y", y),
+        "x": x,
+        "y": y,
         "combiner": Instance(f"struct {_COMBINERS.get(op, 'Add')}", (), ()),
         "members": float(groups.members),
         "p": p,
         "eps": eps,
-        **epilogue.arguments(results),
+        **epilogue,
     }
     constants = {
         "MEAN": op == "mean",

@@ -10,13 +10,14 @@ from amd_backend.core.operands import Divisor, Matrix
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import tuning, windows
-from amd_backend.primitives.geometry import pack_for
+from amd_backend.primitives.geometry import ceil_div, next_power_of_two, pack_for
 from amd_backend.primitives.windows import (
     Planes,
     WindowAxis,
     WindowProblem,
 )
 
+_MAX_FIXED_TAPS = 4  # backward they depend on the sizes, and each number needs a module
 _FACTORS = (2, 4, 8)  # a pack must be a whole number of them
 
 
@@ -45,11 +46,12 @@ class ResampleProblem(NamedTuple):
         inputs, outputs = (results, sources) if self.backward else (sources, results)
         input_step, output_step = (2 * n // math.gcd(inputs, outputs) for n in (inputs, outputs))
         taps = min(1 + self.linear, inputs)
-        if self.backward:  # they depend on the sizes, so there are a few classes, and then a loop
-            taps = next((n for n in (1, 2, 4) if n * inputs >= (1 + self.linear) * outputs), 0)
+        if self.backward:
+            taps = next_power_of_two(ceil_div((1 + self.linear) * outputs, inputs))
         fields = {"results": Divisor(results), "sources": sources, "unit": 1 / output_step}
         fields |= {"input_step": Divisor(input_step), "output_step": Divisor(output_step)}
-        return WindowAxis(fields, taps, (inputs + 1) * output_step + input_step, self.backward)
+        reach = (inputs + 1) * output_step + input_step
+        return WindowAxis(fields, taps, taps <= _MAX_FIXED_TAPS, reach, self.backward)
 
     def in_windows(self) -> WindowProblem:
         planes, axes = self.planes, [self.scaling(axis) for axis in self.planes.axes]
@@ -68,9 +70,7 @@ def stretched_rows(problem: ResampleProblem, target: Target) -> Plan | str:
         rows = [Axis(layout.shape[axis], axis) for axis in reversed(others)]
         return Matrix(layout.shape, rows, [Axis(layout.shape[last], last), *planes.planes], pack)
 
-    positions, constants, arguments = windows.along(
-        [problem.scaling(axis) for axis in others], packed=True
-    )
+    positions, constants, arguments = windows.along([problem.scaling(axis) for axis in others])
     lanes = y.shape[last] // pack
     rows = WindowProblem(
         file="resample/stretch_rows.hip",
@@ -86,13 +86,12 @@ def stretched_rows(problem: ResampleProblem, target: Target) -> Plan | str:
     return rows.plan(lanes, batch, 1, target)
 
 
-def planes_in_packs(problem: ResampleProblem, target: Target) -> Plan | str:
-    return windows.planes_in_packs(problem.in_windows(), target)
+def whole_images(problem: ResampleProblem, target: Target) -> Plan | str:
+    planes = problem.planes
+    if any(problem.result.shape[axis] != 1 for axis in planes.axes):
+        return "dx has more than one pixel"
+    return planes.reduced("sum", "dy", "dx", problem.result, problem.epilogue, target)
 
 
-def plane_by_plane(problem: ResampleProblem, target: Target) -> Plan:
-    return windows.plane_by_plane(problem.in_windows(), target)
-
-
-BACKWARD = (planes_in_packs, plane_by_plane)
-FORWARD = (stretched_rows, *BACKWARD)
+FORWARD = (stretched_rows, *windows.VARIANTS)
+BACKWARD = (whole_images, *windows.VARIANTS)

@@ -9,7 +9,7 @@ from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
 
 _forward = Operation(Softmax, "y", ("x",), ("axis", "log", "dtype"))
-_backward = Operation(SoftmaxBackward, "dx", ("dy", "y"), ("axis", "log"))
+_backward = Operation(SoftmaxBackward, "dx", ("dy", "y"), ("axis", "log"), required=2)
 
 
 def softmax(
