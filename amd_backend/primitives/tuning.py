@@ -179,6 +179,8 @@ WINDOW_BLOCKS_PER_UNIT = 32
 STRETCHED_PACKS = 2
 # Unrolled taps load together. With more than this many, AMD's compilers spill.
 MAX_UNROLLED_TAPS = 9
+# Likewise where each element is compared with a record, after which a thread takes less on.
+MAX_RECORD_TAPS = 4
 # Longer sums carry their rounding errors, which takes registers and time.
 MAX_SHORT_TAPS = 256
 # LRN across channels: the channels that a thread takes where they are not a vector...

@@ -1,4 +1,4 @@
-// Grid: deals out the results of a window primitive. primitives/windows.py builds it.
+// Grid: deals out the results of a window primitive. primitives/windows/ builds it.
 //
 // Windows move over an array's positions, and are the same in each of its planes. So a thread takes
 // one position, works out its window once, and applies it to `rounds` batches of planes. If planes

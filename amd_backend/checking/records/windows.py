@@ -21,7 +21,6 @@ from amd_backend.checking.records.epilogue import (
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
-from amd_backend.primitives import windows
 from amd_backend.primitives.lrn import executors as lrn_executors
 from amd_backend.primitives.lrn import variants as lrn_variants
 from amd_backend.primitives.lrn.functions import lrn, lrn_backward, lrn_forward
@@ -32,6 +31,9 @@ from amd_backend.primitives.resample import variants as resample_variants
 from amd_backend.primitives.resample.executors import MODES, Resample, ResampleBackward
 from amd_backend.primitives.resample.functions import resample, resample_backward
 from amd_backend.primitives.tuning import MAX_SHORT_TAPS
+from amd_backend.primitives.windows.axes import (
+    Slide,
+)
 from amd_backend.reference.norm import Values
 from amd_backend.reference.windows import Neighbourhoods
 
@@ -128,13 +130,11 @@ def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
     slides, dtype = [], dice.pick(FLOAT_NAMES if backward else NUMERIC_NAMES)
     for inputs in (shape[a] for a in spatial):
         size = dice.pick((1, 2, 2, 3, 3, 3, 4, 5, 17 if len(spatial) < 3 else 2))
-        slide = windows.Slide(
-            inputs, size, dice.pick((1, 2, 2, 3, size)), dice.pick((1, 1, 1, 2, 3))
-        )
+        slide = Slide(inputs, size, dice.pick((1, 2, 2, 3, size)), dice.pick((1, 1, 1, 2, 3)))
         before, after = (int(dice.pick((0, 0, 0.34, 0.5, 0.99)) * slide.span) for _ in "ba")
         slides.append(slide._replace(before=before, after=max(after, slide.span - inputs - before)))
     if dice.chance(0.15) and math.prod(shape[a] for a in spatial) <= _MAX_WHOLE_WINDOW:
-        slides = [windows.Slide(shape[a], shape[a]) for a in spatial]
+        slides = [Slide(shape[a], shape[a]) for a in spatial]
     words = [
         f"x={dice.array(shape, dtype)} op={dice.pick(('max', *OPS))} axis={axis}",
         _listed("kernel", (slide.size for slide in slides)),

@@ -6,11 +6,15 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_axis, as_choice, as_count, as_flag, as_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives import windows
 from amd_backend.primitives.geometry import next_power_of_two
 from amd_backend.primitives.lrn.variants import VARIANTS, LrnProblem
 from amd_backend.primitives.training import backward_device
-from amd_backend.primitives.windows import Planes, Slide, spatial_axes
+from amd_backend.primitives.windows.axes import (
+    MAX_EXTENT,
+    Slide,
+    spatial_axes,
+)
+from amd_backend.primitives.windows.planes import Planes
 
 MODES = ("across_channels", "within_channel")
 
@@ -40,7 +44,7 @@ class LrnForward(Executor):
         axes = [as_axis(axis, len(x.shape))] if across else spatial_axes("x", x, axis)
         planes, self._training = Planes(x, axes), as_flag("training", training)
         size, largest = as_count("size", size), value_range(planes.real)[1]
-        if size > windows.MAX_EXTENT:
+        if size > MAX_EXTENT:
             raise ValueError(f"size is {size}; the limit is 2**30")
         numbers = {
             "k": as_number("k", k, 0, largest),

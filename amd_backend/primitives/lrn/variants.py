@@ -9,13 +9,14 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
-from amd_backend.primitives import tuning, windows
+from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import pack_for
-from amd_backend.primitives.windows import (
-    Planes,
+from amd_backend.primitives.windows import variants as windows
+from amd_backend.primitives.windows.axes import (
     Slide,
-    WindowProblem,
 )
+from amd_backend.primitives.windows.planes import Planes
+from amd_backend.primitives.windows.variants import WindowProblem
 
 
 class LrnProblem(NamedTuple):

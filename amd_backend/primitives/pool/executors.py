@@ -20,15 +20,16 @@ from amd_backend.core.options import (
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives import windows
+from amd_backend.primitives import tuning
 from amd_backend.primitives.pool import variants
 from amd_backend.primitives.training import backward_device
-from amd_backend.primitives.windows import (
-    Planes,
+from amd_backend.primitives.windows.axes import (
+    MAX_EXTENT,
     Slide,
     each_axis,
     spatial_axes,
 )
+from amd_backend.primitives.windows.planes import Planes
 
 OPS = ("max", "avg_include_padding", "avg_exclude_padding")
 Extents = int | Sequence[int]
@@ -104,6 +105,8 @@ class PoolBackward(Executor):
         arguments["dy"] = planes.view("dy", dy)
         arguments["dx"] = planes.view("dx", ports.add_result("dx", planes.x.dense()))
         axes = [slide.backward(forward._constants["DILATED"]) for slide in forward._slides]
+        if forward._record and math.prod(axis.taps for axis in axes) > tuning.MAX_RECORD_TAPS:
+            axes = [axis._replace(fixed=axis is axes[-1], costly=False) for axis in axes]
         problem = planes.problem(
             "pool/backward.hip", "pool_gradients", axes, forward._constants, arguments
         )
@@ -115,7 +118,7 @@ def _slides(
 ) -> list[Slide]:
     rank = len(planes.axes)
     sizes = each_axis("kernel", kernel, rank)
-    if math.prod(sizes) > windows.MAX_EXTENT:
+    if math.prod(sizes) > MAX_EXTENT:
         raise ValueError(f"kernel is {kernel}; a window may have up to 2**30 elements")
     strides = sizes if stride is None else each_axis("stride", stride, rank)
     pads = items if isinstance(items := hashable(padding), list | tuple) else [padding] * rank

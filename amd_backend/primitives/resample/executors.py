@@ -17,13 +17,13 @@ from amd_backend.core.options import (
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives import windows
 from amd_backend.primitives.resample import variants
-from amd_backend.primitives.windows import (
-    Planes,
+from amd_backend.primitives.windows.axes import (
+    MAX_EXTENT,
     each_axis,
     spatial_axes,
 )
+from amd_backend.primitives.windows.planes import Planes
 
 MODES = ("nearest", "linear")
 
@@ -42,7 +42,7 @@ class _Resample(Executor):
         ((port, source),) = ports.layouts.items()
         planes = Planes(source, spatial_axes(port, source, axis))
         sources = [source.shape[axis] for axis in planes.axes]
-        if not 0 < min(sources) <= max(sources) <= windows.MAX_EXTENT:
+        if not 0 < min(sources) <= max(sources) <= MAX_EXTENT:
             raise ValueError(
                 f"{port} has shape {source.shape}; each spatial extent must be from 1 to 2**30"
             )

@@ -9,13 +9,15 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Divisor, Matrix
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
-from amd_backend.primitives import tuning, windows
+from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div, next_power_of_two, pack_for
-from amd_backend.primitives.windows import (
-    Planes,
+from amd_backend.primitives.windows import variants as windows
+from amd_backend.primitives.windows.axes import (
     WindowAxis,
-    WindowProblem,
+    along,
 )
+from amd_backend.primitives.windows.planes import Planes
+from amd_backend.primitives.windows.variants import WindowProblem
 
 _MAX_FIXED_TAPS = 4  # backward they depend on the sizes, and each number needs a module
 _FACTORS = (2, 4, 8)  # a pack must be a whole number of them
@@ -70,7 +72,7 @@ def stretched_rows(problem: ResampleProblem, target: Target) -> Plan | str:
         rows = [Axis(layout.shape[axis], axis) for axis in reversed(others)]
         return Matrix(layout.shape, rows, [Axis(layout.shape[last], last), *planes.planes], pack)
 
-    positions, constants, arguments = windows.along([problem.scaling(axis) for axis in others])
+    positions, constants, arguments = along([problem.scaling(axis) for axis in others])
     lanes = y.shape[last] // pack
     rows = WindowProblem(
         file="resample/stretch_rows.hip",

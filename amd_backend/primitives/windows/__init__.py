@@ -1,0 +1,1 @@
+"""What the window primitives share: hip_kernels/window/, seen from Python."""
