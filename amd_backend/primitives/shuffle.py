@@ -7,9 +7,7 @@ from typing import NamedTuple
 from amd_backend.core.arrays import Array
 from amd_backend.core.axes import Axis, logical_axes
 from amd_backend.core.calls import Operation, Out
-from amd_backend.core.dtypes import (
-    F32,
-)
+from amd_backend.core.dtypes import F32
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Digit, Layout

@@ -31,9 +31,7 @@ from amd_backend.primitives.resample import variants as resample_variants
 from amd_backend.primitives.resample.executors import MODES, Resample, ResampleBackward
 from amd_backend.primitives.resample.functions import resample, resample_backward
 from amd_backend.primitives.tuning import MAX_SHORT_TAPS
-from amd_backend.primitives.windows.axes import (
-    Slide,
-)
+from amd_backend.primitives.windows.axes import Slide
 from amd_backend.reference.norm import Values
 from amd_backend.reference.windows import Neighbourhoods
 

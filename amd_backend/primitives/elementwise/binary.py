@@ -6,11 +6,7 @@ from typing import Any
 from amd_backend.core import formula
 from amd_backend.core.arrays import Array, is_array
 from amd_backend.core.calls import Operation, Out
-from amd_backend.core.dtypes import (
-    BOOL,
-    NUMERIC,
-    DTypeLike,
-)
+from amd_backend.core.dtypes import BOOL, NUMERIC, DTypeLike
 from amd_backend.core.epilogue import Quantity
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout

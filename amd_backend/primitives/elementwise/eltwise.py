@@ -8,11 +8,7 @@ from amd_backend.core import formula
 from amd_backend.core import post_ops as steps
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
-from amd_backend.core.dtypes import (
-    NUMERIC,
-    DTypeLike,
-    arithmetic_type,
-)
+from amd_backend.core.dtypes import NUMERIC, DTypeLike, arithmetic_type
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.ports import OutLayouts, Ports

@@ -9,12 +9,7 @@ import numpy as np
 from amd_backend.core import formula
 from amd_backend.core.arrays import Array, describe
 from amd_backend.core.calls import DryRun, Operation, Out
-from amd_backend.core.dtypes import (
-    NUMERIC,
-    DTypeLike,
-    arithmetic_type,
-    common_type,
-)
+from amd_backend.core.dtypes import NUMERIC, DTypeLike, arithmetic_type, common_type
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.options import as_number

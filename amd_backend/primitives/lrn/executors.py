@@ -9,11 +9,7 @@ from amd_backend.devices import DeviceLike
 from amd_backend.primitives.geometry import next_power_of_two
 from amd_backend.primitives.lrn.variants import VARIANTS, LrnProblem
 from amd_backend.primitives.training import backward_device
-from amd_backend.primitives.windows.axes import (
-    MAX_EXTENT,
-    Slide,
-    spatial_axes,
-)
+from amd_backend.primitives.windows.axes import MAX_EXTENT, Slide, spatial_axes
 from amd_backend.primitives.windows.planes import Planes
 
 MODES = ("across_channels", "within_channel")

@@ -12,9 +12,7 @@ from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import pack_for
 from amd_backend.primitives.windows import variants as windows
-from amd_backend.primitives.windows.axes import (
-    Slide,
-)
+from amd_backend.primitives.windows.axes import Slide
 from amd_backend.primitives.windows.planes import Planes
 from amd_backend.primitives.windows.variants import WindowProblem
 

@@ -3,32 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from amd_backend.core.dtypes import (
-    NUMERIC,
-    U8,
-    DTypeLike,
-    as_dtype,
-)
+from amd_backend.core.dtypes import NUMERIC, U8, DTypeLike, as_dtype
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
-from amd_backend.core.options import (
-    as_choice,
-    as_flag,
-    hashable,
-)
+from amd_backend.core.options import as_choice, as_flag, hashable
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives import tuning
 from amd_backend.primitives.pool import variants
 from amd_backend.primitives.training import backward_device
-from amd_backend.primitives.windows.axes import (
-    MAX_EXTENT,
-    Slide,
-    each_axis,
-    spatial_axes,
-)
+from amd_backend.primitives.windows.axes import MAX_EXTENT, Slide, each_axis, spatial_axes
 from amd_backend.primitives.windows.planes import Planes
 
 OPS = ("max", "avg_include_padding", "avg_exclude_padding")

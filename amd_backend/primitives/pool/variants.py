@@ -8,9 +8,7 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 from amd_backend.primitives.windows import variants as windows
-from amd_backend.primitives.windows.axes import (
-    Slide,
-)
+from amd_backend.primitives.windows.axes import Slide
 from amd_backend.primitives.windows.planes import Planes
 from amd_backend.primitives.windows.variants import WindowProblem
 

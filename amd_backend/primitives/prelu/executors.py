@@ -1,10 +1,7 @@
 """The executors of PReLU."""
 
 from amd_backend.core import formula
-from amd_backend.core.dtypes import (
-    NUMERIC,
-    DTypeLike,
-)
+from amd_backend.core.dtypes import NUMERIC, DTypeLike
 from amd_backend.core.executor import Executor
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout

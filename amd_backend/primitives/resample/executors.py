@@ -2,27 +2,16 @@
 
 from collections.abc import Sequence
 
-from amd_backend.core.dtypes import (
-    FLOATS,
-    NUMERIC,
-    DType,
-    DTypeLike,
-)
+from amd_backend.core.dtypes import FLOATS, NUMERIC, DType, DTypeLike
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
-from amd_backend.core.options import (
-    as_choice,
-)
+from amd_backend.core.options import as_choice
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.resample import variants
-from amd_backend.primitives.windows.axes import (
-    MAX_EXTENT,
-    each_axis,
-    spatial_axes,
-)
+from amd_backend.primitives.windows.axes import MAX_EXTENT, each_axis, spatial_axes
 from amd_backend.primitives.windows.planes import Planes
 
 MODES = ("nearest", "linear")

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
-from amd_backend.core.dtypes import (
-    DTypeLike,
-)
-from amd_backend.core.options import (
-    hashable,
-)
+from amd_backend.core.dtypes import DTypeLike
+from amd_backend.core.options import hashable
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.resample.executors import Resample, ResampleBackward
 

@@ -12,10 +12,7 @@ from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div, next_power_of_two, pack_for
 from amd_backend.primitives.windows import variants as windows
-from amd_backend.primitives.windows.axes import (
-    WindowAxis,
-    along,
-)
+from amd_backend.primitives.windows.axes import WindowAxis, along
 from amd_backend.primitives.windows.planes import Planes
 from amd_backend.primitives.windows.variants import WindowProblem
 

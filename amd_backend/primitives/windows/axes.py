@@ -6,11 +6,7 @@ from typing import Any, NamedTuple
 
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Divisor
-from amd_backend.core.options import (
-    as_channel_axis,
-    as_count,
-    hashable,
-)
+from amd_backend.core.options import as_channel_axis, as_count, hashable
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import ceil_div
 

@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amd_backend.core.axes import Axis, count
-from amd_backend.core.dtypes import (
-    DType,
-    arithmetic_type,
-)
+from amd_backend.core.dtypes import DType, arithmetic_type
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Arena, Matrix, View

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from amd_backend.core.dtypes import (
-    DType,
-)
+from amd_backend.core.dtypes import DType
 from amd_backend.core.operands import Divisor
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
