@@ -51,7 +51,7 @@ def main() -> int:
         choices=("host", "memcheck", "racecheck"),
         help="host is ASan with UBSan; the others are compute-sanitizer's, for an NVIDIA GPU",
     )
-    parser.add_argument("--primitive", default="", help="only those whose name starts so")
+    parser.add_argument("--primitive", default="", help="only this one, or those that start so")
     parser.add_argument(
         "--random", type=int, default=0, metavar="N", help="add N random problems of each"
     )
@@ -59,7 +59,8 @@ def main() -> int:
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     problems = []
-    for record in (r for name, r in PRIMITIVES.items() if name.startswith(options.primitive)):
+    records = [r for name, r in PRIMITIVES.items() if name.startswith(options.primitive)]
+    for record in [r for r in records if r.name == options.primitive] or records:
         dice = Dice(f"{options.seed} {record.name}")
         drawn = [record.draw(dice, dice.shape(50_000, min_rank=2)) for _ in range(options.random)]
         problems += [*record.samples, *drawn]

@@ -71,6 +71,12 @@ def test_f32_is_accurate_over_its_whole_range(device, op):
         assert check(line, device, **{name: x}).share <= 1
 
 
+def test_a_denormal_counts_as_itself_or_as_zero(device):
+    x = np.float32([1e-39, -3e-42, 1, 2])
+    assert check("eltwise x=f32:4 op=log", device, x=x).share <= 1
+    assert check("binary a=f32:4 b=0 op=eq", device, a=x).share <= 1
+
+
 @pytest.mark.parametrize("op", ["elu", "hardsigmoid", "hardswish", "relu", "soft_relu", "swish"])
 def test_the_defaults_are_pytorchs(host, op):
     torch, x = require("torch"), inside_the_domain(op)

@@ -99,6 +99,12 @@ def test_random_problems(device, run_mode, monkeypatch):
     assert run_mode(device, f"--count={count}")["passed"] == count
 
 
+@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+def test_every_function_can_be_asked_for_too_much(host, record):
+    with pytest.raises(MemoryError):
+        record.call_on(np.broadcast_to(np.float32(1), (2**40, 16, 16)))
+
+
 @pytest.mark.parametrize("mode", ["repeat", "threads", "oom", "graph"])
 def test_mode(device, run_mode, mode):
     data = run_mode(device, mode, "--count=10")

@@ -179,7 +179,7 @@ WINDOW_BLOCKS_PER_UNIT = 32
 STRETCHED_PACKS = 2
 # Unrolled taps load together. With more than this many, AMD's compilers spill.
 MAX_UNROLLED_TAPS = 9
-# Likewise where each element is compared with a record, after which a thread takes less on.
+# Likewise where each element is compared with a record.
 MAX_RECORD_TAPS = 4
 # Longer sums carry their rounding errors, which takes registers and time.
 MAX_SHORT_TAPS = 256

@@ -40,6 +40,7 @@ def through(step: PostOp, expected: Expected, real: DType, out: Values = None) -
     info, share = np.finfo(real.numpy), roundings(real, 1)
     x = expected.value
     slack = expected.slack + share * np.where(np.isfinite(x), abs(x), 0)
+    slack = slack + np.where(abs(x) < info.smallest_normal, abs(x), 0)  # it may be flushed to 0
     y = post_op(step, x, out)
     moved = [post_op(step, x + way * slack, out) for way in (-1, 1)]
     moves = np.maximum(

@@ -64,7 +64,7 @@ RECORDS = (
         expect=_expect_forward,
         traffic=("x", "y"),
         draw_arguments=_draw_forward,
-        plain_call=lambda x: prelu(x, x[0, 0]),
+        plain_call=lambda x: prelu(x, x[0, 0], axis=2),
         tall_arguments=("x=f16:{n}x8x128 slope=f16:8 axis=1",),
         sample_arguments=on_every_variant(
             "x=f16:{} slope=f32:33 axis=0 out=@x",
@@ -81,7 +81,7 @@ RECORDS = (
         expect=_expect_backward,
         traffic=("dy", "x", "dx"),
         draw_arguments=_draw_backward,
-        plain_call=lambda x: prelu_backward(x, x, x[0, 0]),
+        plain_call=lambda x: prelu_backward(x, x, x[0, 0], axis=2),
         tall_arguments=("dy=f16:{n}x8x128 x=f16:{n}x8x128 slope=f32:8 axis=1",),
         sample_arguments=(
             "dy=f16:3x6x8x8 x=f16:3x6x8x8 slope=f32:6 axis=1 out=@dy",

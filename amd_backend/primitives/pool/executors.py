@@ -91,8 +91,10 @@ class PoolBackward(Executor):
         arguments["dy"] = planes.view("dy", dy)
         arguments["dx"] = planes.view("dx", ports.add_result("dx", planes.x.dense()))
         axes = [slide.backward(forward._constants["DILATED"]) for slide in forward._slides]
-        if forward._record and math.prod(axis.taps for axis in axes) > tuning.MAX_RECORD_TAPS:
-            axes = [axis._replace(fixed=axis is axes[-1], costly=False) for axis in axes]
+        if forward._record:  # comparing with it takes registers, so a thread takes less on
+            many = math.prod(axis.taps for axis in axes) > tuning.MAX_RECORD_TAPS
+            costly = not (many or planes.run)
+            axes = [a._replace(fixed=a is axes[-1] or not many, costly=costly) for a in axes]
         problem = planes.problem(
             "pool/backward.hip", "pool_gradients", axes, forward._constants, arguments
         )
