@@ -133,6 +133,15 @@ def test_global_statistics_of_split_groups(device, more):
     assert check(problem, device).share <= 1
 
 
+@pytest.mark.parametrize(
+    ("shape", "variant"), [("24x32x28x28", "split_channels"), ("360x32x7x7", "groups_in_registers")]
+)
+def test_single_channels_last_are_held_only_if_their_images_are_small(device, shape, variant):
+    problem = f"group_norm_forward x=f32:{shape}:nhwc groups=32 scale=f32:32"
+    assert plan(problem, device)._choice.variant == variant
+    assert check(problem, device).share <= 1
+
+
 @pytest.mark.parametrize(("shape", "channels"), [("0x4x3", 4), ("2x4x0", 4), ("2x0x3", 0)])
 def test_empty(device, shape, channels):
     for way in ("forward", "backward"):

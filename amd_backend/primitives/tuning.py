@@ -69,6 +69,8 @@ MANY_CHANNELS = 1024
 
 # A team holds a group if its runs are whole sectors. Shorter ones are shared with other teams.
 MIN_GROUP_RUN_BYTES = 32
+# Up to this many, sharing sectors costs less than a partial result for each channel.
+FEW_PIXELS = 64
 # Past this size, a group in several runs leaves too few registers for their addresses.
 MAX_BROKEN_GROUP_BYTES = 1 << 15
 # Each channel of each sample has a partial result, which must be small beside its pixels...

@@ -7,7 +7,7 @@ from typing import Any
 from amd_backend.core.axes import Axis, count, logical_axes
 from amd_backend.core.dtypes import DType, arithmetic_type
 from amd_backend.core.epilogue import Epilogue
-from amd_backend.core.layout import Layout
+from amd_backend.core.layout import Digit, Layout
 from amd_backend.core.operands import Arena, Matrix, Operand, View
 from amd_backend.core.options import as_channel_axis, as_count
 from amd_backend.core.ports import Ports
@@ -53,13 +53,13 @@ class Grouping:
         """See hip_kernels/group_norm/whole.h."""
         return Matrix(self.x.shape, (), (*self._pixels, *self._columns))
 
-    def run(self, matrix: Matrix) -> int:
-        """For how many elements of a row x moves in even steps."""
-        return matrix.view("x", self.x).inner.digits[0].extent
+    def run(self, matrix: Matrix) -> Digit:
+        """For how many elements of a row x moves in even steps, and how long they are."""
+        return matrix.view("x", self.x).inner.digits[0]
 
     def _packed(self, outer: Sequence[Axis], inner: Sequence[Axis]) -> Matrix:
         matrix = Matrix(self.x.shape, outer, inner)
-        return matrix._replace(pack=pack_for(self.x.element, self.run(matrix)))
+        return matrix._replace(pack=pack_for(self.x.element, self.run(matrix).extent))
 
     def operands(self, ports: Ports, *large: str) -> dict[str, Operand]:
         """These arrays of x's shape, and any parameters."""

@@ -36,10 +36,14 @@ def groups_in_registers(problem: GroupProblem, target: Target) -> Plan | str:
         rows = problem.seen_as(matrix := grouping.by_groups())
     except NotSeparableError:
         return "its groups and an array's blocks do not divide each other"
-    run, whole = grouping.run(matrix) * size, grouping.members * size
-    short = run < tuning.MIN_GROUP_RUN_BYTES and rows.nbytes > tuning.SMALL_INPUT_BYTES
-    if run < whole and (short or whole > tuning.MAX_BROKEN_GROUP_BYTES):
-        return f"a group's {whole} bytes lie in runs of only {run}"
+    (run, stride), whole = grouping.run(matrix), grouping.members * size
+    if run < grouping.members and whole > tuning.MAX_BROKEN_GROUP_BYTES:
+        return f"a group's {whole} bytes lie in runs of only {run * size}"
+    adjacent = run * size if abs(stride) <= 1 else size
+    scattered = adjacent < min(whole, tuning.MIN_GROUP_RUN_BYTES)
+    small = rows.nbytes <= tuning.SMALL_INPUT_BYTES or grouping.pixels <= tuning.FEW_PIXELS
+    if scattered and not small:
+        return f"only {adjacent} of a group's bytes are adjacent"
     return rows_in_registers(rows, target)
 
 
