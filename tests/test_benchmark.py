@@ -117,6 +117,13 @@ def test_each_peer_takes_its_own_cases():
     assert taken == {"torch": 139, "vendor": 31, "compile": 139, "liger": 30, "cupy": 16}
 
 
+def test_a_peer_is_not_run_where_it_would_fault(host):
+    require("torch")
+    trial, arrays = checked("lrn_forward x=f32:2x8x5x5:axb size=5 training=False", host)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        peers.load("compile").run(trial, arrays)
+
+
 def test_host_time_has_both_contenders(host, monkeypatch):
     require("torch")
     monkeypatch.setattr(host_time, "CALLS", 1)

@@ -1,6 +1,7 @@
 """The peers that run on PyTorch, on the very arrays that we are timed on."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 # Triton's own default. If it is unset, Inductor's first kernel moves Liger's cache elsewhere.
 os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
+
+# After a fault, the process has no GPU for the remaining cases.
+_FAULTS_WHEN_COMPILED = re.compile(r"lrn_forward x=\S+:axb ")
 
 
 def as_tensor(array: Any) -> Any:
@@ -86,6 +90,8 @@ class TorchPeer:
 
     def _formula(self, problem: Problem) -> Formula:
         formula = self.formulas[_operation(problem)]
+        if self.compiled and _FAULTS_WHEN_COMPILED.match(problem.line):
+            raise RuntimeError("not run: PyTorch 2.11's kernel reads out of bounds")
         return _compile(formula) if self.compiled else formula
 
 
