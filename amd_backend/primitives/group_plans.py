@@ -1,7 +1,6 @@
 """The ways to plan a problem that comes from Groups, whichever way its packs lie."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amd_backend.core.operands import VECTOR_BYTES
 from amd_backend.core.plan import Launch, Plan
@@ -9,7 +8,7 @@ from amd_backend.devices import Target
 from amd_backend.devices.target import MAX_THREADS
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import Walk, batch_for, ceil_div, next_power_of_two
-from amd_backend.primitives.row_plans import RowProblem
+from amd_backend.primitives.row_plans import RowProblem, Steps
 
 ACROSS = "its packs lie across the groups"
 FOLDED = "its groups are folded into columns"
@@ -96,7 +95,7 @@ def in_parts(
     summed: int,
     partial_reals: int,
     any_batch: bool = False,
-) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
+) -> Steps:
     """Reduce, finish and apply. The first reads `summed` arrays, which may be none."""
     walk = walk_for(problem)
     columns, rows = problem.groups * problem.fold, problem.members // problem.fold

@@ -11,6 +11,9 @@ from amd_backend.devices.target import MAX_THREADS
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import Split, Team, ceil_div, finishing, registers_for
 
+Steps = tuple[dict[str, int], dict[str, Any], list[Launch]]
+"""A plan's constants, arguments and launches."""
+
 # The sizes of the kernels' structs, in units of Real.
 MOMENTS_REALS = 4
 STATISTICS_REALS = 4
@@ -101,8 +104,8 @@ class RowProblem:
 
     def three_steps(
         self, kernels: Sequence[str], reduce: Split, apply: Split, finish_lanes: int
-    ) -> tuple[dict[str, int], dict[str, Any], list[Launch]]:
-        """The constants, arguments and launches to reduce in parts, finish, and apply."""
+    ) -> Steps:
+        """To reduce in parts, finish, and apply."""
         finish, constants = finishing(
             self.groups, reduce.parts * self.fold, tuning.THREADS, finish_lanes
         )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from amd_backend.core.axes import NotSeparableError
 from amd_backend.core.operands import Divisor
@@ -18,10 +17,8 @@ from amd_backend.primitives.row_plans import (
     MOMENTS_REALS,
     STATISTICS_REALS,
     RowProblem,
+    Steps,
 )
-
-Steps = tuple[dict[str, int], dict[str, Any], list[Launch]]
-"""A plan's constants, arguments and launches."""
 
 # With more, each thread would merge so many partial results in a row that they drift.
 _MAX_MERGED_CHANNELS = 1 << 16
