@@ -14,6 +14,7 @@ from amd_backend.checking.dice import Dice
 from amd_backend.checking.records import PRIMITIVES
 from amd_backend.checking.trial import plan
 from amd_backend.core import plan as planning
+from amd_backend.core.program import Program
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from tests import support
@@ -105,6 +106,13 @@ def test_the_property_notices_a_grid_past_the_limit():
     device = HostDevice(dataclasses.replace(TARGETS["gfx942"], max_blocks=2**31))
     with pytest.raises(AssertionError):
         assert_within_limits(support.plan(f"layer_norm_forward x=f16:{2**28}x512", device))
+
+
+def test_a_plan_cannot_forget_a_number():
+    chosen = support.plan("layer_norm_forward x=f32:4x8", DEVICES[0])._choice.plan
+    arguments = {**chosen.arguments, "rows": {"count": 4}}
+    with pytest.raises(LookupError, match=r"leaves out \w+::width"):
+        Program(dataclasses.replace(chosen, arguments=arguments), DEVICES[0].target)
 
 
 def test_offsets_past_32_bits_reach_the_right_memory(host):

@@ -50,7 +50,7 @@ class Plan:
     constants: Mapping[str, int]
     """Compiled in. They may depend on types, options and size classes, never on a size."""
     arguments: Mapping[str, Any]
-    """The fields of the file's `struct Args`. What is left out is Absent, or 0."""
+    """The fields of the file's `struct Args`. An operand that is left out is Absent."""
     launches: Sequence[Launch]
     scratch: Scratch = field(default_factory=Scratch)
 

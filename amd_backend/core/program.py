@@ -62,14 +62,19 @@ class _Encoder:
             number = self._scalars[ctype].type(0 if value is None else value)
             return _Encoded(number.tobytes(), number.itemsize)
         if isinstance(value, Mapping):
-            base, fields = struct_fields(self._plan.file, ctype)
-            # One level only: a base that has a base would lend out its tail padding.
-            members = [self.field(base, value)] if base else []
-            return _concatenate(
-                members + [self.field(kind, value.get(name)) for kind, name in fields]
-            )
+            return self._struct(ctype, value)
         self.aliases[ctype], encoded = self._typed(value)
         return encoded
+
+    def _struct(self, ctype: str, values: Mapping[str, Any]) -> _Encoded:
+        """With no values at all, it is one that the kernels do not use."""
+        base, fields = struct_fields(self._plan.file, ctype)
+        for kind, name in fields:
+            if values and values.get(name) is None and kind in ("Divisor", *self._scalars):
+                raise LookupError(f"the plan for {self._plan.file} leaves out {ctype}::{name}")
+        # One level only: a base that has a base would lend out its tail padding.
+        members = [self.field(base, values)] if base else []
+        return _concatenate(members + [self.field(kind, values.get(name)) for kind, name in fields])
 
     def _typed(self, value: View | IndexMap | Instance | None) -> tuple[str, _Encoded]:
         """A value whose C++ type depends on it, and that type."""
