@@ -1,6 +1,7 @@
 """Training steps of whole models, stock and converted: f32 weights, under autocast to bf16."""
 
 import copy
+import gc
 import importlib
 import statistics
 import time
@@ -62,6 +63,7 @@ def model_steps() -> Iterator[Row]:
 
 def _train(model: Any, loss_of: Callable[[Any], Any]) -> Row:
     """The median microseconds of a step, with the host's part, the peak bytes and the last loss."""
+    gc.collect()  # the models of earlier turns would count towards this one's peak
     torch.manual_seed(0)
     optimizer, times = torch.optim.SGD(model.train().parameters(), 1e-3, momentum=0.9), []
     for step in range(WARM_UP_STEPS + STEPS):
