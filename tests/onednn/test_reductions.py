@@ -13,19 +13,19 @@ pytestmark = pytest.mark.onednn
 
 
 @pytest.mark.parametrize("op", oracle.REDUCTIONS)
-def test_reduce(host, op):
+def test_reduce(device, op):
     """The sums of powers lie on both sides of eps."""
     x, options = Memory.of(normal(3, 20, 4) + 1), {"p": 2.5, "eps": 40}
-    y = ab.reduce(ours.upload(host, x), op, (0, 2), keepdims=True, **options)
-    np.testing.assert_allclose(get(host, y), oracle.reduce(x, op, (0, 2), **options).values, 1e-5)
+    y = ab.reduce(ours.upload(device, x), op, (0, 2), keepdims=True, **options)
+    np.testing.assert_allclose(get(device, y), oracle.reduce(x, op, (0, 2), **options).values, 1e-5)
 
 
 @pytest.mark.parametrize("log", [False, True])
-def test_softmax_with_scales(host, log):
+def test_softmax_with_scales(device, log):
     x = Memory.of(np.int8(3 * normal(4, 10, 6)))
     options = {"dtype": "f32", "src_scale": 0.25, "dst_scale": 3.0}
     y, theirs = (
-        ab.softmax(ours.upload(host, x), 1, log, **options),
+        ab.softmax(ours.upload(device, x), 1, log, **options),
         oracle.softmax(x, 1, log, **options),
     )
-    assert_agree({"y": ours.download(host, y)}, {"y": theirs})
+    assert_agree({"y": ours.download(device, y)}, {"y": theirs})
