@@ -35,9 +35,9 @@ class Arrangement:
         laid = np.moveaxis(groups.reshape(6, *others), 0, self.axis)
         return np.ascontiguousarray(laid, np.float32)
 
-    def check(self, groups, device):
+    def check(self, groups, device, eps=1e-5):
         for way in ("forward", "backward"):
-            line = f"{self.norm}_{way} x=f32:{'x'.join(map(str, self.shape))}"
+            line = f"{self.norm}_{way} x=f32:{'x'.join(map(str, self.shape))} eps={eps}"
             assert check(line, device, x=self.lay(groups)).share <= 1
 
     def run(self, groups, device, **options):
@@ -77,6 +77,23 @@ def test_skewed_rows_that_start_with_the_rare_value(device, share):
 def test_variances_near_the_top_of_the_type(device):
     x = normal(256, 1001) * np.float32(1.5e19)
     assert check("layer_norm_forward x=f32:256x1001", device, x=x).share <= 1
+
+
+def test_variances_near_the_bottom_of_the_type(arrangement, device):
+    spreads = np.array([1.3e-19, 2e-19, 1e-18, 1e-17, 1e-15, 1e-12])[:, None]
+    groups = np.float32(spreads * normal(6, arrangement.members))
+    groups[3, : arrangement.members // 2] = 0
+    groups[4] = np.resize([2e-19, -2e-19], arrangement.members)
+    _, _, variance = arrangement.run(groups, device)
+    np.testing.assert_allclose(variance, np.float64(groups).var(1), 2e-6)
+
+
+@pytest.mark.parametrize("eps", [0, 1e-5])
+def test_variances_that_do_not_fit_the_type(arrangement, device, eps):
+    spreads = np.array([1e-30, 1e-22, 1e20, 1e30, 1e37, 1])[:, None]
+    groups = spreads * (normal(6, arrangement.members) + 1)
+    groups[5] *= np.geomspace(1e-30, 1e30, arrangement.members)
+    arrangement.check(groups, device, eps)
 
 
 def test_large_mean(arrangement, device):

@@ -214,3 +214,20 @@ def gradient_after(forward, backward):
 def test_bad_input(host, error, message, call):
     with pytest.raises(error, match=message):
         call(normal(2, 4, 8, 8))
+
+
+@pytest.mark.parametrize("op", ["max", "avg_exclude_padding"])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("stride", [1, 3])
+def test_padding_takes_no_time(device, op, dilation, stride):
+    """Going through it would take hours. The same windows with less of it give the same results."""
+    x = put(device, normal(2, 64, 9))
+
+    def results(padding):
+        y, saved = ab.pool_forward(x, op, 2 * padding // dilation, stride, padding, dilation)
+        return get(device, y), get(device, ab.pool_backward(y, saved).dx)
+
+    for found, wanted in zip(results(2**29), results(20), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
+    line = f"x=f32:2x64x9 op={op} kernel={40 // dilation} padding=20"
+    assert check(f"pool_backward {line} stride={stride} dilation={dilation}", device).share <= 1

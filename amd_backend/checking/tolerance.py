@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from amd_backend.core.dtypes import DType, is_integer, value_range
+from amd_backend.core.dtypes import F64, DType, arithmetic_type, is_integer, value_range
 from amd_backend.reference.norm import Values
 
 _finfo: Any = ml_dtypes.finfo  # it has no annotations
@@ -34,9 +34,23 @@ class Error(NamedTuple):
     """The largest error as a share of its tolerance. Above 1 the result is wrong."""
 
 
+class Limits(NamedTuple):
+    eps: float
+    tiny: float
+    """Arithmetic may flush what is smaller."""
+    huge: float
+    """Arithmetic may overflow on the way to what is larger."""
+
+
+def limits(real: DType) -> Limits:
+    """s64 arithmetic is exact, but is compared with a reference that has float64's digits."""
+    info = np.finfo(arithmetic_type(real).numpy)
+    return Limits(float(info.eps), float(info.smallest_normal), value_range(real)[1] / 2)
+
+
 def roundings(real: DType, terms: int) -> float:
     """The relative error allowed of arithmetic in `real` that sums this many terms."""
-    return float(np.finfo(real.numpy).eps) * (8 + math.log2(max(terms, 1)))
+    return limits(real).eps * (8 + math.log2(max(terms, 1)))
 
 
 def measure(got: Values, element: DType, expected: Expected) -> Error:
@@ -56,7 +70,7 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
             _, exponent = np.frexp(np.clip(abs(value) + slack, float(info.smallest_normal), high))
             half_unit = np.ldexp(float(info.eps) / 4, exponent)
         if exact:
-            if element.bits < 64:
+            if element != F64:
                 value = np.rint(value / (2 * half_unit)) * (2 * half_unit)
             allowed = 0.0
         else:

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +44,10 @@ _NAMED = {
         "f32": np.float32,
         "f16": np.float16,
         "bf16": ml_dtypes.bfloat16,
+        "s64": np.int64,
         "s32": np.int32,
+        "s16": np.int16,
+        "u16": np.uint16,
         "s8": np.int8,
         "u8": np.uint8,
         "s4": ml_dtypes.int4,
@@ -57,11 +59,12 @@ _NAMED = {
     }.items()
 }
 F64, F32, F16, BF16, U8 = (_NAMED[name] for name in ("f64", "f32", "f16", "bf16", "u8"))
+S64, S32, S8 = (_NAMED[name] for name in ("s64", "s32", "s8"))
 FLOATS = (F64, F32, F16, BF16)
 CONVERTIBLE = tuple(_NAMED.values())
 EIGHT_BIT = tuple(element for element in CONVERTIBLE if element.bits == 8)
 BOOL = DType("bool", np.dtype(np.bool_))
-BYTE_INTEGERS = (_NAMED["s8"], U8)
+INTEGERS = tuple(element for element in CONVERTIBLE if element.numpy.kind in "iu")
 NUMERIC = tuple(element for element in CONVERTIBLE if element.bits >= 8)
 
 # NumPy would count the digits of these as bytes, and we count them as bits.
@@ -99,17 +102,13 @@ def _from_numpy(numpy: np.dtype[Any]) -> DType:
 
 
 def arithmetic_type(source: DType) -> DType:
-    """The type in which kernels compute on data of this type."""
-    return F64 if source.name in ("f64", "s32") else F32
+    """The float type in which kernels compute on data of this type."""
+    return F64 if source in (F64, S64, S32) else F32
 
 
-def common_type(elements: Collection[DType]) -> DType:
-    """The type of a result of all of these: floats win over integers, and then wider ones."""
-    kept = {element for element in elements if not is_integer(element)} or set(elements)
-    widest = {element for element in kept if element.bits == max(e.bits for e in kept)}
-    if len(widest) == 1:
-        return widest.pop()
-    return _NAMED["s32"] if widest and is_integer(widest.pop()) else F32
+def has_full_range(element: DType) -> bool:
+    """Whether its values span the range of their arithmetic, which their squares then leave."""
+    return element in (F64, F32, BF16)
 
 
 def is_integer(element: DType) -> bool:
@@ -120,6 +119,11 @@ def value_range(element: DType) -> tuple[float, float]:
     """The lowest and the highest finite value of a numeric type."""
     info: Any = ml_dtypes.iinfo if is_integer(element) else ml_dtypes.finfo
     return float(info(element.numpy).min), float(info(element.numpy).max)
+
+
+def integer_range(element: DType) -> tuple[int, int]:
+    info: Any = ml_dtypes.iinfo
+    return int(info(element.numpy).min), int(info(element.numpy).max)
 
 
 def word_type(element: DType) -> DType:

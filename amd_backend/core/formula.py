@@ -5,6 +5,8 @@ Their leaves are Operands, which become Views once a plan has chosen its matrix.
 
 from typing import Any
 
+import numpy as np
+
 from amd_backend.core.operands import Instance, Matrix, Operand
 
 Formula = Instance
@@ -14,8 +16,12 @@ CARRIED = Formula("struct Carried", (), ())
 
 
 def read(operand: Operand | float) -> Formula:
-    source = operand if isinstance(operand, Operand) else Instance("Number", (), (float(operand),))
-    return Formula("Read", (), (source,))
+    if isinstance(operand, Operand):
+        return Formula("Read", (), (operand,))
+    # An integer keeps all its digits. A Python int would be taken for an Index.
+    whole = isinstance(operand, int | np.integer) and -(2**63) <= int(operand) < 2**63
+    number = np.int64(operand) if whole else float(operand)
+    return Formula("Read", (), (Instance("Number", (), (number,)),))
 
 
 def eltwise(algorithm: str, numbers: tuple[float, ...], x: Formula = CARRIED) -> Formula:

@@ -1,6 +1,5 @@
 """The values that a plan hands to its kernels. hip_kernels/common/view.h is their other half."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -57,7 +56,7 @@ class View:
         """The bytes to which a pack's address must be aligned for vector access."""
         return min(VECTOR_BYTES, -(-self.pack * self.element.bits // 8))
 
-    @functools.cached_property
+    @property
     def access(self) -> str:
         """How a pack lies in memory, provided that the array's address is aligned."""
         if self.pack == 1:

@@ -57,11 +57,18 @@ def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.
     """A finite real number from `low` to `high`."""
     if not is_number(value):
         raise TypeError(f"{name} is {value!r}; it must be a number")
-    number = float(value) if isinstance(value, np.generic) else value
+    number = python_number(value)
     if not max(low, -sys.float_info.max) <= number <= min(high, sys.float_info.max):
         bounds = f" from {low:g} to {high:g}" if math.isfinite(low) else ""
         raise ValueError(f"{name} is {value}; it must be a finite number{bounds}")
     return float(number)
+
+
+def python_number(value: Any) -> Any:
+    """A NumPy scalar would round whatever it is compared with to its own type."""
+    if isinstance(value, np.generic):
+        return int(value) if isinstance(value, np.integer) else float(value)
+    return value
 
 
 def is_number(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from amd_backend.core.arrays import is_array
 from amd_backend.core.layout import Layout
-from amd_backend.core.options import as_choice, as_number, is_number
+from amd_backend.core.options import as_choice, as_number, is_number, python_number
 
 MAX_POST_OPS = 32
 
@@ -35,7 +35,8 @@ ELTWISE: dict[str, tuple[float, ...]] = {
     "swish": (1,),
     "tanh": (),
 }
-BINARY = ("add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne")
+COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
+BINARY = ("add", "sub", "mul", "div", "max", "min", *COMPARISONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ def eltwise(op: str, *, alpha: float | None = None, beta: float | None = None) -
     defaults = ELTWISE[as_choice("op", op, ELTWISE)]
     numbers = [*defaults, 0.0, 0.0][:2]
     for index, (name, value) in enumerate({"alpha": alpha, "beta": beta}.items()):
-        if value is None or (is_number(value) and value == numbers[index]):
+        if value is None or (is_number(value) and python_number(value) == numbers[index]):
             continue
         numbers[index] = as_number(name, value)
         if index >= len(defaults):
@@ -91,7 +92,10 @@ def _with_operand(algorithm: str, name: str, operand: Any) -> PostOp:
         return PostOp("binary", algorithm, (), operand)
     if not is_number(operand):
         raise TypeError(f"{name} is a {type(operand).__name__}; it must be an array or a number")
-    return PostOp("binary", algorithm, (as_number(name, operand),))
+    number, exact = as_number(name, operand), python_number(operand)
+    return PostOp(
+        "binary", algorithm, (exact if type(exact) is int and exact != number else number,)
+    )
 
 
 def as_post_ops(post_ops: Any) -> tuple[PostOp, ...]:

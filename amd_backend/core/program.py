@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from amd_backend.core.axes import IndexMap
+from amd_backend.core.dtypes import BOOL, S64, integer_range
 from amd_backend.core.layout import Digit, Digits
 from amd_backend.core.operands import Divisor, Instance, Place, View
 from amd_backend.core.plan import Launch, Plan
@@ -59,6 +60,9 @@ class _Encoder:
             numbers = (value or Divisor(0)).fields(self.index_bits)
             return _concatenate([self.field("Index", n) for n in numbers])
         if ctype in self._scalars:
+            if ctype == "Real" and self._plan.real == S64 and value:  # clip's bounds are infinite
+                low, high = integer_range(S64)
+                value = min(max(value, low), high)
             number = self._scalars[ctype].type(0 if value is None else value)
             return _Encoded(number.tobytes(), number.itemsize)
         if isinstance(value, Mapping):
@@ -89,10 +93,11 @@ class _Encoder:
             outer, inner = self._map(value.outer, False), self._map(value.inner, True)
             access = "SCATTERED" if narrowed else value.access
             encoded = _concatenate([self.field("", value.place), outer[1], inner[1]])
-            return f"View<{value.element}, {access}, {outer[0]}, {inner[0]}>", encoded
+            element = "boolean" if value.element == BOOL else value.element
+            return f"View<{element}, {access}, {outer[0]}, {inner[0]}>", encoded
         parameters, members = list(value.parameters), []
         for item in value.fields:
-            if isinstance(item, int | float):
+            if isinstance(item, int | float | np.int64):
                 members.append(self.field("Index" if isinstance(item, int) else "Real", item))
             else:
                 ctype, encoded = self._typed(item)

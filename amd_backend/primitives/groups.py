@@ -20,9 +20,11 @@ class Groups:
     packs lie `across` them. If it `may_fold`, some members can move across too: see common/fold.h.
     """
 
-    def __init__(self, x: Layout, kept: Collection[int], may_fold: bool = True) -> None:
+    def __init__(
+        self, x: Layout, kept: Collection[int], may_fold: bool = True, real: DType | None = None
+    ) -> None:
         self.x = x
-        self.real = arithmetic_type(x.element)
+        self.real = real or arithmetic_type(x.element)
         groups = logical_axes(x, kept)
         members = logical_axes(x, set(range(len(x.shape))) - set(kept))
         self.count, self.members = count(groups), count(members)

@@ -1,18 +1,30 @@
-"""What the norms share: their input types, their options and their statistics."""
+"""What the norms share: their types, their options and their statistics."""
 
-import math
-
-import numpy as np
-
-from amd_backend.core.dtypes import BYTE_INTEGERS, FLOATS, DType
+from amd_backend.core.dtypes import (
+    EIGHT_BIT,
+    FLOATS,
+    INTEGERS,
+    DType,
+    DTypeLike,
+    arithmetic_type,
+    is_integer,
+    value_range,
+)
 from amd_backend.core.options import as_number
-from amd_backend.primitives import tuning
+from amd_backend.core.ports import Ports
 
-INPUT_TYPES = (*FLOATS, *BYTE_INTEGERS)
+INPUT_TYPES = (*FLOATS, *INTEGERS)
+
+
+def result_type(ports: Ports, dtype: DTypeLike, quantized: bool = False) -> DType:
+    """By default an integer x gives floats, unless the result is to be `quantized` like x."""
+    x = ports.layouts["x"].element
+    default = arithmetic_type(x) if is_integer(x) and not quantized else x
+    return ports.result_type(dtype, default, list(dict.fromkeys((*FLOATS, *EIGHT_BIT, x))))
 
 
 def check_eps(eps: float, real: DType) -> float:
-    return as_number("eps", eps, 0, float(np.finfo(real.numpy).max))
+    return as_number("eps", eps, 0, value_range(real)[1])
 
 
 def named_scales(src_scale: object, dst_scale: object) -> dict[str, object]:
@@ -27,13 +39,5 @@ def check_unscaled(scaled: bool) -> None:
 
 
 def population(count: int, eps: float) -> dict[str, float]:
-    """The kernels' Population. Shrunk squares have room for the first batch's worst pivot."""
-    grow = 2.0 ** math.ceil(math.log2(max(count, 1) * 4 * tuning.MAX_BATCH) / 2)
-    inverse_count = 1 / count if count else 0.0
-    return {
-        "inverse_count": inverse_count,
-        "shrink": 1 / grow,
-        "grow": grow,
-        "square_weight": grow * grow * inverse_count,
-        "eps": eps,
-    }
+    """The kernels' Population."""
+    return {"inverse_count": 1 / count if count else 0.0, "eps": eps}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import DType, has_full_range
 from amd_backend.core.plan import Launch, Plan, Scratch
 from amd_backend.devices import Target
 from amd_backend.devices.target import MAX_THREADS
@@ -15,7 +15,6 @@ Steps = tuple[dict[str, int], dict[str, Any], list[Launch]]
 """A plan's constants, arguments and launches."""
 
 # The sizes of the kernels' structs, in units of Real.
-MOMENTS_REALS = 4
 STATISTICS_REALS = 4
 SUMS_REALS = 3
 COLUMN_SUMS_REALS = 2
@@ -53,6 +52,16 @@ class RowProblem:
         """For a pack of each of the large inputs."""
         return sum(registers_for(self.pack * element.itemsize) for element in self.streamed)
 
+    @property
+    def rescales(self) -> bool:
+        """Whether x must be scaled to keep its sums in range: see common/range.h."""
+        return has_full_range(self.streamed[0])
+
+    @property
+    def moments_reals(self) -> int:
+        """The size of the kernels' Moments, which then include the scale."""
+        return 4 + self.rescales
+
     def plan(
         self,
         file: str,
@@ -61,7 +70,7 @@ class RowProblem:
         arguments: Mapping[str, Any],
         launches: Sequence[Launch],
     ) -> Plan:
-        constants = {"VEC": self.pack, **self.constants, **constants}
+        constants = {"VEC": self.pack, "RESCALES": self.rescales, **self.constants, **constants}
         arguments = {**self.arguments, **arguments}
         return Plan(file, threads, self.real, constants, arguments, launches, self.scratch)
 

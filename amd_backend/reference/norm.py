@@ -17,12 +17,17 @@ def f64(array: Any, default: float = 0.0) -> Values:
 
 def total(values: Values, axes: tuple[int, ...]) -> Values:
     """A sum by pairs. Along strided axes NumPy adds one by one, and loses more than kernels do."""
+    return in_rows(values, axes).sum(-1)
+
+
+def in_rows(values: Values, axes: tuple[int, ...]) -> Values:
+    """With these axes made into one, the last and contiguous."""
     others = [axis for axis in range(values.ndim) if axis not in axes]
     shape = [
         *(values.shape[axis] for axis in others),
         math.prod(values.shape[axis] for axis in axes),
     ]
-    return values.transpose([*others, *axes]).copy().reshape(shape).sum(-1)
+    return values.transpose([*others, *axes]).copy().reshape(shape)
 
 
 class Normalized:

@@ -1,12 +1,13 @@
 """Reduce."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from amd_backend.reference.norm import Values, f64, total
+from amd_backend.reference.norm import Values, f64, in_rows, total
 
 
 def reduce(
@@ -21,13 +22,37 @@ def reduce(
     """y."""
     x = f64(x)
     axes = tuple(range(x.ndim) if axis is None else (int(a) % x.ndim for a in np.ravel(axis)))
-    if op in ("max", "min", "mul"):
-        y = getattr(x, "prod" if op == "mul" else op)(axes)
+    kept = [1 if a in axes else n for a, n in enumerate(x.shape)]
+    if op in ("max", "min"):
+        y = getattr(x, op)(axes)
+    elif op == "mul":
+        y = _product(x, axes)
     elif op in ("sum", "mean"):
         y = total(x, axes) / (math.prod(x.shape[a] for a in axes) if op == "mean" else 1)
-    else:
-        powers = total(abs(x) ** p, axes)
-        y = np.maximum(powers, eps) if op.endswith("_max") else powers + eps
-        y = y if "power_p" in op else y ** (1 / p)
-    kept = [1 if a in axes else n for a, n in enumerate(x.shape)]
+    elif "power_p" in op:
+        y = _with_eps(total(abs(x) ** p, axes), eps, op)
+    else:  # in units of the largest value, so that no power leaves the range of float64
+        root_of_eps, unit = eps ** (1 / p), np.zeros_like(x, shape=kept)
+        if x.size:
+            unit = np.where(np.isfinite(x), abs(x), 0).max(axes, keepdims=True)
+        unit = np.maximum(unit, max(root_of_eps, sys.float_info.min))
+        powers = total(abs(x / unit) ** p, axes)
+        unit = unit.reshape(powers.shape)
+        y = _with_eps(powers, (root_of_eps / unit) ** p, op) ** (1 / p) * unit
     return {"y": y.reshape(kept) if keepdims else y}
+
+
+def _with_eps(powers: Values, eps: Values, op: str) -> Values:
+    return np.maximum(powers, eps) if op.endswith("_max") else powers + eps
+
+
+def _product(x: Values, axes: tuple[int, ...]) -> Values:
+    """By pairs, with the exponents apart, so that no partial product leaves the range."""
+    fractions, exponents = np.frexp(in_rows(x, axes))
+    exponent = exponents.sum(-1)
+    while fractions.shape[-1] > 2:
+        half = fractions.shape[-1] // 2
+        pairs, exponents = np.frexp(fractions[..., :half] * fractions[..., half : 2 * half])
+        fractions = np.concatenate([pairs, fractions[..., 2 * half :]], -1)
+        exponent = exponent + exponents.sum(-1)
+    return np.ldexp(fractions.prod(-1), np.clip(exponent, -4096, 4096).astype(np.int32))

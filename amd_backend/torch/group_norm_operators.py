@@ -41,7 +41,7 @@ def _fake_group_norm(
     x: Tensor, weight: Any, bias: Any, groups: int, eps: float, dtype: torch.dtype
 ) -> tuple[Tensor, ...]:
     mean = x.new_empty(x.shape[0], groups, dtype=real_type(x))
-    workspace = x.new_empty(mean.numel() * mean.itemsize, dtype=torch.uint8)
+    workspace = x.new_empty(2 * mean.numel() * mean.itemsize, dtype=torch.uint8)
     return fake_like(x, dtype), mean, torch.empty_like(mean), workspace
 
 

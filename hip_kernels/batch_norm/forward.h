@@ -3,6 +3,7 @@
 //   y = convert(post_ops(activation(scale * (x - mean) / sqrt(variance + eps) + shift + residual)))
 #pragma once
 #include "batch_norm/relu.h"
+#include "batch_norm/running.h"
 #include "common/epilogue.h"
 #include "common/walk.h"
 #include "norm/affine.h"
@@ -42,10 +43,9 @@ struct Forward {
   }
 
   DEVICE void save(Index channel, const Statistics& statistics) const {
-    const auto blend = [&](Real old, Real now) { return (1 - momentum) * old + momentum * now; };
     const Real old_mean = running_mean.get(channel), old_variance = running_variance.get(channel);
-    running_mean.set(channel, blend(old_mean, statistics.mean));
-    running_variance.set(channel, blend(old_variance, statistics.variance * unbias));
+    running_mean.set(channel, blend(old_mean, statistics.mean, momentum));
+    running_variance.set(channel, blend(old_variance, statistics.variance * unbias, momentum));
     mean.set(channel, statistics.mean);
     variance.set(channel, statistics.variance);
     workspace_mean.set(channel, statistics.mean);

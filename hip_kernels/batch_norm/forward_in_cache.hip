@@ -20,7 +20,7 @@ KERNEL normalize_in_cache(const Args a) {
       affines[channel % ChannelWalk::STRIP] = a.affine(channel, statistics);
       a.save(channel, statistics);
     };
-    walk.reduce(streamed_moments(walk, a.population, load), Merge{}, finish);
+    walk.reduce(streamed_moments(walk, load), Merge{}, finish);
     a.write_tile(walk, walk.collect(affines));
   });
 }

@@ -22,7 +22,7 @@ KERNEL partial_moments(const Args a) {
   using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(at); };
-    walk.reduce_into(a.partials, streamed_moments(walk, a.population, load), Merge{});
+    walk.reduce_into(a.partials, streamed_moments(walk, load), Merge{});
   });
 }
 

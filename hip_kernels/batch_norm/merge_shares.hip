@@ -33,10 +33,14 @@ KERNEL merge_shares(const Args a) {
     for (Index p = 0; p < a.processes; ++p) {
       const ChannelShare own = share(p);
       const Real weight = own.count / count, distance = own.mean - pivot + own.rest - rest;
-      if (own.count > 0) variance += weight * own.variance + weight * distance * distance;
+      // A share of a small variance may be denormal, and the exact operations keep it.
+      const Real between = exact_product(weight * distance, distance);
+      const Real share = exact_sum(exact_product(weight, own.variance), between);
+      if (own.count > 0) variance = exact_sum(variance, share);
     }
     a.count.set(channel, count);
     a.mean.set(channel, pivot + rest);
-    a.variance.set(channel, variance);
+    // An infinite variance would pass for a result, since it normalizes everything to 0.
+    a.variance.set(channel, variance == math::top() ? variance * 0 : variance);
   }
 }

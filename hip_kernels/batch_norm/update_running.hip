@@ -4,6 +4,7 @@
 //
 // The momentum and the count may be on the device, where the host would have to wait for them.
 // A thread takes a channel.
+#include "batch_norm/running.h"
 #include "common/view.h"
 
 struct Args {
@@ -27,11 +28,11 @@ KERNEL update_running(const Args a) {
     Real mean = 0, variance = 0;
     for (Index sample = 0; sample < a.samples; ++sample) {
       mean += a.mean.read<1>({sample, channel})[0] / a.samples;
-      variance += a.variance.read<1>({sample, channel})[0] / a.samples;
+      const Real own = a.variance.read<1>({sample, channel})[0];
+      variance = exact_sum(variance, exact_quotient(own, Real(a.samples)));
     }
     if (count > 1) variance *= count / (count - 1);
-    const auto blend = [&](Real old, Real now) { return (1 - momentum) * old + momentum * now; };
-    a.running_mean.set(channel, blend(a.running_mean.get(channel), mean));
-    a.running_variance.set(channel, blend(a.running_variance.get(channel), variance));
+    a.running_mean.set(channel, blend(a.running_mean.get(channel), mean, momentum));
+    a.running_variance.set(channel, blend(a.running_variance.get(channel), variance, momentum));
   }
 }

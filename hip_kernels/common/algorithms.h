@@ -2,18 +2,14 @@
 #pragma once
 #include "common/math.h"
 
-// A plan names one as `struct eltwise_relu`.
-#define ALGORITHM(name, formula)                                           \
-  struct eltwise_##name {                                                  \
-    DEVICE static Real of(Real x, Real alpha, Real beta) { return formula; } \
-  };
+DEVICE Float sigmoid(Float x) { return rough_quotient(Float(1), 1 + math::quick_exp(-x)); }
 
-DEVICE Real sigmoid(Real x) { return rough_quotient(Real(1), 1 + math::quick_exp(-x)); }
-DEVICE Real clamp(Real x, Real low, Real high) { return math::smaller(math::larger(x, low), high); }
+template <class T>
+DEVICE T clamp(T x, T low, T high) { return math::smaller(math::larger(x, low), high); }
 
 // log(1 + e^x), which does not overflow.
-DEVICE Real soft_plus(Real x) {
-  return math::larger(x, Real(0)) + math::log1p(math::exp(-math::fabs(x)));
+DEVICE Float soft_plus(Float x) {
+  return math::larger(x, Float(0)) + math::log1p(math::exp(-math::fabs(x)));
 }
 
 // The share of a standard normal distribution that is below x. In f32 the library's erfc costs more
@@ -30,49 +26,56 @@ DEVICE f32 normal_share(f32 x) {
 }
 
 // What GELU's tanh form takes the sigmoid of, with a `cubic` of 1. With 3, x times its slope.
-DEVICE Real gelu_gate(Real x, Real cubic) {
-  return Real(1.5957691216057308) * x * (1 + cubic * Real(0.044715) * x * x);
+DEVICE Float gelu_gate(Float x, Float cubic) {
+  return Float(1.5957691216057308) * x * (1 + cubic * Float(0.044715) * x * x);
 }
 
 // tanh(log(1 + e^x)), from one exponential. Past 40 it is 1 in either precision.
-DEVICE Real mish_share(Real x) {
-  const Real e = math::quick_exp(math::smaller(x, Real(40))), n = e * (e + 2);
+DEVICE Float mish_share(Float x) {
+  const Float e = math::quick_exp(math::smaller(x, Float(40))), n = e * (e + 2);
   return rough_quotient(n, n + 2);
 }
 
 // x * share, where a share of 0 wins even over an infinite x.
-DEVICE Real gated(Real x, Real share) { return share == 0 && x == x ? Real(0) : x * share; }
+DEVICE Real gated(Real x, Real share) {
+  return share == 0 && x == x ? Modular(0) : Modular(x) * Modular(share);
+}
 
-ALGORITHM(abs, math::fabs(x))
-ALGORITHM(clip, clamp(x, alpha, beta))
-ALGORITHM(clip_v2, clamp(x, alpha, beta))
-ALGORITHM(elu, x > 0 ? x : alpha * math::expm1(x))
-ALGORITHM(exp, math::exp(x))
-ALGORITHM(gelu_erf, gated(x, normal_share(x)))
-ALGORITHM(gelu_tanh, gated(x, sigmoid(gelu_gate(x, 1))))
-ALGORITHM(hardsigmoid, clamp(alpha * x + beta, 0, 1))
-ALGORITHM(hardswish, gated(x, clamp(alpha * x + beta, 0, 1)))
-ALGORITHM(linear, alpha * x + beta)
-ALGORITHM(log, math::log(x))
-ALGORITHM(logistic, sigmoid(x))
-ALGORITHM(mish, gated(x, mish_share(x)))
-ALGORITHM(pow, x == x ? alpha * math::pow(x, beta) : x)
-ALGORITHM(relu, x > 0 ? x : gated(x, alpha))
-ALGORITHM(round, math::rint(x))
-ALGORITHM(soft_relu, soft_plus(alpha * x) / alpha)
-ALGORITHM(sqrt, math::sqrt(x))
-ALGORITHM(square, x * x)
-ALGORITHM(swish, gated(x, sigmoid(alpha * x)))
-ALGORITHM(tanh, math::tanh(x))
+// A plan names one as `struct eltwise_relu`. Those of Real can take integers to integers.
+#define ALGORITHM(name, T, formula)                            \
+  struct eltwise_##name {                                      \
+    DEVICE static T of(T x, T alpha, T beta) { return formula; } \
+  };
+ALGORITHM(abs, Real, math::fabs(x))
+ALGORITHM(clip, Real, clamp(x, alpha, beta))
+ALGORITHM(clip_v2, Real, clamp(x, alpha, beta))
+ALGORITHM(elu, Float, x > 0 ? x : alpha * math::expm1(x))
+ALGORITHM(exp, Float, math::exp(x))
+ALGORITHM(gelu_erf, Float, gated(x, normal_share(x)))
+ALGORITHM(gelu_tanh, Float, gated(x, sigmoid(gelu_gate(x, 1))))
+ALGORITHM(hardsigmoid, Float, clamp<Float>(alpha * x + beta, 0, 1))
+ALGORITHM(hardswish, Float, gated(x, clamp<Float>(alpha * x + beta, 0, 1)))
+ALGORITHM(linear, Float, alpha * x + beta)
+ALGORITHM(log, Float, math::log(x))
+ALGORITHM(logistic, Float, sigmoid(x))
+ALGORITHM(mish, Float, gated(x, mish_share(x)))
+ALGORITHM(pow, Float, x == x ? alpha * math::pow(x, beta) : x)
+ALGORITHM(relu, Real, x > 0 ? x : gated(x, alpha))
+ALGORITHM(round, Real, math::rint(x))
+ALGORITHM(soft_relu, Float, alpha * x > 40 ? x : soft_plus(alpha * x) / alpha)
+ALGORITHM(sqrt, Float, math::sqrt(x))
+ALGORITHM(square, Real, Modular(x) * Modular(x))
+ALGORITHM(swish, Float, gated(x, sigmoid(alpha * x)))
+ALGORITHM(tanh, Float, math::tanh(x))
 #undef ALGORITHM
 
 #define ALGORITHM(name, formula)                            \
   struct binary_##name {                                    \
     DEVICE static Real of(Real a, Real b) { return formula; } \
   };
-ALGORITHM(add, a + b)
-ALGORITHM(sub, a - b)
-ALGORITHM(mul, a * b)
+ALGORITHM(add, Modular(a) + Modular(b))
+ALGORITHM(sub, Modular(a) - Modular(b))
+ALGORITHM(mul, Modular(a) * Modular(b))
 ALGORITHM(div, a / b)
 ALGORITHM(max, math::larger(a, b))
 ALGORITHM(min, math::smaller(a, b))

@@ -9,14 +9,21 @@ template <class T>
 constexpr bool is_nibble = same_type<T, s4> || same_type<T, u4>;
 
 // The range of an integer type, and nothing for the others.
-template <class T> constexpr s32 highest = 0;
-template <> constexpr s32 highest<s32> = 2147483647;
-template <> constexpr s32 highest<s8> = 127;
-template <> constexpr s32 highest<u8> = 255;
-template <> constexpr s32 highest<s4> = 7;
-template <> constexpr s32 highest<u4> = 15;
+template <class T> constexpr s64 highest = 0;
+template <> constexpr s64 highest<s64> = 9223372036854775807;
+template <> constexpr s64 highest<s32> = 2147483647;
+template <> constexpr s64 highest<s16> = 32767;
+template <> constexpr s64 highest<u16> = 65535;
+template <> constexpr s64 highest<s8> = 127;
+template <> constexpr s64 highest<u8> = 255;
+template <> constexpr s64 highest<s4> = 7;
+template <> constexpr s64 highest<u4> = 15;
 template <class T>
-constexpr s32 lowest = same_type<T, u8> || same_type<T, u4> ? 0 : -highest<T> - 1;
+constexpr s64 lowest =
+    same_type<T, u16> || same_type<T, u8> || same_type<T, u4> ? 0 : -highest<T> - 1;
+
+template <class T>
+constexpr bool is_integer = highest<T> != 0;
 
 template <class T>
 DEVICE s32 to_integer(T x) {
@@ -25,19 +32,20 @@ DEVICE s32 to_integer(T x) {
   else return x;
 }
 
-template <class To, class Float>
-DEVICE To saturated(Float x) {
-  s32 value;
-  if constexpr (same_type<Float, f32> && highest<To> < 256) {
+template <class To, class From>
+DEVICE To saturated(From x) {
+  using Integer = Conditional<same_type<To, s64>, s64, s32>;
+  Integer value;
+  if constexpr (same_type<From, f32> && highest<To> < 65536) {
     // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
     const f32 clamped = fminf(fmaxf(x != x ? 0 : x, f32(lowest<To>)), f32(highest<To>));
     value = bit_cast<s32>(exact_sum(clamped, 0x1.8p23f));
   } else {
-    const Float whole = math::rint(x);
-    value = x != x                        ? 0
-            : whole <= Float(lowest<To>)  ? lowest<To>
-            : whole >= Float(highest<To>) ? highest<To>
-                                          : s32(whole);
+    const From whole = math::rint(x);
+    value = x != x                       ? 0
+            : whole <= From(lowest<To>)  ? Integer(lowest<To>)
+            : whole >= From(highest<To>) ? Integer(highest<To>)
+                                         : Integer(whole);
   }
   if constexpr (is_nibble<To>) return {u8(value & 15)};
   else return To(value);
@@ -70,14 +78,25 @@ DEVICE f32 on_the_way_down(T x) {
   }
 }
 
+// Likewise an f64, for an integer that has more digits than that.
+DEVICE f64 on_the_way_down(s64 x) {
+  const bool fits = x > -(1ll << 53) && x < 1ll << 53;
+  return f64(fits || !(x & 2047) ? x : (x & ~2047ll) | 2048);
+}
+
 template <class To, bool SATURATE = true, class From>
 DEVICE To convert(From x) {
   if constexpr (same_type<To, From>) return x;
+  else if constexpr (same_type<From, boolean>) return To(x.byte != 0);
+  else if constexpr (same_type<From, s64> && is_integer<To>) return saturated<To>(x);
+  else if constexpr (same_type<From, s64> && same_type<To, f64>) return f64(x);
+  else if constexpr (same_type<From, s64>) return convert<To, SATURATE>(on_the_way_down(x));
+  else if constexpr (is_integer<From> && same_type<To, s64>) return to_integer(x);
   else if constexpr (same_type<From, s32> && !same_type<To, f32>)
     return convert<To, SATURATE>(f64(x));
-  else if constexpr (highest<From> != 0) return convert<To, SATURATE>(f32(to_integer(x)));
-  else if constexpr (highest<To> != 0 && same_type<From, f64>) return saturated<To>(x);
-  else if constexpr (highest<To> != 0) return saturated<To>(to_f32(x));
+  else if constexpr (is_integer<From>) return convert<To, SATURATE>(f32(to_integer(x)));
+  else if constexpr (is_integer<To> && same_type<From, f64>) return saturated<To>(x);
+  else if constexpr (is_integer<To>) return saturated<To>(to_f32(x));
   else if constexpr (same_type<To, f64>) return to_f64(to_f32(x));
   else if constexpr (same_type<To, f32>) return to_f32(x);
   else if constexpr (same_type<To, f16>) return to_f16(on_the_way_down(x));

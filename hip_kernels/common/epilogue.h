@@ -16,7 +16,7 @@ DEVICE Vec<Real, N> apply_post_ops(const Chain<Step, Rest>& ops, At at, const Ve
 }
 
 // combine(x[i], operand[i]), or x if there is no such operand.
-template <Real combine(Real, Real), class Operand, int N>
+template <Float combine(Float, Float), class Operand, int N>
 DEVICE Vec<Real, N> with_operand(const Vec<Real, N>& x, const Operand& operand, At at) {
   if constexpr (present<Operand>) {
     const Vec<Real, N> other = operand.template read<N>(at);

@@ -69,6 +69,9 @@ struct SumOp {
   template <int N>
   DEVICE Vec<Real, N> operator()(At at, const Vec<Real, N>& carried) const {
     if (scale == 0) return carried;  // whatever is there, even NaN
-    return carried + (old.template read<N>(at) - zero_point) * scale;
+    const Vec<Real, N> held = old.template read<N>(at);
+    return vec_of<N>([&](int i) -> Real {
+      return Modular(carried[i]) + (Modular(held[i]) - Modular(zero_point)) * Modular(scale);
+    });
   }
 };

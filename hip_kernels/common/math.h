@@ -1,7 +1,14 @@
 // The math library, under one name for both precisions.
 #pragma once
 
+// Both are Real, unless that is s64. Then code for floats must still compile, though it never runs,
+// and integers must wrap round as NumPy's do.
+using Float = Conditional<same_type<Real, s64>, f64, Real>;
+using Modular = Conditional<same_type<Real, s64>, u64, Real>;
+
 namespace math {
+
+constexpr Float LARGEST_FINITE = sizeof(Float) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
 
 #define BOTH_PRECISIONS(name)                   \
   DEVICE f32 name(f32 x) { return ::name##f(x); } \
@@ -18,6 +25,9 @@ BOTH_PRECISIONS(sqrt)
 BOTH_PRECISIONS(tanh)
 #undef BOTH_PRECISIONS
 
+DEVICE s64 fabs(s64 x) { return x < 0 ? -u64(x) : x; }
+DEVICE s64 rint(s64 x) { return x; }
+
 DEVICE f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
 DEVICE f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
@@ -29,6 +39,13 @@ DEVICE f64 quick_exp(f64 x) { return exp(x); }
 
 template <class T>
 DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000)); }
+
+// No value is above the one, or below the other.
+DEVICE Real top() {
+  if constexpr (same_type<Real, s64>) return ~0ull >> 1;
+  else return infinity<Real>();
+}
+DEVICE Real bottom() { return -top() - same_type<Real, s64>; }
 
 template <class T>
 DEVICE bool is_finite(T x) { return x - x == 0; }

@@ -1,7 +1,7 @@
 // The words in which Python states a plan. Its constants follow this header, and always include
 //
 //   THREADS   threads in a block
-//   Real      the type of the arithmetic: f32 or f64
+//   Real      the type of the arithmetic: f32 or f64, or s64 for exact integers
 //   Index     the type of counts and offsets: s32, or s64 for large arrays
 //
 // and one alias for each operand in the kernel file's `struct Args`: a View, or Absent.
@@ -44,6 +44,11 @@ template <class A, class B>
 constexpr bool same_type = false;
 template <class A>
 constexpr bool same_type<A, A> = true;
+
+template <bool FIRST, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool FIRST, class A, class B>
+using Conditional = typename Choice<FIRST, A, B>::Type;
 
 template <class Operand>
 constexpr bool present = !same_type<Operand, Absent>;

@@ -9,12 +9,14 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using s8 = signed char;
+using s16 = short;
 using s32 = int;
 using s64 = long long;
 using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+struct boolean { u8 byte; };  // any byte but 0 is true
 struct s4 { u8 bits; };
 struct u4 { u8 bits; };
 

@@ -3,39 +3,39 @@
 #include "common/algorithms.h"
 
 // The slope of the sigmoid, without the cancellation of s * (1 - s).
-DEVICE Real bell(Real z) {
-  const Real small = math::quick_exp(-math::fabs(z));
+DEVICE Float bell(Float z) {
+  const Float small = math::quick_exp(-math::fabs(z));
   return rough_quotient(small, (1 + small) * (1 + small));
 }
 
 // The slope of x * sigmoid(z), where `rate` is x times the slope of z.
-DEVICE Real gate_slope(Real z, Real rate) {
-  const Real small = math::quick_exp(-math::fabs(z)), share = rough_quotient(Real(1), 1 + small);
+DEVICE Float gate_slope(Float z, Float rate) {
+  const Float small = math::quick_exp(-math::fabs(z)), share = rough_quotient(Float(1), 1 + small);
   return (z >= 0 ? share : small * share) + gated(rate, small * share * share);
 }
 
-DEVICE Real normal_density(Real x) {
-  return Real(0.3989422804014327) * math::quick_exp(Real(-0.5) * x * x);
+DEVICE Float normal_density(Float x) {
+  return Float(0.3989422804014327) * math::quick_exp(Float(-0.5) * x * x);
 }
 
-DEVICE Real mish_slope(Real x) {
-  const Real e = math::quick_exp(math::smaller(x, Real(40)));
-  const Real inverse = rough_quotient(Real(1), e * (e + 2) + 2);
+DEVICE Float mish_slope(Float x) {
+  const Float e = math::quick_exp(math::smaller(x, Float(40)));
+  const Float inverse = rough_quotient(Float(1), e * (e + 2) + 2);
   return x > 40 ? 1 : e * (e + 2) * inverse + gated(x, 4 * (e * inverse) * ((e + 1) * inverse));
 }
 
-DEVICE Real hardswish_slope(Real ax, Real beta) {
+DEVICE Float hardswish_slope(Float ax, Float beta) {
   return ax + beta <= 0 ? 0 : ax + beta >= 1 ? 1 : 2 * ax + beta;
 }
 
 // Each is an algorithm itself, of the input x or of the result y. A plan names one as
 // `struct eltwise_relu_slope_from_x`.
-#define SLOPE(name, from, formula)                            \
-  struct eltwise_##name##_slope_from_##from {                 \
-    DEVICE static Real of(Real from, Real alpha, Real beta) { \
-      const Real slope = formula;                             \
-      return from == from ? slope : from;                     \
-    }                                                         \
+#define SLOPE(name, from, formula)                                \
+  struct eltwise_##name##_slope_from_##from {                     \
+    DEVICE static Float of(Float from, Float alpha, Float beta) { \
+      const Float slope = formula;                                \
+      return from == from ? slope : from;                         \
+    }                                                             \
   };
 SLOPE(abs, x, (x > 0) - (x < 0))
 SLOPE(clip, x, alpha < x && x <= beta)
@@ -63,6 +63,6 @@ SLOPE(elu, y, y > 0 ? 1 : y + alpha)
 SLOPE(exp, y, y)
 SLOPE(logistic, y, y * (1 - y))
 SLOPE(relu, y, y > 0 ? 1 : alpha)
-SLOPE(sqrt, y, Real(0.5) / y)
+SLOPE(sqrt, y, Float(0.5) / y)
 SLOPE(tanh, y, (1 - y) * (1 + y))
 #undef SLOPE

@@ -7,27 +7,33 @@ struct Smallest {
   DEVICE Real operator()(Real a, Real b) const { return math::smaller(a, b); }
 };
 
-struct Multiply {
-  DEVICE Real operator()(Real a, Real b) const { return a * b; }
+struct AddModular {
+  DEVICE Real operator()(Modular a, Modular b) const { return a + b; }
+};
+
+struct MultiplyModular {
+  DEVICE Real operator()(Modular a, Modular b) const { return a * b; }
 };
 
 // The total of no terms.
 DEVICE Real identity(Add) { return 0; }
-DEVICE Real identity(Multiply) { return 1; }
-DEVICE Real identity(Largest) { return -math::infinity<Real>(); }
-DEVICE Real identity(Smallest) { return math::infinity<Real>(); }
+DEVICE Real identity(AddModular) { return 0; }
+DEVICE Real identity(MultiplyModular) { return 1; }
+DEVICE Real identity(Largest) { return math::bottom(); }
+DEVICE Real identity(Smallest) { return math::top(); }
 
 template <class Combine, int GROUPS>
 class Totals {
-  using Values = Vec<Real, GROUPS>;
-
  public:
-  DEVICE explicit Totals(Real start = identity(Combine{}))
-      : recent(vec_of<GROUPS>([&](int) { return start; })), earlier{} {}
+  using Total = decltype(identity(Combine{}));
+  using Values = Vec<Total, GROUPS>;
+
+  DEVICE explicit Totals(Total start) : recent(vec_of<GROUPS>([&](int) { return start; })), earlier{} {}
+  DEVICE explicit Totals(Combine combine = {}) : Totals(identity(combine)) {}
 
   // The terms are all of one group, or one of each.
   template <int N>
-  DEVICE void add(const Vec<Real, N>& terms) {
+  DEVICE void add(const Vec<Total, N>& terms) {
     const Combine combine{};
     if constexpr (GROUPS == 1) recent[0] = combine(recent[0], fold(terms, combine));
     else recent = vec_of<GROUPS>([&](int i) { return combine(recent[i], terms[i]); });
@@ -48,17 +54,20 @@ class Totals {
     earlier = earlier * factors;
   }
 
-  DEVICE Values values() const { return same_type<Combine, Add> ? earlier + recent : recent; }
+  DEVICE Values values() const {
+    if constexpr (same_type<Combine, Add>) return earlier + recent;
+    else return recent;
+  }
 
  private:
   Values recent, earlier;
 };
 
 // This thread's totals of terms(at, load(at)) over a Walk's tile.
-template <class Combine, class AWalk, class Load, class Terms>
-DEVICE Vec<Real, AWalk::GROUPS> streamed_totals(const AWalk& walk, Load load, Terms terms) {
+template <class AWalk, class Load, class Terms, class Combine>
+DEVICE auto streamed_totals(const AWalk& walk, Load load, Terms terms, Combine combine) {
   using Loaded = decltype(load(At{}));
-  Totals<Combine, AWalk::GROUPS> totals;
+  Totals<Combine, AWalk::GROUPS> totals(combine);
   walk.each(load, [&](At at, const Loaded& loaded) { totals.add(terms(at, loaded)); },
             [&](const Loaded&) { totals.carry(); });
   return totals.values();

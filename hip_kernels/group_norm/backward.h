@@ -4,7 +4,7 @@
 //   dx = (g - E[g] - h * E[g * h]) / sqrt(variance + eps)
 //   dscale = sum of t * h,  dshift = sum of t     (over a channel's pixels in all the samples)
 //
-// The slope needs the true h before any sum is known, so forward has kept Statistics::offset.
+// The slope needs the true h before any sum is known, so forward has kept its Statistics.
 #pragma once
 #include "common/finish.h"
 #include "common/slopes.h"
@@ -51,8 +51,8 @@ struct Backward {
   Scale scale;  // these two are broadcast to x
   Shift shift;
   Mean mean;  // one for each group
-  Variance variance;
   MeanOffset mean_offset;
+  InvStd inv_std;
   Dscale dscale;  // one for each channel
   Dshift dshift;
   ColumnSums* partials;  // rows of one for each channel
@@ -65,9 +65,7 @@ struct Backward {
   }
 
   DEVICE Statistics statistics(Index group) const {
-    Statistics result = statistics_from(mean.get(group), variance.get(group), population.eps);
-    result.offset = mean_offset.get(group);
-    return result;
+    return {mean.get(group), 0, inv_std.get(group), mean_offset.get(group)};
   }
 
   DEVICE Real scale_at(At at) const { return present<Scale> ? scale.read<1>(at)[0] : 1; }

@@ -16,7 +16,7 @@ KERNEL normalize_groups(const Args a) {
   for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.whole, [&](const GroupWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(in_row(a.whole, at)); };
     const auto moments_of = [&](const GroupWalk& piece) {
-      return streamed_moments(piece, a.population, load)[0];
+      return streamed_moments(piece, load)[0];
     };
     Vec<Moments, 1> moments{};
     if constexpr (!GLOBAL_STATISTICS) moments[0] = in_pieces(a.pieces, walk, moments_of, Merge{});

@@ -18,6 +18,25 @@ struct alignas(16) RowSummary {
   Projection projection;
 };
 
+// A saved variance may have overflowed or underflowed. Then h starts from a rough deviation, and
+// the row's sum of h^2 tells how far off that was.
+constexpr bool REMEASURES = RESCALES && !GLOBAL_STATISTICS;
+
+struct RowSums {
+  Sums sums;
+  Real hh;
+
+  template <int N>
+  DEVICE void add(const Vec<Real, N>& g, const Vec<Real, N>& h) {
+    sums.add(g, h);
+    if constexpr (REMEASURES) UNROLL for (int i = 0; i < N; ++i) hh += h[i] * h[i];
+  }
+
+  DEVICE RowSums operator+(const RowSums& other) const {
+    return {sums + other.sums, REMEASURES ? hh + other.hh : 0};
+  }
+};
+
 DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>& scale) {
   if constexpr (present<Scale>) return dy * widen(scale);
   else return dy;
@@ -38,12 +57,31 @@ struct Backward {
   Split column_finish;
   Population population;
 
-  DEVICE Statistics statistics(Index row) const {
-    return statistics_from(mean.get(row), variance.get(row), population.eps);
+  DEVICE bool is_lost(Real variance) const {
+    return REMEASURES && !within_range(variance + population.eps);
   }
 
-  DEVICE RowSummary summarize(Statistics statistics, const Sums& total) const {
-    const Projection projection = total.projection(population.inverse_count);
+  DEVICE Statistics statistics(Real mean, Real variance) const {
+    Statistics result = statistics_from(mean, variance, population.eps);
+    if (is_lost(variance)) result.inverse_deviation = rescuing_scale(variance + population.eps);
+    return result;
+  }
+
+  DEVICE Statistics statistics(Index row) const {
+    return statistics(mean.get(row), variance.get(row));
+  }
+
+  DEVICE RowSummary summarize(Statistics statistics, const RowSums& total) const {
+    Projection projection = total.sums.projection(population.inverse_count);
+    if (is_lost(statistics.variance)) {
+      const Real rough = statistics.inverse_deviation, mean_h = CENTRED ? projection.offset : 0;
+      const Real variance = total.hh * population.inverse_count - mean_h * mean_h;
+      const Real eps = population.eps * rough * rough;
+      const Real correction = statistics_from(0, variance, eps).inverse_deviation;
+      statistics.inverse_deviation *= correction;
+      projection.mean_gh *= correction;
+      projection.offset *= correction;
+    }
     statistics.offset = projection.offset;
     return {statistics, projection};
   }

@@ -74,10 +74,10 @@ KERNEL row_gradients(const Args a) {
     const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
     RowData next{};
     if constexpr (ROOMY) next.fetch(a, next_row);
-    const Statistics statistics = statistics_from(data.mean, data.variance, a.population.eps);
+    const Statistics statistics = a.statistics(data.mean, data.variance);
 
     // First pass: the sums along the row.
-    Sums sums{};
+    RowSums sums{};
     if constexpr (!GLOBAL_STATISTICS) {
       row.each([&](int k, At at) {
         sums.add(scaled(widen(data.dy[k]), scale(k, at)), statistics.normalize(widen(data.x[k])));

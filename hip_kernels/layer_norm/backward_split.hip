@@ -5,7 +5,7 @@
 #include "layer_norm/backward.h"
 
 struct Args : Backward {
-  Sums* row_partials;     // [part][row]
+  RowSums* row_partials;  // [part][row]
   RowSummary* summaries;  // [row]
   Split reduce;
   Split finish;
@@ -22,7 +22,7 @@ KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const Statistics statistics = a.statistics(walk.group);
-    Vec<Sums, 1> sums{};
+    Vec<RowSums, 1> sums{};
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
@@ -34,7 +34,7 @@ KERNEL partial_row_sums(const Args a) {
 }
 
 KERNEL finish_row_sums(const Args a) {
-  finish_partials(a.finish, a.row_partials, Add{}, [&](Index row, const Sums& total) {
+  finish_partials(a.finish, a.row_partials, Add{}, [&](Index row, const RowSums& total) {
     a.summaries[row] = a.summarize(a.statistics(row), total);
   });
 }

@@ -11,18 +11,19 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
   __syncthreads();
 
   // What rounding left out of a mean (see Sums) matters only if the mean is large. Then every
-  // block measures it for itself.
-  if constexpr (CENTRED && !GLOBAL_STATISTICS) {
+  // block measures it for itself, as it does a variance that was lost.
+  if constexpr (!GLOBAL_STATISTICS) {
     Team<THREADS> team;
     for (Index r = 0; r < rows.count; ++r) {
-      const Real mean = statistics[r].mean, inverse_deviation = statistics[r].inverse_deviation;
-      if (math::fabs(mean) * inverse_deviation <= 2) continue;
-      Real h = 0;
+      const Statistics saved = statistics[r];
+      const bool small_mean = !CENTRED || math::fabs(saved.mean) * saved.inverse_deviation <= 2;
+      if (small_mean && !a.is_lost(saved.variance)) continue;
+      RowSums sums{};
       for (Index c = threadIdx.x; c < rows.width; c += THREADS) {
-        h += (a.x.read<1>({r, c})[0] - mean) * inverse_deviation;
+        sums.add({}, saved.normalize(a.x.read<1>({r, c})));
       }
-      h = team.reduce(h, Add{});
-      if (threadIdx.x == 0) statistics[r].offset = h * a.population.inverse_count;
+      sums = team.reduce(sums, Add{});
+      if (threadIdx.x == 0) statistics[r] = a.summarize(saved, sums).statistics;
     }
     __syncthreads();
   }

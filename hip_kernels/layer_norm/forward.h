@@ -2,12 +2,15 @@
 //
 //   y = convert(epilogue(scale * (x - mean) / sqrt(variance + eps) + shift))
 //
-// With a residual, x stands for the sum of the two, rounded to its type. With DYNAMIC scaling, the
+// With a residual, x stands for the sum of the two, in Input's type. With DYNAMIC scaling, the
 // result is divided by a scale that takes the row's largest magnitude to the top of y's range.
 // RMS norm is not CENTRED: its mean is 0, and its variance the mean of x^2.
 #pragma once
 #include "common/epilogue.h"
 #include "norm/statistics.h"
+
+// The operand whose type is that of what is normalized. An Absent one's is Real.
+using Input = Conditional<present<Residual> && is_integer<X::Element>, SavedX, X>;
 
 struct Parameters {
   PackOf<Scale, VEC> scale;
@@ -31,20 +34,21 @@ struct Forward {
   GivenVariance given_variance;
   Mean mean;  // one for each row, kept for backward
   Variance variance;
-  MeanOffset mean_offset;  // group norm keeps Statistics::offset too
+  MeanOffset mean_offset;  // group norm keeps the rest of the Statistics too
+  InvStd inv_std;
   RowScale row_scale;  // under DYNAMIC
   Real largest_result;
   Epilogue epilogue;
   Population population;
 
   template <int N>
-  DEVICE static PackOf<X, N> input(const PackOf<X, N>& x, const PackOf<Residual, N>& residual) {
-    if constexpr (present<Residual>) return narrow<X::Element>(widen(x) + widen(residual));
+  DEVICE static auto input(const PackOf<X, N>& x, const PackOf<Residual, N>& residual) {
+    if constexpr (present<Residual>) return narrow<Input::Element>(widen(x) + widen(residual));
     else return x;
   }
 
   template <int N, Caching CACHING = CACHED>
-  DEVICE PackOf<X, N> load_input(At at) const {
+  DEVICE PackOf<Input, N> load_input(At at) const {
     return input<N>(x.load<N, CACHING>(at), residual.load<N, CACHING>(at));
   }
 
@@ -60,9 +64,10 @@ struct Forward {
     mean.set(row, statistics.mean);
     variance.set(row, statistics.variance);
     mean_offset.set(row, statistics.offset);
+    inv_std.set(row, statistics.inverse_deviation);
   }
 
-  DEVICE static Vec<Real, VEC> affine(const PackOf<X, VEC>& input, const Parameters& parameters,
+  DEVICE static Vec<Real, VEC> affine(const PackOf<Input, VEC>& input, const Parameters& parameters,
                                       const Statistics& statistics) {
     Vec<Real, VEC> values = statistics.normalize(widen(input));
     if constexpr (present<Scale>) values = values * widen(parameters.scale);
@@ -70,7 +75,7 @@ struct Forward {
     return values;
   }
 
-  DEVICE Real largest_in(At at, const PackOf<X, VEC>& input, const Parameters& parameters,
+  DEVICE Real largest_in(At at, const PackOf<Input, VEC>& input, const Parameters& parameters,
                          const Statistics& statistics) const {
     const auto values = epilogue.before_dst_scale(at, affine(input, parameters, statistics));
     return fold(vec_of<VEC>([&](int i) { return math::fabs(values[i]); }), Largest{});
@@ -83,7 +88,7 @@ struct Forward {
   }
 
   template <Caching CACHING>
-  DEVICE void write_result(At at, const PackOf<X, VEC>& input, const Parameters& parameters,
+  DEVICE void write_result(At at, const PackOf<Input, VEC>& input, const Parameters& parameters,
                            const RowSummary& row) const {
     Vec<Real, VEC> values = epilogue(at, affine(input, parameters, row.statistics));
     if constexpr (DYNAMIC) values = values * row.inverse_scale;

@@ -8,12 +8,37 @@ struct Args : Forward {
   Rows rows;
 };
 
+// `largest` is this thread's largest result.
+DEVICE Real inverse_row_scale(const Args& a, Team<LANES>& team, const HeldRow& row, Real largest) {
+  const Real scale = a.scale_for(team.reduce(largest, Largest{}));
+  if (row.leads()) a.row_scale.set(row.index, scale);
+  return 1 / scale;
+}
+
+// The rest of a row whose statistics had to be rescued.
+DEVICE void normalize_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row,
+                                  const Statistics& statistics) {
+  RowSummary summary{statistics};
+  if constexpr (DYNAMIC) {
+    Real largest = 0;
+    row.loop([&](At at) {
+      const Real own = a.largest_in(at, a.load_input<VEC>(at), a.load_parameters(at), statistics);
+      largest = math::larger(largest, own);
+    });
+    summary.inverse_scale = inverse_row_scale(a, team, row, largest);
+  }
+  row.loop([&](At at) {
+    a.write_result<CACHED>(at, a.load_input<VEC>(at), a.load_parameters(at), summary);
+  });
+  if (row.leads()) a.save(row.index, statistics);
+}
+
 KERNEL normalize_rows(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
-    Held<X> x = row.load(a.x);
+    const Held<X> own = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
-    const Sample sample = load_sample(row, [&](At at) { return a.load_input<PIECE>(at); });
+    const auto sample = load_sample(a, row);
 
     // The parameters load AHEAD packs before they are needed, the first ones along with x.
     Vec<Parameters, PACKS> parameters{};
@@ -21,11 +46,16 @@ KERNEL normalize_rows(const Args a) {
       if (k < PACKS && row.has(k)) parameters[k] = a.load_parameters(row.at(k));
     };
     UNROLL for (int k = 0; k < AHEAD; ++k) fetch(k);
-    UNROLL for (int k = 0; k < PACKS; ++k) x[k] = a.input<VEC>(x[k], residual[k]);
+    Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
 
     RowSummary summary{};
     if constexpr (!GLOBAL_STATISTICS) {
-      summary.statistics = held_statistics(team, row, x, sample, a.population);
+      const HeldMoments held = held_moments(team, row, x, sample, a.population);
+      if (held.lost_in_wave) {
+        const HeldRow same = row.afresh();
+        return normalize_from_memory(a, team, same, rescued_statistics(a, team, same, held));
+      }
+      summary.statistics = held.moments.statistics(a.population);
     } else if (row.exists()) {
       summary.statistics = a.given_statistics(row.index);
     }
@@ -33,12 +63,10 @@ KERNEL normalize_rows(const Args a) {
     if constexpr (DYNAMIC) {
       Real largest = 0;
       row.each([&](int k, At at) {
-        const Parameters own = k < AHEAD ? parameters[k] : a.load_parameters(at);
-        largest = math::larger(largest, a.largest_in(at, x[k], own, summary.statistics));
+        const Parameters here = k < AHEAD ? parameters[k] : a.load_parameters(at);
+        largest = math::larger(largest, a.largest_in(at, x[k], here, summary.statistics));
       });
-      const Real scale = a.scale_for(team.reduce(largest, Largest{}));
-      summary.inverse_scale = 1 / scale;
-      if (row.leads()) a.row_scale.set(row.index, scale);
+      summary.inverse_scale = inverse_row_scale(a, team, row, largest);
     }
 
     row.each([&](int k, At at) {

@@ -23,7 +23,7 @@ using RowWalk = Walk<false, THREADS, VEC, BATCH>;
 KERNEL partial_moments(const Args a) {
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const auto load = [&](At at) { return a.load_input<VEC>(at); };
-    walk.reduce_into(a.partials, streamed_moments(walk, a.population, load), Merge{});
+    walk.reduce_into(a.partials, streamed_moments(walk, load), Merge{});
   });
 }
 
@@ -41,7 +41,7 @@ KERNEL partial_magnitudes(const Args a) {
     for_each_tile<RowWalk>(a.scan, [&](const RowWalk& walk) {
       const Statistics statistics = a.statistics[walk.group];
       Vec<Real, 1> largest{};
-      const auto compare = [&](At at, const PackOf<X, VEC>& x) {
+      const auto compare = [&](At at, const PackOf<Input, VEC>& x) {
         const Real own = a.largest_in(at, x, a.load_parameters(at), statistics);
         largest[0] = math::larger(largest[0], own);
       };
@@ -59,7 +59,7 @@ KERNEL finish_scales(const Args a) {
 }
 
 struct Piece {
-  PackOf<X, VEC> input;
+  PackOf<Input, VEC> input;
   RowSummary row;
 };
 

@@ -9,22 +9,27 @@ struct Args : Lrn {
   Grid grid;
 };
 
-KERNEL normalize_channels(const Args a) {
+DEVICE At pack_at(const Spot& spot, Index pack) { return {spot.packs[0], pack * VEC}; }
+
+DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Real scale) {
   constexpr int LOW = (BEFORE + VEC - 1) / VEC, HIGH = (AFTER + VEC - 1) / VEC;  // in packs
+  const auto held = vec_of<LOW + 1 + HIGH>([&](int k) {
+    const Index pack = spot.position + k - LOW;
+    const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
+    const Vec<Real, VEC> terms = a.terms(pack_at(spot, exists ? pack : spot.position), scale);
+    return vec_of<VEC>([&](int i) { return math::pick(exists, terms[i], Real(0)); });
+  });
+  return vec_of<VEC>([&](int i) {
+    return sum(vec_of<BEFORE + 1 + AFTER>([&](int k) {
+      const int channel = LOW * VEC + i - BEFORE + k;
+      return held[channel / VEC][channel % VEC];
+    }));
+  });
+}
+
+KERNEL normalize_channels(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto at = [&](Index pack) { return At{spot.packs[0], pack * VEC}; };
-    const auto held = vec_of<LOW + 1 + HIGH>([&](int k) {
-      const Index pack = spot.position + k - LOW;
-      const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
-      const Vec<Real, VEC> terms = a.terms(at(exists ? pack : spot.position));
-      return vec_of<VEC>([&](int i) { return math::pick(exists, terms[i], Real(0)); });
-    });
-    const auto window = [&](int i) {
-      return sum(vec_of<BEFORE + 1 + AFTER>([&](int k) {
-        const int channel = LOW * VEC + i - BEFORE + k;
-        return held[channel / VEC][channel % VEC];
-      }));
-    };
-    a.write_result(at(spot.position), vec_of<VEC>(window));
+    const auto sums_at = [&](Real scale) { return window_sums(a, spot, scale); };
+    a.write_result(pack_at(spot, spot.position), sums_at(1), sums_at);
   });
 }

@@ -14,7 +14,12 @@ struct Args : Lrn {
 
 KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const Results sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
-    spot.each([&](int b, At at) { a.write_result(at, sums[b]); });
+    const auto sums_at = [&](Real scale) {
+      return sum_over_taps(a, spot, [&](At at) { return a.terms(at, scale); });
+    };
+    const Results sums = sums_at(1);
+    spot.each([&](int b, At at) {
+      a.write_result(at, sums[b], [&](Real scale) { return Vec<Real, VEC>(sums_at(scale)[b]); });
+    });
   });
 }

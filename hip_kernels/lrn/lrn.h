@@ -6,6 +6,7 @@
 //
 //   dx = dy * base^-beta - 2 * beta * alpha / n * x * sum(dy * x * base^(-beta - 1))
 #pragma once
+#include "common/range.h"
 #include "window/grid.h"
 
 struct Lrn {
@@ -23,15 +24,17 @@ struct Lrn {
     return root * math::sqrt(root);
   }
 
-  // What the elements here add to the sums of their windows.
-  DEVICE Vec<Real, VEC> terms(At at) const {
-    const Vec<Real, VEC> input = x.read<VEC>(at);
+  // What the elements here add to the sums of their windows, with x scaled.
+  DEVICE Vec<Real, VEC> terms(At at, Real scale) const {
+    const Vec<Real, VEC> input = x.read<VEC>(at) * scale;
     if constexpr (!BACKWARD) return input * input;
     const Vec<Real, VEC> g = dy.read<VEC>(at), b = base.read<VEC>(at);
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  DEVICE void write_result(At at, const Vec<Real, VEC>& sums) const {
+  // `sums` are those of the pack's windows, and window_sums(scale) takes them again.
+  template <class WindowSums>
+  DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSums window_sums) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);
     const Vec<Real, VEC> b = BACKWARD ? base.read<VEC>(at) : sums * alpha_over_n + k;
     const Vec<Real, VEC> factor = vec_of<VEC>([&](int i) { return power(b[i]); });
@@ -40,6 +43,31 @@ struct Lrn {
     } else {
       result.write(at, input * factor);
       base.write(at, b);
+      if constexpr (RESCALES) mend_range(at, b, window_sums);
     }
+  }
+
+  // Where a base is out of range, works it out again from scaled values, and y from its root.
+  template <class WindowSums>
+  DEVICE void mend_range(At at, const Vec<Real, VEC>& bases, WindowSums window_sums) const {
+    bool all = true;
+    UNROLL for (int i = 0; i < VEC; ++i) all &= within_range(bases[i]);
+    if (all) return;
+    NO_UNROLL for (int i = 0; i < VEC; ++i) {
+      const Real b = item(bases, i), scale = rescuing_scale(b), unit = reciprocal(scale);
+      if (within_range(b)) continue;
+      const Real scaled = item(window_sums(scale), i) * alpha_over_n + k * scale * scale;
+      const At one{at.outer, at.inner + i};
+      const Real root = inverse_root(scaled), share = x.read<1>(one)[0] * scale * root;
+      result.write(one, Vec<Real, 1>{{share * math::pow(root * scale, 2 * beta - 1)}});
+      base.write(one, Vec<Real, 1>{{scaled * unit * unit}});
+    }
+  }
+
+  // By an index that is known only at run time, which would otherwise put the Vec in memory.
+  DEVICE static Real item(const Vec<Real, VEC>& values, int index) {
+    Real found = values[0];
+    UNROLL for (int i = 1; i < VEC; ++i) found = math::pick(i == index, values[i], found);
+    return found;
   }
 };

@@ -1,57 +1,130 @@
 // The statistics of a row in registers, mostly in one pass over them.
+//
+// The kernel's arguments `a` give N of the values to be normalized by a.load_input<N>(at).
 #pragma once
 #include "common/row_tiles.h"
 #include "norm/statistics.h"
 
 // A row's mean is guessed from its first four elements, which load in pieces.
 constexpr int PIECE = min_of<VEC, 4>;
-using Sample = Vec<PackOf<X, PIECE>, 4 / PIECE>;
 
-template <class Load>
-DEVICE Sample load_sample(const HeldRow& row, Load load) {
-  if (!CENTRED || !row.exists()) return {};
+template <class Args>
+DEVICE auto load_sample(const Args& a, const HeldRow& row) {
+  using Sample = Vec<decltype(a.template load_input<PIECE>(At{})), 4 / PIECE>;
+  if (!CENTRED || !row.exists()) return Sample{};
   return vec_of<4 / PIECE>([&](int k) {
-    return load(At{row.index, k == 0 || k * PIECE < row.rows.width ? k * PIECE : 0});
+    const Index column = k == 0 || k * PIECE < row.rows.width ? k * PIECE : 0;
+    return a.template load_input<PIECE>({row.index, column});
   });
 }
 
-template <class Packs>
-DEVICE Moments moments_about(Real pivot, Team<LANES>& team, const HeldRow& row, const Packs& x,
-                             const Population& population) {
-  Moments moments{0, pivot, 0, 0};
-  // No row is empty, but a load cannot be put off past a branch.
-  constexpr bool BRANCH = PUTS_OFF_LOADS && !LOOPS && (CENTRED || PACKS > 2);
-  if (!BRANCH || row.rows.width > 0) {
-    row.each([&](int k, At) { moments.add(widen(x[k]) * population.shrink); });
-  }
-  if constexpr (CENTRED) {
-    const auto sums = team.reduce(Vec<Real, 2>{{moments.sum, moments.squares}}, Add{});
-    return {0, pivot, sums[0], sums[1]};
-  } else {
-    return {0, 0, 0, team.reduce(moments.squares, Add{})};
-  }
+// Empty moments about the sample's mean. It is summed by pairs, so constant data gives itself.
+template <class Sample>
+DEVICE Moments about_guess(const Sample& sample, Real scale) {
+  const auto value = [&](int i) { return widen(sample[i / PIECE])[i % PIECE] * scale; };
+  const Real sum = (value(0) + value(1)) + (value(2) + value(3));
+  return Moments::about(CENTRED ? sum * Real(0.25) : 0, scale);
 }
 
-// `sample` is the same in all the team's threads. A team of several waves must be the whole block.
-template <class Packs>
-DEVICE Statistics held_statistics(Team<LANES>& team, const HeldRow& row, Packs& x,
-                                  const Sample& sample, const Population& population) {
-  const auto value = [&](int i) { return widen(sample[i / PIECE])[i % PIECE] * population.shrink; };
-  // By pairs, so that constant data gives itself exactly.
-  const Real guess = CENTRED ? ((value(0) + value(1)) + (value(2) + value(3))) * Real(0.25) : 0;
-  Moments moments = moments_about(guess, team, row, x, population);
+template <class T, int N>
+DEVICE void add_pack(Moments& moments, const Pack<T, N>& pack) {
+  const Vec<Real, N> values = widen(pack);
+  moments.add(vec_of<N>([&](int i) { return moments.deviation(values[i]); }));
+}
+
+// The threads' moments must have one pivot and one scale.
+DEVICE Moments team_moments(Team<LANES>& team, Moments own) {
   if constexpr (CENTRED) {
-    // A guess within 1.5 deviations costs the variance less than two bits. If it is further out,
-    // or the squares overflowed, the sums are taken again about the mean that they gave.
-    const Real miss = moments.sum * population.inverse_count;
-    const bool close = miss * moments.sum <= Real(0.7) * moments.squares &&
-                       math::is_finite(moments.squares * population.square_weight);
-    if (team.any_in_wave(!close)) {
+    const auto sums = team.reduce(Vec<Real, 2>{{own.sum, own.squares}}, Add{});
+    own.sum = sums[0];
+    own.squares = sums[1];
+  } else {
+    own.squares = team.reduce(own.squares, Add{});
+  }
+  return own;
+}
+
+// Adds the whole row to empty moments.
+template <class Packs>
+DEVICE Moments add_row(Moments moments, Team<LANES>& team, const HeldRow& row, const Packs& x) {
+  // No row is empty, but a load cannot be put off past a branch.
+  constexpr bool BRANCH = PUTS_OFF_LOADS && !LOOPS && (CENTRED || PACKS > 2);
+  if (!BRANCH || row.rows.width > 0) row.each([&](int k, At) { add_pack(moments, x[k]); });
+  return team_moments(team, moments);
+}
+
+DEVICE Real guess_error(const Moments& moments, const Population& population) {
+  return moments.sum * population.inverse_count;
+}
+
+// A guess within 1.5 deviations costs the variance less than two bits.
+DEVICE bool guessed_well(const Moments& moments, const Population& population) {
+  return !CENTRED || guess_error(moments, population) * moments.sum <= Real(0.7) * moments.squares;
+}
+
+// Whether the squares overflowed, or may have underflowed. They cannot have done that about a
+// pivot of any size, or in a row of zeros; such rows are common, and would otherwise be slow.
+template <class Packs>
+DEVICE bool squares_are_lost(Team<LANES>& team, const Packs& x, const Moments& moments,
+                             const Population& population) {
+  u32 bits = 0;
+  UNROLL for (int k = 0; k < PACKS; ++k) {
+    UNROLL for (const auto word : x[k].words) bits |= word;
+  }
+  const bool zeros = !team.reduce(bits, [](u32 a, u32 b) { return a | b; });
+  const bool constant = moments.squares == 0 && math::fabs(moments.pivot) > Real(0x1p-20);
+  return !zeros && !constant && !within_range(moments.squares * population.inverse_count);
+}
+
+struct HeldMoments {
+  Moments moments;
+  bool lost;          // if so, they are of no use
+  bool lost_in_wave;  // if so, all its teams must call rescued_statistics
+};
+
+// `sample` is the same in all the team's threads. A team of several waves must be the whole block.
+template <class Packs, class Sample>
+DEVICE HeldMoments held_moments(Team<LANES>& team, const HeldRow& row, Packs& x,
+                                const Sample& sample, const Population& population) {
+  const auto in_range = [&](const Moments& moments) {
+    return !RESCALES || within_range(moments.squares * population.inverse_count);
+  };
+  Moments moments = add_row(about_guess(sample, 1), team, row, x);
+  bool lost = false, lost_in_wave = false;
+  const bool close = guessed_well(moments, population);
+  if ((CENTRED || RESCALES) && team.any_in_wave(!close || !in_range(moments))) {
+    if constexpr (CENTRED) {
       keep_packed(x);
-      const Moments again = moments_about(guess + miss, team, row, x, population);
+      const Real mean = moments.pivot + guess_error(moments, population);
+      const Moments again = add_row(Moments::about(mean, 1), team, row, x);
       if (!close) moments = again;
+    }
+    if (RESCALES && team.any_in_wave(!in_range(moments))) {
+      lost = squares_are_lost(team, x, moments, population);
+      lost_in_wave = team.any_in_wave(lost);
     }
   }
   keep_packed(x);
-  return moments.statistics(population);
+  return {moments, lost, lost_in_wave};
+}
+
+// Measures a lost row again, over scaled values. This and what follows it go back to memory, in
+// loops: to hold the row meanwhile would take registers from every other.
+template <class Args>
+DEVICE Statistics rescued_statistics(const Args& a, Team<LANES>& team, const HeldRow& row,
+                                     const HeldMoments& held) {
+  Real largest = 0;
+  row.loop([&](At at) {
+    const Vec<Real, VEC> values = widen(a.template load_input<VEC>(at));
+    UNROLL for (int i = 0; i < VEC; ++i) largest = math::larger(largest, math::fabs(values[i]));
+  });
+  const Real scale = normalizing_scale(team.reduce(largest, Largest{}));
+  Moments moments = about_guess(load_sample(a, row), scale);
+  NO_UNROLL for (int pass = 0; pass < 1 + CENTRED; ++pass) {
+    moments = Moments::about(moments.pivot + guess_error(moments, a.population), scale);
+    row.loop([&](At at) { add_pack(moments, a.template load_input<VEC>(at)); });
+    moments = team_moments(team, moments);
+  }
+  if (!held.lost) moments = held.moments;
+  return moments.statistics(a.population);
 }

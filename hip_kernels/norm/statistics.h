@@ -1,17 +1,14 @@
-// Mean and variance that survive a large mean, a huge outlier and constant data.
+// Mean and variance that survive a large mean, a huge outlier, constant data and any magnitude.
 //
 // Sums are always taken about a pivot close to the mean, so nothing cancels, and constant data is
 // its own pivot, so its variance is exactly 0. Without CENTRED (RMS norm) the pivot stays at 0.
 #pragma once
-#include "common/math.h"
+#include "common/range.h"
 #include "common/reduce.h"
 
-// Depends only on n, the number of values in a group. primitives/norm.py builds it.
+// primitives/norm.py builds it.
 struct Population {
-  Real inverse_count;  // 1 / n
-  Real shrink;         // a power of two near 1 / sqrt(n): sums of shrunk squares cannot overflow
-  Real grow;           // 1 / shrink
-  Real square_weight;  // grow^2 / n
+  Real inverse_count;  // 1 / n, for a group of n values
   Real eps;
 };
 
@@ -44,28 +41,44 @@ DEVICE Real pivot_among(const Vec<Real, N>& values) {
   return values[0] + sum(values - values[0]) * (Real(1) / N);
 }
 
-// Sums of (value - pivot) and of its square, over shrunk values.
-struct alignas(16) Moments {
+// A power of two. Where it is always 1, it takes no room.
+template <bool VARIES>
+struct Scaled {
+  Real factor;
+
+  DEVICE Real scale() const { return factor; }
+  DEVICE void set_scale(Real scale) { factor = scale; }
+};
+
+template <>
+struct Scaled<false> {
+  DEVICE Real scale() const { return 1; }
+  DEVICE void set_scale(Real) {}
+};
+
+// Sums of the deviations, value * scale - pivot, and of their squares.
+struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
   Real count;
   Real pivot;
   Real sum;
   Real squares;
 
-  DEVICE void add(Real value) {
-    const Real deviation = value - pivot;
-    count += 1;
-    if constexpr (CENTRED) sum += deviation;
-    squares += deviation * deviation;
+  DEVICE static Moments about(Real pivot, Real scale) {
+    Moments none{};
+    none.pivot = pivot;
+    none.set_scale(scale);
+    return none;
   }
 
+  DEVICE Real deviation(Real value) const { return value * scale() - (CENTRED ? pivot : 0); }
+
   template <int N>
-  DEVICE void add(const Vec<Real, N>& values) {
-    const Vec<Real, N> deviations = CENTRED ? values - pivot : values;
+  DEVICE void add(const Vec<Real, N>& deviations) {
     count += N;
     if constexpr (CENTRED) sum += ::sum(deviations);
-    Real own = deviations[0] * deviations[0];
+    Real own = math::fma(deviations[0], deviations[0], N == 1 ? squares : 0);
     UNROLL for (int i = 1; i < N; ++i) own = math::fma(deviations[i], deviations[i], own);
-    squares += own;
+    squares = N == 1 ? own : squares + own;
   }
 
   DEVICE void move_pivot(Real target) {
@@ -77,13 +90,28 @@ struct alignas(16) Moments {
     }
   }
 
+  // What this flushes to 0 is negligible beside the value that called for so small a scale.
+  DEVICE void limit_scale(Real limit) {
+    if constexpr (RESCALES) {
+      const Real lower = limit < scale() ? limit : scale(), ratio = lower * reciprocal(scale());
+      pivot *= ratio;
+      sum *= ratio;
+      squares = squares * ratio * ratio;
+      set_scale(lower);
+    }
+  }
+
   DEVICE Statistics statistics(const Population& population) const {
-    const Real base = pivot * population.grow;
-    const Real rest = sum * population.inverse_count * population.grow;
-    // Left to itself a compiler may fuse either product, and bits would differ between modules.
-    const Real variance = math::fma(squares, population.square_weight, -(rest * rest));
-    Statistics result = statistics_from(base + rest, variance < 0 ? 0 : variance, population.eps);
-    result.offset = (rest - (result.mean - base)) * result.inverse_deviation;
+    // Left to itself a compiler may fuse any of the products, and bits would differ between modules.
+    const Real rest = exact_product(sum, population.inverse_count), mean = pivot + rest;
+    const Real estimate = math::fma(squares, population.inverse_count, -(rest * rest));
+    const Real variance = estimate < 0 ? 0 : estimate, unit = reciprocal(scale());
+    Statistics result = statistics_from(mean * unit, variance * unit * unit, population.eps);
+    if (scale() != 1 && variance > 0 && !within_range(result.variance + population.eps)) {
+      const Real spread = variance + population.eps * scale() * scale();
+      result.inverse_deviation = inverse_root(spread) * scale();
+    }
+    result.offset = (rest - (mean - pivot)) * unit * result.inverse_deviation;
     return result;
   }
 };
@@ -92,10 +120,15 @@ struct Merge {
   DEVICE Moments operator()(Moments a, Moments b) const {
     if (b.count == 0) return a;
     if (a.count == 0) return b;
+    a.limit_scale(b.scale());
+    b.limit_scale(a.scale());
     const Real count = a.count + b.count;
     const Real pivot = a.pivot + (b.pivot - a.pivot) * rough_quotient(b.count, count);
     a.move_pivot(pivot);
     b.move_pivot(pivot);
-    return {count, a.pivot, a.sum + b.sum, a.squares + b.squares};
+    a.count = count;
+    a.sum += b.sum;
+    a.squares += b.squares;
+    return a;
   }
 };

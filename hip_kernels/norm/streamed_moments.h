@@ -1,12 +1,12 @@
-// The moments of data that streams past once. The pivot follows the mean from batch to batch.
+// The moments of data that streams past once. The pivot follows the mean from batch to batch, and
+// the scale falls whenever a value comes that is too large for it.
 #pragma once
 #include "common/walk.h"
 #include "norm/statistics.h"
 
 // This thread's moments for each of its groups. load(at) gives a pack of VEC elements.
 template <class AWalk, class Load>
-DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, const Population& population,
-                                                    Load load) {
+DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, Load load) {
   constexpr int GROUPS = AWalk::GROUPS;
   using Loaded = decltype(load(At{}));
   Vec<Moments, GROUPS> moments{};
@@ -16,17 +16,33 @@ DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, const Pop
       moments[i].move_pivot(moments[i].pivot + moments[i].sum * share);
     }
   };
+  const auto make_room = [&](const Vec<Real, VEC>& values) {
+    const auto magnitudes = vec_of<VEC>([&](int i) { return math::fabs(values[i]); });
+    UNROLL for (int i = 0; i < GROUPS; ++i) {
+      const Real largest = GROUPS == 1 ? fold(magnitudes, Largest{}) : magnitudes[i];
+      moments[i].limit_scale(normalizing_scale(largest));
+    }
+  };
+  const auto deviations_of = [&](const Vec<Real, VEC>& values) {
+    return vec_of<VEC>([&](int i) { return moments[i].deviation(values[i]); });
+  };
   const auto begin_batch = [&](const Loaded& first) {
     if (moments[0].count > 0) return follow_mean();
-    const Vec<Real, VEC> values = widen(first) * population.shrink;
+    moments = vec_of<GROUPS>([](int) { return Moments::about(0, normalizing_scale(0)); });
+    make_room(widen(first));
+    const Vec<Real, VEC> values = deviations_of(widen(first));
     UNROLL for (int i = 0; i < GROUPS; ++i) {
       if constexpr (CENTRED) moments[i].pivot = GROUPS == 1 ? pivot_among(values) : values[i];
     }
   };
   const auto add = [&](At, const Loaded& pack) {
-    const Vec<Real, VEC> values = widen(pack) * population.shrink;
-    if constexpr (GROUPS == 1) moments[0].add(values);
-    else UNROLL for (int i = 0; i < VEC; ++i) moments[i].add(values[i]);
+    Vec<Real, VEC> deviations = deviations_of(widen(pack));
+    if (RESCALES && any_above(deviations, Real(0x1p30))) {
+      make_room(widen(pack));
+      deviations = deviations_of(widen(pack));
+    }
+    if constexpr (GROUPS == 1) moments[0].add(deviations);
+    else UNROLL for (int i = 0; i < VEC; ++i) moments[i].add(Vec<Real, 1>{{deviations[i]}});
   };
   walk.each(load, add, begin_batch);
   if (walk.has_work()) follow_mean();

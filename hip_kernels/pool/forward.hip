@@ -5,6 +5,7 @@
 // where n counts the padding unless it is EXCLUDED. A thread takes one window of several planes.
 // Reads x once, and again from the caches where windows overlap. Writes y once.
 #include "common/epilogue.h"
+#include "common/range.h"
 #include "window/sliding.h"
 
 struct Args {
@@ -19,7 +20,7 @@ struct Args {
 };
 
 DEVICE void write_maxima(const Args& a, const Spot& spot) {
-  Results largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} - math::infinity<Real>(); });
+  Results largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} + math::bottom(); });
   Vec<Vec<s32, VEC>, BATCH> winners{};
   each_tap(a, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> x = a.x.read<VEC>(at);
@@ -38,6 +39,20 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
   });
 }
 
+// A sum can overflow where its mean cannot. Then it is taken again, over scaled values.
+DEVICE void mend_overflows(const Args& a, const Spot& spot, Real n, Results& means) {
+  const auto overflowed = [](Real mean) { return !(math::fabs(mean) < math::top()); };
+  bool any = false;
+  UNROLL for (int i = 0; i < BATCH * VEC; ++i) any |= overflowed(means[i / VEC][i % VEC]);
+  if (!any) return;
+  const Real unit = power_of_two(32), scale = power_of_two(-32);
+  const Results sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at) * scale; });
+  UNROLL for (int i = 0; i < BATCH * VEC; ++i) {
+    Real& mean = means[i / VEC][i % VEC];
+    if (overflowed(mean)) mean = sums[i / VEC][i % VEC] / n * unit;
+  }
+}
+
 DEVICE void write_averages(const Args& a, const Spot& spot) {
   const Results sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at); });
   const Vec<Index, 3> output = coordinates(a, spot.position);
@@ -46,9 +61,11 @@ DEVICE void write_averages(const Args& a, const Spot& spot) {
   };
   const Index count = share(0, a.width) * share(1, a.height) * share(2, a.depth);
   const Real n = Real(count > 0 ? count : 1);
-  spot.each([&](int b, At at) {
-    a.y.write(at, a.epilogue(at, vec_of<VEC>([&](int i) { return sums[b][i] / n; })));
+  Results means = vec_of<BATCH>([&](int b) {
+    return vec_of<VEC>([&](int i) { return sums[b][i] / n; });
   });
+  if constexpr (RESCALES) mend_overflows(a, spot, n, means);
+  spot.each([&](int b, At at) { a.y.write(at, a.epilogue(at, means[b])); });
 }
 
 KERNEL pool(const Args a) {

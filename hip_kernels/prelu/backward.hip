@@ -33,5 +33,5 @@ struct Args : Reduction {
   DEVICE void emit(At at, const Vec<Real, N>& totals) const { dslope.write(at, totals); }
 };
 
-KERNEL reduce_groups(const Args a) { reduce_tiles<Add>(a); }
-KERNEL finish_groups(const Args a) { finish_tiles<Add>(a); }
+KERNEL reduce_groups(const Args a) { reduce_tiles(a, Add{}); }
+KERNEL finish_groups(const Args a) { finish_tiles(a, Add{}); }

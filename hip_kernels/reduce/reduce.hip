@@ -6,6 +6,7 @@
 // reduction.h maps threads to the data. Reads x once and writes y once.
 #include "common/epilogue.h"
 #include "reduce/reduction.h"
+#include "reduce/scaled_totals.h"
 
 struct Args : Reduction {
   X x;  // groups by members, or members by groups if packs lie ACROSS them
@@ -13,36 +14,49 @@ struct Args : Reduction {
   Epilogue epilogue;
   Combiner combiner;
   Real members;
-  Real p;  // POWER is p if that is 1 or 2, and otherwise 0
+  Real p;
   Real eps;
+  Real root_of_eps;
 
   DEVICE PackOf<X, VEC> load(At at) const { return x.load<VEC>(at); }
 
-  DEVICE Vec<Real, VEC> terms(At, const PackOf<X, VEC>& pack) const {
+  DEVICE auto terms(At, const PackOf<X, VEC>& pack) const {
     const Vec<Real, VEC> values = widen(pack);
-    return vec_of<VEC>([&](int i) { return term(values[i]); });
+    return vec_of<VEC>([&](int i) {
+      if constexpr (same_type<Combiner, AddScaled>) return values[i];
+      else if constexpr (same_type<Combiner, MultiplyScaled>) return ScaledProduct::of(values[i]);
+      else return term_of(values[i], p);
+    });
   }
 
-  template <int N>
-  DEVICE void emit(At at, const Vec<Real, N>& totals) const {
+  template <class Total, int N>
+  DEVICE void emit(At at, const Vec<Total, N>& totals) const {
     y.write(at, epilogue(at, vec_of<N>([&](int i) { return result(totals[i]); })));
   }
 
-  DEVICE Real term(Real value) const {
-    if constexpr (!NORM) return value;
-    else if constexpr (POWER == 1) return math::fabs(value);
-    else if constexpr (POWER == 2) return value * value;
-    else return math::pow(math::fabs(value), p);
+  DEVICE Real root(Float sum) const {
+    if constexpr (!ROOT || POWER == 1) return sum;
+    else if constexpr (POWER == 2) return math::sqrt(sum);
+    else return math::pow(sum, 1 / Float(p));
   }
 
   DEVICE Real result(Real total) const {
     if constexpr (MEAN) return total / members;
-    if constexpr (NORM) total = EPS_IS_FLOOR ? math::larger(total, eps) : total + eps;
-    if constexpr (!ROOT || POWER == 1) return total;
-    else if constexpr (POWER == 2) return math::sqrt(total);
-    else return math::pow(total, 1 / p);
+    else if constexpr (NORM) return root(EPS_IS_FLOOR ? math::larger(total, eps) : total + eps);
+    else return total;
+  }
+
+  DEVICE Real result(const ScaledProduct& total) const { return total.value(); }
+
+  DEVICE Real result(const ScaledSum& total) const {
+    if constexpr (MEAN) return result(total.sum) * total.unit;
+    if constexpr (POWER == 1) return result(total.sum * total.unit);
+    if constexpr (!ROOT) return result(total.sum * total.unit * total.unit);
+    const Real norm = root(total.sum) * total.unit, larger = math::larger(norm, root_of_eps);
+    if (EPS_IS_FLOOR || root_of_eps == 0) return larger;
+    return larger * root(1 + term_of(math::smaller(norm, root_of_eps) / larger, p));
   }
 };
 
-KERNEL reduce_groups(const Args a) { reduce_tiles<Combiner>(a); }
-KERNEL finish_groups(const Args a) { finish_tiles<Combiner>(a); }
+KERNEL reduce_groups(const Args a) { reduce_tiles(a, a.combiner); }
+KERNEL finish_groups(const Args a) { finish_tiles(a, a.combiner); }

@@ -15,41 +15,43 @@
 #include "common/walk.h"
 
 struct Reduction {
-  Real* partials;  // [part][column]
+  Real* partials;  // [part][column], each as many as make a total
   Split reduce;
   Split finish;
   Fold fold;
 };
 
-template <class Combine, class Args>
-DEVICE void reduce_tiles(const Args& a) {
+template <class Args, class Combine>
+DEVICE void reduce_tiles(const Args& a, Combine combine) {
   using GroupWalk = Walk<ACROSS, LANES, VEC, BATCH, true>;
   using Loaded = decltype(a.load(At{}));
+  using Total = typename Totals<Combine, 1>::Total;
   for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.reduce, [&](const GroupWalk& walk) {
     const auto load = [&](At at) { return a.load(at); };
     const auto terms = [&](At at, const Loaded& loaded) { return a.terms(at, loaded); };
-    const auto mine = streamed_totals<Combine>(walk, load, terms);
+    const auto mine = streamed_totals(walk, load, terms, combine);
     if constexpr (OWN_COLUMNS) {
       if (walk.group < a.reduce.groups) a.emit(At{0, walk.group}, mine);
     } else {
-      walk.reduce(mine, Combine{}, [&](Index column, Real total) {
-        if (!FOLDED && a.reduce.parts == 1) a.emit(At{0, column}, Vec<Real, 1>{{total}});
-        else a.partials[walk.part * a.reduce.groups + column] = total;
+      walk.reduce(mine, combine, [&](Index column, Total total) {
+        if (!FOLDED && a.reduce.parts == 1) a.emit(At{0, column}, Vec<Total, 1>{{total}});
+        else reinterpret_cast<Total*>(a.partials)[walk.part * a.reduce.groups + column] = total;
       });
     }
   });
 }
 
-template <class Combine, class Args>
-DEVICE void finish_tiles(const Args& a) {
+template <class Args, class Combine>
+DEVICE void finish_tiles(const Args& a, Combine combine) {
   if constexpr (!OWN_COLUMNS) {
     using Finish = Walk<true, FINISH_LANES, 1, FINISH_BATCH>;
-    using Total = Vec<Real, 1>;
+    using Total = typename Totals<Combine, 1>::Total;
+    using One = Vec<Total, 1>;
     for_each_tile<Finish>(a.finish, [&](const Finish& walk) {
-      const auto load = [&](At at) { return Total{{a.partials[a.fold(at)]}}; };
-      const auto emit = [&](Index group, Real total) { a.emit(At{0, group}, Total{{total}}); };
-      const Total mine = streamed_totals<Combine>(walk, load, [](At, Total part) { return part; });
-      walk.reduce(mine, Combine{}, emit);
+      const auto load = [&](At at) { return reinterpret_cast<const One*>(a.partials)[a.fold(at)]; };
+      const auto emit = [&](Index group, Total total) { a.emit(At{0, group}, One{{total}}); };
+      const One mine = streamed_totals(walk, load, [](At, One part) { return part; }, combine);
+      walk.reduce(mine, combine, emit);
     });
   }
 }

@@ -67,6 +67,7 @@ struct Scaling {
     }
   };
 
+  template <bool UNROLLED>
   DEVICE auto window(Index result) const {
     if constexpr (BACKWARD) {
       const Index first = first_output(result - LINEAR), end = first_output(result + 1);

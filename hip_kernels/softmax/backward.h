@@ -32,8 +32,8 @@ struct Softmax {
   // Under LOG nothing uses y yet, so it is not read.
   template <class AWalk>
   DEVICE Vec<Real, GROUPS> scan(const AWalk& walk) const {
-    return streamed_totals<Add>(walk, [&](At at) { return load<CACHED>(at); },
-                                [](At, const Loaded& in) { return terms(in); });
+    return streamed_totals(walk, [&](At at) { return load<CACHED>(at); },
+                           [](At, const Loaded& in) { return terms(in); }, Add{});
   }
 
   DEVICE static Real summarize(Real sum) { return sum; }

@@ -9,7 +9,7 @@
 constexpr int GROUPS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
 
 // `top` starts finite, so that -inf less it is -inf even before any other element has been seen.
-constexpr Real LOWEST = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+constexpr Real LOWEST = -math::LARGEST_FINITE;
 
 // Of some of a row's elements. If the sum is 0, the top means nothing.
 struct Mass {

@@ -14,26 +14,34 @@ struct Sliding {
 
   struct Window {
     const Sliding& axis;
-    Index start, count;
+    Index start, first, count;  // its taps are the places from number `first` on
 
     // The last comes first, so that a maximum that yields to its equals ends on the first of them.
     DEVICE Tap tap(Index k) const {
-      const Index number = count - 1 - k, input = start + number * axis.step();
+      const Index number = first + count - 1 - k, input = start + number * axis.step();
       const Index nearest = axis.nearest(input);
       return {nearest, nearest == input, 1, DILATED ? number : nearest - start};
     }
   };
 
-  DEVICE Window window(Index output) const { return {*this, output * stride.value - before, size}; }
+  // A loop leaves out the padding, of which there may be any amount.
+  template <bool UNROLLED>
+  DEVICE Window window(Index output) const {
+    const Index start = output * stride.value - before;
+    if constexpr (UNROLLED) return {*this, start, 0, size};
+    else return {*this, start, places_before(start), inside(output, sources)};
+  }
 
   // How many of an output's inputs are not padding, if there are `inputs` in all.
   DEVICE Index inside(Index output, Index inputs) const {
-    const Index start = output * stride.value - before;
-    const auto steps = [&](Index n) { return DILATED ? dilation.divide(n + step() - 1) : n; };
-    const Index first = start < 0 ? steps(-start) : 0, end = steps(inputs - start);
-    return (end < size ? end : size) - first;
+    const Index start = output * stride.value - before, end = steps(inputs - start);
+    return (end < size ? end : size) - places_before(start);
   }
 
+  DEVICE Index places_before(Index start) const { return start < 0 ? steps(-start) : 0; }
+  DEVICE Index steps(Index length) const {
+    return DILATED ? dilation.divide(length + step() - 1) : length;
+  }
   DEVICE Index step() const { return DILATED ? dilation.value : 1; }
   DEVICE Index nearest(Index source) const {
     const Index low = source < 0 ? 0 : source;

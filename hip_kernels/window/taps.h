@@ -2,11 +2,11 @@
 //
 // A primitive says what happens along one axis, in a struct with these members:
 //
-//   results, sources   the two extents
-//   size               how many numbers its taps can have
-//   window(result)     something with `count`, and tap(k) for each k below that
+//   results, sources           the two extents
+//   size                       how many numbers its taps can have
+//   window<UNROLLED>(result)   something with `count`, and tap(k) for each k below that
 //
-// Where the plan gives an axis a number of TAPS, its loop is unrolled to that many instead.
+// Where the plan gives an axis a number of TAPS, its loop is UNROLLED to that many instead.
 #pragma once
 #include "common/totals.h"
 #include "window/grid.h"
@@ -24,7 +24,7 @@ DEVICE void each_tap_along(const Axis& axis, Index result, const Tap& slower, Vi
   if constexpr (AXIS >= RANK) {
     visit(slower);
   } else {
-    const auto window = axis.window(result);
+    const auto window = axis.template window<(TAPS > 0)>(result);
     const auto one = [&](Index k) {
       const Tap tap = window.tap(k);
       visit(Tap{slower.position * axis.sources + tap.position, slower.counts && tap.counts,

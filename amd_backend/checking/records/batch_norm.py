@@ -4,12 +4,13 @@ from functools import partial
 from typing import Any
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.record import Primitive
 from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
     draw_backward,
+    draw_converting,
     expected,
     forward_sizes,
     pick,
@@ -71,9 +72,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
-    dtype, has_out = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8")), dice.chance(0.3)
-    out = [f"out={dice.array(shape, dtype, written=True)}"] if has_out else []
-    words = [f"x={dice.array(shape, dtype)}", *_draw(dice, shape), *out]
+    words, _, has_out = draw_converting(_draw, dice, shape, src_scale=False)
     if not any(word.startswith("running") for word in words):
         words += ["training=False"] * dice.chance(0.3)
     return words + draw_post_ops(dice, shape, has_out)
@@ -114,6 +113,7 @@ FORWARD = Primitive(
         "x=f32:4x8x4x4 out=@x post_ops=sum/prelu(f32:8x1x1)",
         "x=s8:4x16x5x5:nhwc mean=f32:16 variance=f32:16 activation=relu post_ops=linear(0.5,-3) "
         "training=False",
+        "x=u16:4x8x4x4 activation=relu dtype=f16",
         "x=f16:4x8x4x4 out=f16:4x8x4x4:nhwc out.mean=f32:8:2",
     ),
     draw_arguments=_draw_forward,

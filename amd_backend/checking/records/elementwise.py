@@ -185,13 +185,16 @@ RECORDS = (
         draw_arguments=_draw_binary,
         plain_call=lambda x: binary(x, x, "mul"),
         tall_arguments=("a=f16:{n}x1000 b=f16:1000 op=add",),
-        sample_arguments=on_every_variant(
-            "a=f16:{0} b=f16:{0} op=mul out=@b",
-            "a=s8:{} b=u8:64 op=ge a_scale=0.5 b_scale=f32:64 out=u8:{}",
-            "a=f32:{1} b=f8_e4m3:{0} op=max",
-            "a=f16:{1} b=bf16:{0} op=sub post_ops=relu",
-            "a=s32:{} b=3 op=div",
-        ),
+        sample_arguments=[
+            *on_every_variant(
+                "a=f16:{0} b=f16:{0} op=mul out=@b",
+                "a=s8:{} b=u8:64 op=ge a_scale=0.5 b_scale=f32:64 out=u8:{}",
+                "a=f32:{1} b=f8_e4m3:{0} op=max",
+                "a=f16:{1} b=bf16:{0} op=sub post_ops=relu",
+                "a=s32:{} b=3 op=div",
+            ),
+            "a=s16:9x40 b=u8:40 op=mul post_ops=abs/clip(9,inf)/sub(7)",
+        ],
     ),
     Primitive(
         function=select,

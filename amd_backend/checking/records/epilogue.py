@@ -5,21 +5,23 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.dtypes import NUMERIC, DType
+from amd_backend.checking.tolerance import Expected, limits, roundings
+from amd_backend.core.dtypes import INTEGERS, NUMERIC, S64, DType
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import BINARY, ELTWISE, PostOp
 from amd_backend.reference.norm import Values, f64
 from amd_backend.reference.post_ops import post_op
 
 NUMERIC_NAMES = (*FLOAT_NAMES, *FLOAT_NAMES, *(element.name for element in NUMERIC))
+INPUT_NAMES = (*FLOAT_NAMES * 4, "s8", "u8", *(element.name for element in INTEGERS))
 
 
 def rounded(value: Values, size: Values, executor: Executor, terms: int = 1) -> Expected:
     """A sum of so many terms, whose magnitudes add up to `size`."""
     real = executor._choice.plan.real
     slack = np.where(np.isfinite(size), size, 0) * roundings(real, terms)
-    return Expected(value, slack + float(np.finfo(real.numpy).smallest_normal) * terms)
+    wraps = (real == S64) & (abs(value) > limits(real).huge)
+    return Expected(value, np.where(wraps, np.inf, slack + limits(real).tiny * terms))
 
 
 def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType) -> Expected:
@@ -37,10 +39,10 @@ def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType)
 
 def through(step: PostOp, expected: Expected, real: DType, out: Values = None) -> Expected:
     """A step may be given anything within the slack, and then rounds a few times itself."""
-    info, share = np.finfo(real.numpy), roundings(real, 1)
+    (_, tiny, huge), share = limits(real), roundings(real, 1)
     x = expected.value
     slack = expected.slack + share * np.where(np.isfinite(x), abs(x), 0)
-    slack = slack + np.where(abs(x) < info.smallest_normal, abs(x), 0)  # it may be flushed to 0
+    slack = slack + np.where(abs(x) < tiny, abs(x), 0)  # it may be flushed to 0
     y = post_op(step, x, out)
     moved = [post_op(step, x + way * slack, out) for way in (-1, 1)]
     moves = np.maximum(
@@ -49,13 +51,11 @@ def through(step: PostOp, expected: Expected, real: DType, out: Values = None) -
     if step.algorithm in ("eq", "ne"):
         other = step.numbers[0] if step.numbers else f64(step.operand)
         moves = np.where(abs(x - other) <= slack, 1.0, moves)
-    total = moves + share * np.where(np.isfinite(y), abs(y), 0) + 256 * float(info.smallest_normal)
+    total = moves + share * np.where(np.isfinite(y), abs(y), 0) + 256 * tiny
     if step.kind == "sum":
         total = total + share * abs(step.numbers[0] * step.numbers[1])
     # Where the slack reaches past the domain or the range of the arithmetic, anything goes.
-    unknown = (
-        np.isnan(total) | np.isinf(expected.slack) | (np.isfinite(y) & (abs(y) > info.max / 2))
-    )
+    unknown = np.isnan(total) | np.isinf(expected.slack) | (np.isfinite(y) & (abs(y) > huge))
     return Expected(y, np.where(unknown, np.inf, total))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.record import Primitive
 from amd_backend.checking.records.epilogue import (
     draw_operand,
@@ -23,7 +23,7 @@ from amd_backend.checking.records.norm import (
     pick,
 )
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import value_range
+from amd_backend.core.dtypes import EIGHT_BIT, as_dtype, value_range
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.layer_norm import functions, variants
@@ -83,7 +83,7 @@ def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
 
 def _draw_forward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
     words, result, has_out = draw_converting(partial(_draw, rms), dice, shape)
-    if result not in FLOAT_NAMES and dice.chance(0.5):
+    if as_dtype(result) in EIGHT_BIT and dice.chance(0.5):
         words.append("dst_scale=dynamic")
     elif dice.chance(0.2):
         words.append(f"dst_scale={draw_operand(dice, shape)}")
@@ -127,6 +127,7 @@ _FORWARD_SAMPLES = (
     "x=bf16:9x1024 residual=bf16:9x1024 out.x=@residual dtype=f8_e4m3 dst_scale=dynamic",
     "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic post_ops=gelu_erf",
     "x=s8:5x96 scale=f32:96 src_scale=0.5 dst_scale=f32:5x1 dtype=u8",
+    "x=u8:5x96 residual=s16:5x96",
     "x=u8:2x70001 out=bf16:2x70001 src_scale=f16:70001 post_ops=sum(0.5)/mul(f32:2x1)/swish",
 )
 _BACKWARD_SAMPLES = (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.records.epilogue import draw_operand
+from amd_backend.checking.records.epilogue import INPUT_NAMES, draw_operand
 from amd_backend.checking.tolerance import Expected, roundings
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
 from amd_backend.core.executor import Executor
@@ -55,15 +55,17 @@ def _size_of_h(norm: Normalized) -> Values:
     return abs(norm.h) + 1 + stored
 
 
-def draw_converting(draw: Draw, dice: Dice, shape: Shape) -> tuple[list[str], str, bool]:
+def draw_converting(
+    draw: Draw, dice: Dice, shape: Shape, src_scale: bool = True
+) -> tuple[list[str], str, bool]:
     """A forward pass up to its src_scale, the type of its result, and whether it has `out`."""
-    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8", "u8"))
+    source = result = dice.pick(INPUT_NAMES)
     if dice.chance(0.4):
         result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
     has_out = dice.chance(0.4)
     words = [f"x={dice.array(shape, source)}", *draw(dice, shape)]
     words.append(f"out={dice.array(shape, result, written=True)}" if has_out else f"dtype={result}")
-    words += [f"src_scale={draw_operand(dice, shape)}"] if dice.chance(0.15) else []
+    words += [f"src_scale={draw_operand(dice, shape)}"] if src_scale and dice.chance(0.15) else []
     return words, result, has_out
 
 

@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
+from amd_backend.checking.records.epilogue import (
+    INPUT_NAMES,
+    NUMERIC_NAMES,
+    draw_post_ops,
+    through_epilogue,
+)
 from amd_backend.checking.records.norm import pick
-from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.dtypes import EIGHT_BIT, DType
+from amd_backend.checking.tolerance import Expected, limits, roundings
+from amd_backend.core.dtypes import S64, DType
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.reduce import functions, variants
 from amd_backend.primitives.reduce.executors import NORMS, OPS, Reduce
@@ -31,34 +36,25 @@ def _slack(x: Values, y: Values, op: str, options: dict[str, Any], real: DType) 
     def over(values: Values, op: str) -> Values:
         return reference.reduce(values, op, **options)["y"]
 
-    info, members = np.finfo(real.numpy), x.size // max(y.size, 1)
-    eps, tiny, huge = float(info.eps), float(info.smallest_normal), float(info.max) / 2
+    (eps, tiny, huge), members = limits(real), x.size // max(y.size, 1)
     share = roundings(real, members)
     size = np.where(np.isfinite(x), abs(x), 0)  # the others decide the result by themselves
+    denormals = np.where(size < tiny, size, 0)  # which arithmetic may flush
     if op in ("max", "min"):
-        return np.where(abs(y) < tiny, tiny, 0.0)  # arithmetic may flush denormals
-    if op == "mul":
-        # Every factor rounds, and in some order the large or the small ones may all meet.
-        size = np.where(size > 0, size, 1)
-        large, small = over(np.maximum(size, 1), op), over(np.minimum(size, 1), op)
-        slack = np.where(np.isfinite(y), abs(y), 0) * members * eps
-        return np.where((large > huge) | (small < 2 * tiny), np.inf, slack)
+        return np.where(abs(y) < tiny, tiny, 0.0)
+    if op == "mul":  # every factor rounds
+        slack = np.where(np.isfinite(y), abs(y), 0) * members * eps + tiny
+        wraps = (real == S64) & (abs(y) > huge)
+        return np.where(wraps | (over(denormals, "sum") > 0), np.inf, slack)
     if op not in NORMS:
-        terms = over(size, "sum")
-        slack = (terms * share + members * tiny) / (max(members, 1) if op == "mean" else 1)
-        return np.where(terms > huge, np.inf, slack + tiny)
+        return over(size, op) * share + over(denormals, op) + tiny
 
-    p = options.get("p", 2)
-    powers = over(size, op if "power_p" in op else op.replace("lp", "lp_power_p"))
-    if p not in (1, 2):  # p and 1 / p are rounded, which matters as much as the logarithm is large
-        share = share + eps * abs(np.log(np.maximum(powers, tiny) / max(members, 1)))
-    slack = powers * share + (members + 1) * tiny
+    p, total = options.get("p", 2), over(size, op)
     if "power_p" not in op:
-        root = powers ** (1 / p)
-        below = np.maximum(powers - slack, 0) ** (1 / p)
-        slack = np.maximum((powers + slack) ** (1 / p) - root, root - below)
-        slack = slack + root * roundings(real, 1)
-    return np.where(powers > huge, np.inf, slack)
+        return total * (share / p + roundings(real, 1)) + over(denormals, "sum") + tiny
+    if p not in (1, 2):  # p is rounded, which matters as much as the logarithm is large
+        share = share + eps * abs(np.log(np.maximum(total, tiny) / max(members, 1)))
+    return total * share + (members + 1) * tiny
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -68,15 +64,18 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     op = dice.pick(("sum", "sum", *OPS))
     op = "sum" if empty and op in ("max", "min") else op
     reduced = tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdims or a not in axes)
-    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s32", "s8", "u8"))
-    if dice.chance(0.5):
-        result = dice.pick((*FLOAT_NAMES * 2, "s32", *(element.name for element in EIGHT_BIT)))
+    source = dice.pick(INPUT_NAMES)
+    result = dice.pick(NUMERIC_NAMES) if dice.chance(0.5) else source
     words = [f"x={dice.array(shape, source)}", f"op={op}", f"keepdims={keepdims}"]
     words += [f"axis=({''.join(f'{axis},' for axis in axes)})"] * (len(axes) < rank)
     if op in NORMS:
-        words += [f"p={dice.pick((1, 2, 2, 3, 1.7))}", f"eps={dice.pick((0, 0.5, 40))}"]
+        words += [
+            f"p={dice.pick((1, 2, 2, 3, 1.7, 70 if 'power_p' not in op else 4))}",
+            f"eps={dice.pick((0, 0.5, 40))}",
+        ]
     out = f"out={dice.array(reduced, result, written=True)}"
-    return [*words, out if has_out else f"dtype={result}", *draw_post_ops(dice, reduced, has_out)]
+    words += [out] if has_out else [f"dtype={result}"] * dice.chance(0.6)
+    return [*words, *draw_post_ops(dice, reduced, has_out)]
 
 
 RECORDS = (
@@ -96,6 +95,8 @@ RECORDS = (
             "x=f64:5x19x10:aBc8b op=norm_lp_max axis=(0,2) p=2.5 eps=400",
             "x=s8:300x10 op=norm_lp_power_p_max axis=1 p=1 eps=600 dtype=s32",
             "x=s32:2x9000 op=norm_lp_power_p_sum axis=1 eps=3 dtype=f64",
+            "x=u8:2x70000 op=sum axis=1",
+            "x=s16:4x24 op=mul axis=0",
         ),
         draw_arguments=_draw,
         tall_arguments=("x=bf16:{n}x1000 op=sum axis=1", "x=f16:{n}x3x64 op=max axis=1"),

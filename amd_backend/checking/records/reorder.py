@@ -14,7 +14,7 @@ from amd_backend.checking.records.epilogue import (
     through_epilogue,
 )
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import CONVERTIBLE, DType
+from amd_backend.core.dtypes import CONVERTIBLE, DType, arithmetic_type
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.reorder import functions, variants
@@ -61,7 +61,7 @@ def _step_by_step(x: Any, given: dict[str, Any], real: DType) -> Any:
         "dst_scale": operator.truediv,
         "dst_zero_point": operator.add,
     }
-    y = x.astype(real.numpy)
+    y = x.astype(arithmetic_type(real).numpy)
     for name, step in steps.items():
         if (value := given[name]) is not None:
             y = step(y, value.astype(real.numpy) if np.ndim(value) else real.numpy.type(value))
@@ -127,6 +127,8 @@ RECORDS = (
             "x=f32:999 src_scale=0.3 dst_zero_point=0.7",
             "x=f32:999 dtype=s8 data=edges",
             "x=s4:48x64:ba dtype=u4",
+            "x=s64:9x40 dtype=bf16",
+            "x=u16:9x40 dtype=s16",
             "x=f8_e4m3:9x40 out=s32:9x40 post_ops=sum(0.5,3)/max(s8:40)",
             "x=s32:6x50 dtype=f32 src_scale=1e-9 " + _EVERY_ELTWISE,
             "x=f32:6x50 " + _EVERY_ELTWISE,

@@ -7,7 +7,12 @@ import numpy as np
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
-from amd_backend.checking.records.epilogue import draw_operand, draw_post_ops, through_epilogue
+from amd_backend.checking.records.epilogue import (
+    INPUT_NAMES,
+    draw_operand,
+    draw_post_ops,
+    through_epilogue,
+)
 from amd_backend.checking.records.norm import expected, pick
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
@@ -52,7 +57,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
-    source = result = dice.pick((*FLOAT_NAMES, *FLOAT_NAMES, "s8", "u8"))
+    source = result = dice.pick(INPUT_NAMES)
     if dice.chance(0.4):
         result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
     has_out = dice.chance(0.4)

@@ -13,6 +13,7 @@ from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.record import Primitive
 from amd_backend.checking.records.epilogue import (
+    INPUT_NAMES,
     NUMERIC_NAMES,
     draw_result,
     rounded,
@@ -161,7 +162,10 @@ def _draw_resample(backward: bool, dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_lrn(backward: bool, dice: Dice, shape: Shape) -> list[str]:
-    mode, dtype = dice.pick(lrn_executors.MODES), dice.pick(FLOAT_NAMES)
+    mode, dtype = (
+        dice.pick(lrn_executors.MODES),
+        dice.pick(FLOAT_NAMES if backward else INPUT_NAMES),
+    )
     axis, size = dice.pick(range(len(shape))), dice.pick((1, 2, 3, 4, 5, 5, 5, 9, 20))
     if mode == "within_channel":
         (shape, axis, _), size = _image(dice, shape), min(size, 5)
@@ -208,6 +212,7 @@ _POOL_FORWARD = Primitive(
     sample_arguments=(
         *_POOL_SAMPLES,
         "x=f32:2x24x7x7 op=avg_include_padding kernel=7 post_ops=relu",
+        "x=s64:2x3x9 op=max kernel=40 stride=3 padding=20",
         "x=s8:3x7x9x9 op=max kernel=2 training=False dtype=f16 post_ops=mul(f32:7x1x1)",
     ),
     inference=pool,
@@ -249,6 +254,7 @@ RECORDS = (
         tall_arguments=("x=u8:{n}x8x20x20 size=15,23 mode=linear",),
         sample_arguments=(
             *(f"x{line}" for line in _RESAMPLE_SAMPLES),
+            "x=s64:2x3x12 size=24 mode=nearest",
             "x=f16:2x3x5x12 size=7,24 mode=linear",
             "x=u8:1x9x7x3 size=4,12 mode=linear axis=-1 out=f32:1x4x12x3 post_ops=sum(0.5)",
         ),

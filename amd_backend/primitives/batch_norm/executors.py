@@ -8,7 +8,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from amd_backend.core.dtypes import F32, U8
+from amd_backend.core.dtypes import F32, S8, U8, DTypeLike
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
@@ -24,6 +24,7 @@ from amd_backend.primitives.norm import (
     INPUT_TYPES,
     check_eps,
     population,
+    result_type,
 )
 from amd_backend.primitives.row_plans import RowProblem
 from amd_backend.primitives.training import backward_device
@@ -51,6 +52,7 @@ class BatchNormForward(Executor):
         variance: Layout | None = None,
         residual: Layout | None = None,
         activation: str | None = None,
+        dtype: DTypeLike = None,
         post_ops: Sequence[PostOp] = (),
         running_mean: Layout | None = None,
         running_variance: Layout | None = None,
@@ -100,7 +102,9 @@ class BatchNormForward(Executor):
             ports.add_input("residual", residual, x.shape, INPUT_TYPES)
             arguments["residual"] = channels.matrix.view("residual", residual)
             streamed.append(residual.element)
-        arguments["y"] = channels.matrix.view("y", ports.add_result("y", x.dense(), over=["x"]))
+        # oneDNN's int8 inference: the scale and shift are taken to quantize the result.
+        y = x.dense(result_type(ports, dtype, quantized=given and x.element == S8))
+        arguments["y"] = channels.matrix.view("y", ports.add_result("y", y, over=["x"]))
         arguments |= Epilogue(ports, channels.real, post_ops, {}).arguments(channels.matrix)
 
         workspace = None

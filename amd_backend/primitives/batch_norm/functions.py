@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.calls import Operation, Out
+from amd_backend.core.dtypes import DTypeLike
 from amd_backend.core.post_ops import PostOp
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.training import Gradients, Saved, check_saved, save
@@ -21,7 +22,7 @@ _forward = Operation(
         "running_mean",
         "running_variance",
     ),
-    options=("axis", "eps", "activation", "momentum", "training"),
+    options=("axis", "eps", "activation", "dtype", "momentum", "training"),
 )
 _KEPT = ("x", "scale", "workspace")
 _backward = Operation(BatchNormBackward, "dx", ("dy", *_KEPT), ("forward", "params"), _KEPT)
@@ -38,6 +39,7 @@ def batch_norm(
     variance: Array | None = None,
     residual: Array | None = None,
     activation: str | None = None,
+    dtype: DTypeLike = None,
     post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> Array:
@@ -45,9 +47,10 @@ def batch_norm(
 
     `axis` is the channel axis, and `scale`, `shift`, `mean` and `variance` have one value for each
     channel. The last two are computed from x unless they are given. `activation` is None or "relu".
+    The result is stored in `dtype`.
     """
     inputs = x, scale, shift, mean, variance, residual, None, None
-    return _forward.run(inputs, (axis, eps, activation, 0.0, False), out, post_ops)[0]["y"]
+    return _forward.run(inputs, (axis, eps, activation, dtype, 0.0, False), out, post_ops)[0]["y"]
 
 
 def batch_norm_forward(
@@ -61,6 +64,7 @@ def batch_norm_forward(
     variance: Array | None = None,
     residual: Array | None = None,
     activation: str | None = None,
+    dtype: DTypeLike = None,
     post_ops: Sequence[PostOp] = (),
     running_mean: Array | None = None,
     running_variance: Array | None = None,
@@ -73,7 +77,7 @@ def batch_norm_forward(
     variance.
     """
     inputs = x, scale, shift, mean, variance, residual, running_mean, running_variance
-    outcome = _forward.run(inputs, (axis, eps, activation, momentum, True), out, post_ops)
+    outcome = _forward.run(inputs, (axis, eps, activation, dtype, momentum, True), out, post_ops)
     return save("batch_norm_forward", x, scale, out, outcome)
 
 

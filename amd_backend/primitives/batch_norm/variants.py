@@ -3,7 +3,7 @@
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import group_plans, tuning
-from amd_backend.primitives.row_plans import MOMENTS_REALS, SUMS_REALS, RowProblem
+from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
 
 _AFFINE_REALS = 4
 _SUMMARY_REALS = 4
@@ -66,7 +66,7 @@ def _forward(problem: RowProblem, target: Target) -> Plan:
     given = problem.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
     constants, arguments, launches = group_plans.in_parts(
-        problem, target, kernels, 0 if given else 1, MOMENTS_REALS
+        problem, target, kernels, 0 if given else 1, problem.moments_reals
     )
     if given and "workspace_mean" not in problem.arguments:
         launches = launches[-1:]  # there is nothing to save

@@ -7,24 +7,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from amd_backend.core import formula
+from amd_backend.core import formula, promotion
 from amd_backend.core.axes import memory_axes, stride_along
-from amd_backend.core.dtypes import (
-    BOOL,
-    NUMERIC,
-    U8,
-    DType,
-    DTypeLike,
-    arithmetic_type,
-    common_type,
-    value_range,
-)
+from amd_backend.core.dtypes import BOOL, F64, NUMERIC, DType, DTypeLike, value_range
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Operand
-from amd_backend.core.options import as_number, is_number
+from amd_backend.core.options import as_number, is_number, python_number
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
@@ -57,19 +48,25 @@ class Map(Executor):
     ) -> None:
         arrays, first_axes = dict(ports.layouts), first_axes or {}
         shape = _broadcast({name: a for name, a in arrays.items() if name not in first_axes})
-        deciding = [arrays[name] for name in values if name in arrays]
-        element = ports.result_type(
-            dtype, common_type({a.element for a in deciding} - {BOOL}), NUMERIC
-        )
-        like = next((a for a in (*deciding, *arrays.values()) if a.shape == shape), None)
-        default = like.dense(element) if like else Layout(shape, element)
-        y = ports.add_result(ports.main_result, default, over=list(arrays))
+        operands = {n: Operand.of(n, a, shape, first_axes.get(n)) for n, a in arrays.items()}
+        for name, number in numbers.items():
+            in_range(name, number, F64)
+        terms = {name: formula.read(operand) for name, operand in operands.items()}
+        terms |= {name: formula.read(number) for name, number in numbers.items()}
+        whole = promotion.after_post_ops(promotion.of_formula(compute(terms)), post_ops, ports)
 
-        real = common_type({arithmetic_type(a.element) for a in (*arrays.values(), y)})
-        operands = {n: _operand(n, a, shape, first_axes.get(n)) for n, a in arrays.items()}
+        deciding = [arrays[name] for name in values if name in arrays]
+        default = promotion.default_type({a.element for a in deciding} - {BOOL}, whole)
+        element = ports.result_type(dtype, default, NUMERIC)
+        like = next((a for a in (*deciding, *arrays.values()) if a.shape == shape), None)
+        layout = like.dense(element) if like else Layout(shape, element)
+        y = ports.add_result(ports.main_result, layout, over=list(arrays))
+
+        real = promotion.compute_type([a.element for a in arrays.values()], element, whole)
+        for name, number in numbers.items():
+            in_range(name, number, real)
         leader = _leader(operands, arrays, y)
-        terms = {n: CARRIED if o is leader else formula.read(o) for n, o in operands.items()}
-        terms |= {name: formula.read(in_range(name, n, real)) for name, n in numbers.items()}
+        terms[leader.port] = CARRIED
         epilogue = Epilogue(ports, real, post_ops, {}, first=compute(terms))
         problem = ReorderProblem.of(leader, ports.main_result, y, epilogue, real)
         super().__init__(problem, ports, device)
@@ -97,7 +94,7 @@ def required(name: str, value: Any) -> Any:
 
 def in_range(name: str, value: float, real: DType) -> float:
     """Infinities and NaN are in any."""
-    special = value != value or abs(value) == math.inf
+    special = value != value or abs(python_number(value)) == math.inf
     return value if special else as_number(name, value, *value_range(real))
 
 
@@ -110,11 +107,6 @@ def _broadcast(arrays: Mapping[str, Layout]) -> tuple[int, ...]:
             raise ValueError(f"{name} has shape {layout.shape}; it must broadcast with {shape}")
         shape = tuple(b if a == 1 else a for a, b in zip(*both, strict=True))
     return shape
-
-
-def _operand(name: str, layout: Layout, shape: Sequence[int], first_axis: int | None) -> Operand:
-    operand = Operand.of(name, layout, shape, first_axis)
-    return operand._replace(element=U8) if layout.element == BOOL else operand
 
 
 def _leader(operands: Mapping[str, Operand], arrays: Mapping[str, Layout], y: Layout) -> Operand:

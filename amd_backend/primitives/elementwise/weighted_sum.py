@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core import formula
+from amd_backend.core import formula, promotion
 from amd_backend.core.arrays import Array, describe
 from amd_backend.core.calls import DryRun, Operation, Out
-from amd_backend.core.dtypes import NUMERIC, DTypeLike, arithmetic_type, common_type
+from amd_backend.core.dtypes import NUMERIC, DTypeLike
 from amd_backend.core.formula import Formula
 from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.options import as_number
@@ -116,11 +116,15 @@ def _in_turns(
     arrays: Sequence[Array], weights: Sequence[float], dtype: DTypeLike, out: Out
 ) -> Array:
     """Each launch adds more arrays to a total that is kept in the type of the arithmetic."""
-    ports, shape = Ports("y", None), describe(arrays[0], "arrays[0]")[0][1]
+    given = out.out if isinstance(out, DryRun) else out
+    y = given.get("y") if isinstance(given, Mapping) else given
+    ports = Ports("y", None if y is None else _layout(y, "out"))
+    shape = _layout(arrays[0], "arrays[0]").shape
     for name, array in _by_port(arrays).items():
-        ports.add_input(name, layout_from(describe(array, name)[0], name), tuple(shape), NUMERIC)
+        ports.add_input(name, _layout(array, name), shape, NUMERIC)
     types = {layout.element for layout in ports.layouts.values()}
-    real = common_type({arithmetic_type(element) for element in types})
+    dtype = ports.result_type(dtype, promotion.default_type(types, None), NUMERIC)
+    real = promotion.compute_type(types, dtype, None)
     for index, weight in enumerate(weights):
         in_range(f"weights[{index}]", weight, real)
     planning = DryRun(None) if isinstance(out, DryRun) else None
@@ -129,6 +133,8 @@ def _in_turns(
     for start in middle:
         more = slice(start, start + step)
         weighted_sum([total, *arrays[more]], [1, *weights[more]], out=total)
-    if dtype is None and (out is None or (isinstance(out, Mapping) and out.get("y") is None)):
-        dtype = common_type(types)
     return weighted_sum([total, *arrays[last:]], [1, *weights[last:]], dtype=dtype, out=out)
+
+
+def _layout(array: Array, name: str) -> Layout:
+    return layout_from(describe(array, name)[0], name)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amd_backend.core import formula
-from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, DTypeLike
+from amd_backend.core.dtypes import DTypeLike
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
@@ -14,7 +14,13 @@ from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.group_norm import variants
 from amd_backend.primitives.group_norm.problem import Grouping, GroupProblem
-from amd_backend.primitives.norm import INPUT_TYPES, check_eps, check_unscaled, population
+from amd_backend.primitives.norm import (
+    INPUT_TYPES,
+    check_eps,
+    check_unscaled,
+    population,
+    result_type,
+)
 from amd_backend.primitives.training import backward_device
 
 _ACTIVATIONS = {
@@ -72,8 +78,8 @@ class GroupNormForward(Executor):
         statistics = grouping.statistics
         for name, layout in ports.add_inputs(statistics.shape, mean=mean, variance=variance):
             arguments[f"given_{name}"] = grouping.per_group(name, layout)
-        result_type = ports.result_type(dtype, x.element, (*FLOATS, *EIGHT_BIT))
-        ports.add_result("y", x.dense(result_type), over=["x"])
+        element = result_type(ports, dtype, quantized=dst_scale is not None)
+        ports.add_result("y", x.dense(element), over=["x"])
         scales = {"src_scale": src_scale, "dst_scale": dst_scale}
         epilogue = Epilogue(ports, grouping.real, post_ops, scales, first=_ACTIVATIONS[activation])
 
@@ -82,7 +88,8 @@ class GroupNormForward(Executor):
             for name in _STATISTICS:
                 layout = ports.add_result(name, statistics, optional=True)
                 arguments[name] = grouping.per_group(ports.produced[name], layout)
-            workspace, arguments["mean_offset"] = grouping.workspace(ports, written=True)
+            workspace, views = grouping.workspace(ports, written=True)
+            arguments |= views
 
         constants = {**self._constants, "DYNAMIC": False}
         operands = grouping.operands(ports, "x", "y")
@@ -121,7 +128,8 @@ class GroupNormBackward(Executor):
         arguments: dict[str, Any] = {"population": forward._population}
         for name in _STATISTICS:
             arguments[name] = grouping.per_group(name, ports.add_input(name, theirs[made[name]]))
-        workspace, arguments["mean_offset"] = grouping.workspace(ports, written=False)
+        workspace, views = grouping.workspace(ports, written=False)
+        arguments |= views
         ports.add_result("dx", x.dense(), over=["dy"])
         for name, layout in parameters if as_flag("params", params) else ():
             port = f"d{name}"

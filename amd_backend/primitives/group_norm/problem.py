@@ -77,12 +77,12 @@ class Grouping:
     def per_channel(self, port: str, layout: Layout) -> View:
         return Matrix(self.x.shape, (), self._columns[:1]).view(port, layout, self.axis)
 
-    def workspace(self, ports: Ports, written: bool) -> tuple[Arena, View]:
-        """Declares the workspace, which has what rounding left out of each mean."""
+    def workspace(self, ports: Ports, written: bool) -> tuple[Arena, dict[str, View]]:
+        """Declares the workspace, which has what the rounded means and variances do not tell."""
         arena = Arena("workspace", alignment=1)
-        place = arena.take("mean_offset", self.statistics.nbytes)
+        places = {n: arena.take(n, self.statistics.nbytes) for n in ("mean_offset", "inv_std")}
         ports.add_bytes("workspace", arena.size, self.real.itemsize, written)
-        return arena, View.of_list(place, self.real, self.count)
+        return arena, {n: View.of_list(place, self.real, self.count) for n, place in places.items()}
 
 
 @dataclass(frozen=True)

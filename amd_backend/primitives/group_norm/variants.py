@@ -14,7 +14,6 @@ from amd_backend.primitives.group_plans import walk_for
 from amd_backend.primitives.layer_norm.variants import rows_in_registers
 from amd_backend.primitives.row_plans import (
     COLUMN_SUMS_REALS,
-    MOMENTS_REALS,
     STATISTICS_REALS,
     RowProblem,
     Steps,
@@ -49,7 +48,7 @@ def split_channels(problem: GroupProblem, target: Target) -> Plan | str:
         return rows
     given = problem.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    constants, arguments, launches = _in_parts(rows, target, kernels, not given, MOMENTS_REALS)
+    constants, arguments, launches = _in_parts(rows, target, kernels, not given, rows.moments_reals)
     if given and "mean" not in problem.arguments:
         launches = launches[-1:]  # there is nothing to save
     arguments |= rows.take("statistics", 0 if given else rows.groups, STATISTICS_REALS)

@@ -7,9 +7,9 @@ from amd_backend.core.axes import count, logical_axes
 from amd_backend.core.dtypes import (
     EIGHT_BIT,
     F32,
-    FLOATS,
     DTypeLike,
     arithmetic_type,
+    is_integer,
     value_range,
 )
 from amd_backend.core.epilogue import Epilogue, Quantity
@@ -27,6 +27,7 @@ from amd_backend.primitives.norm import (
     check_eps,
     check_unscaled,
     population,
+    result_type,
 )
 from amd_backend.primitives.row_plans import RowProblem
 from amd_backend.primitives.training import backward_device
@@ -112,12 +113,12 @@ class LayerNormForward(Executor):
                 "residual", ports.add_input("residual", residual, x.shape, INPUT_TYPES)
             )
 
-        result_type = ports.result_type(dtype, x.element, (*FLOATS, *EIGHT_BIT))
-        arguments["y"] = view("y", ports.add_result("y", x.dense(result_type), over=["x"]))
+        element = result_type(ports, dtype, quantized=dst_scale is not None)
+        arguments["y"] = view("y", ports.add_result("y", x.dense(element), over=["x"]))
+        normalized = x if residual is None else _sum_layout(x, ports.requested("x"))
         if residual is not None and (training or ports.requested("x")):
-            arguments["saved_x"] = view(
-                "saved_x", ports.add_result("x", x.dense(), over=["residual"])
-            )
+            ports.add_result("x", normalized, over=["residual"])
+            arguments["saved_x"] = view("saved_x", ports.layouts["saved_x"])
         for name in self._statistics if training else ():
             layout = ports.add_result(name, rows.statistics, optional=True)
             arguments[name] = rows.per_row(ports.produced[name], layout)
@@ -130,10 +131,10 @@ class LayerNormForward(Executor):
             "dst_scale": None if isinstance(dst_scale, str) else dst_scale,
         }
         arguments |= Epilogue(ports, rows.real, post_ops, scales).arguments(rows.matrix)
-        arguments["largest_result"] = value_range(result_type)[1] if dynamic else 0.0
+        arguments["largest_result"] = value_range(element)[1] if dynamic else 0.0
         self._scaled = src_scale is not None or dst_scale is not None
         constants = {**self._constants, "DYNAMIC": dynamic}
-        super().__init__(rows.problem([x], constants, arguments), ports, device)
+        super().__init__(rows.problem([normalized], constants, arguments), ports, device)
 
     def _dynamic_scale(self, ports: Ports, dst_scale: object, training: bool) -> dict[str, View]:
         rows, result = self._rows, ports.layouts["y"]
@@ -152,6 +153,12 @@ class LayerNormForward(Executor):
             )
         kept = Layout((*rows.statistics.shape, *(1 for _ in rows.parameter_shape)), F32)
         return {"row_scale": rows.per_row("dst_scale", ports.add_result("dst_scale", kept))}
+
+
+def _sum_layout(x: Layout, out: Layout | None) -> Layout:
+    """Of x + residual. An integer type could not hold it, so that is used only if `out` has it."""
+    as_x = not is_integer(x.element) or (out is not None and out.element == x.element)
+    return x.dense(x.element if as_x else arithmetic_type(x.element))
 
 
 class LayerNormBackward(Executor):

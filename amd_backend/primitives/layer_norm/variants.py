@@ -17,12 +17,12 @@ from amd_backend.primitives.geometry import (
 )
 from amd_backend.primitives.row_plans import (
     COLUMN_SUMS_REALS,
-    MOMENTS_REALS,
     STATISTICS_REALS,
     SUMMARY_REALS,
-    SUMS_REALS,
     RowProblem,
 )
+
+_ROW_SUMS_REALS = 4
 
 
 def rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
@@ -56,7 +56,7 @@ def split_rows(problem: RowProblem, target: Target) -> Plan:
         kernels, reduce, apply, tuning.FINISH_LANES
     )
     constants |= {"BATCH": walk.batch, "COLUMN_LANES": columns.lanes}
-    arguments |= problem.take("partials", reduce.parts * problem.groups, MOMENTS_REALS)
+    arguments |= problem.take("partials", reduce.parts * problem.groups, problem.moments_reals)
     arguments |= problem.take("statistics", problem.groups, STATISTICS_REALS)
 
     dynamic = problem.constants["DYNAMIC"]
@@ -130,7 +130,7 @@ def gradient_split_rows(problem: RowProblem, target: Target) -> Plan:
     constants, column_arguments, finish = _column_finish(problem, apply.parts, threads)
     constants |= {"BATCH": batch, "COLUMN_LANES": columns.lanes}
     arguments |= column_arguments
-    arguments |= problem.take("row_partials", reduce.parts * problem.groups, SUMS_REALS)
+    arguments |= problem.take("row_partials", reduce.parts * problem.groups, _ROW_SUMS_REALS)
     arguments |= problem.take("summaries", problem.groups, SUMMARY_REALS)
     file = "layer_norm/backward_split.hip"
     return problem.plan(file, threads, constants, arguments, [*launches, finish])

@@ -1,6 +1,6 @@
 """The executors of local response normalization."""
 
-from amd_backend.core.dtypes import value_range
+from amd_backend.core.dtypes import arithmetic_type, has_full_range, value_range
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_axis, as_choice, as_count, as_flag, as_number
@@ -8,6 +8,7 @@ from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.geometry import next_power_of_two
 from amd_backend.primitives.lrn.variants import VARIANTS, LrnProblem
+from amd_backend.primitives.norm import INPUT_TYPES, result_type
 from amd_backend.primitives.training import backward_device
 from amd_backend.primitives.windows.axes import MAX_EXTENT, Slide, spatial_axes
 from amd_backend.primitives.windows.planes import Planes
@@ -35,10 +36,11 @@ class LrnForward(Executor):
         device: DeviceLike = None,
     ) -> None:
         ports = Ports("y", out)
-        ports.add_input("x", x)
+        ports.add_input("x", x, types=INPUT_TYPES)
         across = as_choice("mode", mode, MODES) == "across_channels"
         axes = [as_axis(axis, len(x.shape))] if across else spatial_axes("x", x, axis)
-        planes, self._training = Planes(x, axes), as_flag("training", training)
+        planes = Planes(x, axes, arithmetic_type(x.element))
+        self._training = as_flag("training", training)
         size, largest = as_count("size", size), value_range(planes.real)[1]
         if size > MAX_EXTENT:
             raise ValueError(f"size is {size}; the limit is 2**30")
@@ -47,12 +49,14 @@ class LrnForward(Executor):
             "alpha_over_n": as_number("alpha", alpha, 0, largest) / size ** len(axes),
             "beta": as_number("beta", beta, -largest, largest),
         }
-        arrays = {"x": ("x", x), "result": ("y", ports.add_result("y", x.dense()))}
+        y = ports.add_result("y", x.dense(result_type(ports, None)))
+        arrays = {"x": ("x", x), "result": ("y", y)}
         base = planes.unblocked(x.shape, planes.real) if self._training else None
         workspace, _ = planes.workspace(ports, "base", base, written=True)
         arrays |= {"base": ("workspace", base)} if base else {}
         slides = [_centred(x.shape[axis], size) for axis in axes]
         constants = {"THREE_QUARTERS": numbers["beta"] == 0.75, "BACKWARD": False}
+        constants["RESCALES"] = has_full_range(x.element)
         self._problem = LrnProblem(planes, slides, arrays, constants, numbers)
         super().__init__(self._problem, ports, device, workspace)
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from amd_backend.core.dtypes import NUMERIC, U8, DTypeLike, as_dtype
+from amd_backend.core.dtypes import NUMERIC, S32, U8, DTypeLike, has_full_range
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_choice, as_flag, hashable
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
+from amd_backend.core.promotion import window_types
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives import tuning
 from amd_backend.primitives.pool import variants
@@ -47,22 +48,23 @@ class PoolForward(Executor):
     ) -> None:
         ports = Ports("y", out)
         ports.add_input("x", x, types=NUMERIC)
-        self._planes = planes = Planes(x, spatial_axes("x", x, axis))
+        element, real = window_types(ports, dtype, post_ops, as_choice("op", op, OPS) != "max")
+        self._planes = planes = Planes(x, spatial_axes("x", x, axis), real)
         self._slides = slides = _slides(planes, kernel, stride, padding, dilation)
         self._training = as_flag("training", training)
         self._constants = {
-            "MAXIMUM": as_choice("op", op, OPS) == "max",
+            "MAXIMUM": op == "max",
             "EXCLUDED": op == "avg_exclude_padding",
             "DILATED": any(slide.dilation > 1 for slide in slides),
+            "RESCALES": has_full_range(x.element),
         }
-        element = ports.result_type(dtype, x.element, NUMERIC)
         y = ports.add_result("y", planes.resized([slide.outputs for slide in slides], element))
         epilogue = Epilogue(ports, planes.real, post_ops, {})
 
         self._record = None
         if self._training and op == "max":
             small = math.prod(slide.size for slide in slides) <= 256
-            self._record = planes.unblocked(y.shape, U8 if small else as_dtype("s32"))
+            self._record = planes.unblocked(y.shape, U8 if small else S32)
         workspace, record = planes.workspace(ports, "record", self._record, written=True)
         problem = variants.PoolProblem(planes, slides, y, epilogue, self._constants, record)
         super().__init__(problem, ports, device, workspace)

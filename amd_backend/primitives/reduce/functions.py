@@ -28,7 +28,10 @@ def reduce(
 
     `op` is "max", "min", "sum", "mul" or "mean", or a norm. With s the sum of |x|^p,
     "norm_lp_power_p_max" is max(s, eps) and "norm_lp_power_p_sum" is s + eps, and "norm_lp_max" and
-    "norm_lp_sum" are their p-th roots. The result has x's type, unless `dtype` or `out` gives one.
+    "norm_lp_sum" are their p-th roots.
+
+    Unless `dtype` or `out` gives a type, floats and extremes keep x's. Of integers, sums and
+    products are s64, and means and norms are floats.
     """
     if axis is not None and type(axis) is not int:
         axis = axis_tuple(axis)

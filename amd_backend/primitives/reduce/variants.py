@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from amd_backend.core.dtypes import DType
 from amd_backend.core.layout import Layout
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
@@ -22,8 +23,8 @@ from amd_backend.primitives.row_plans import RowProblem
 class ReducedGroups(Groups):
     """Where threads own whole columns, the `list` of results is in packs as well."""
 
-    def __init__(self, x: Layout, kept: Collection[int]) -> None:
-        super().__init__(x, kept)
+    def __init__(self, x: Layout, kept: Collection[int], real: DType | None = None) -> None:
+        super().__init__(x, kept, real=real)
         if _is_short(self.across, self._fold, self.members):
             self.list = self.list._replace(pack=self.matrix.pack)
 
@@ -33,6 +34,8 @@ class Reduction(NamedTuple):
     """It has the kernels reduce_groups and finish_groups."""
     problem: RowProblem
     """From ReducedGroups."""
+    total_reals: int = 1
+    """The size of a partial total."""
 
 
 def short_columns(reduction: Reduction, target: Target) -> Plan | str:
@@ -87,13 +90,13 @@ def _tiles(problem: RowProblem, target: Target) -> tuple[Walk, Split]:
 def _plan(
     reduction: Reduction, target: Target, walk: Walk, split: Split, own_columns: bool = False
 ) -> Plan:
-    file, problem = reduction
+    file, problem, total_reals = reduction
     partials = split.parts * problem.fold  # of each group
     lanes = group_plans.finish_lanes(problem)
     finish, constants = finishing(problem.groups * (partials > 1), partials, walk.threads, lanes)
     constants |= {"LANES": walk.lanes, "BATCH": walk.batch, "OWN_COLUMNS": own_columns}
     constants |= {"OVERSIZED": split.tiles > target.max_blocks}
-    arguments = problem.take("partials", finish.groups * partials, 1)
+    arguments = problem.take("partials", finish.groups * partials, total_reals)
     arguments |= {"reduce": split.fields, "finish": finish.fields}
     launches = [Launch("reduce_groups", split.tiles), Launch("finish_groups", finish.tiles)]
     return problem.plan(file, walk.threads, constants, arguments, launches)

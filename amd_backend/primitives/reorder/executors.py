@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amd_backend.core.dtypes import CONVERTIBLE, DTypeLike, arithmetic_type
+from amd_backend.core.dtypes import CONVERTIBLE, S64, DTypeLike, arithmetic_type
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Operand
 from amd_backend.core.options import as_flag, as_integers
 from amd_backend.core.ports import OutLayouts, Ports
-from amd_backend.core.post_ops import PostOp
+from amd_backend.core.post_ops import PostOp, as_post_ops
 from amd_backend.core.tags import parse_tag
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.reorder import variants
@@ -53,7 +53,8 @@ class Reorder(Executor):
             "dst_scale": dst_scale,
             "dst_zero_point": dst_zero_point,
         }
-        real = arithmetic_type(x.element)
+        plain = not as_post_ops(post_ops) and all(value is None for value in quantities.values())
+        real = S64 if plain and x.element == S64 else arithmetic_type(x.element)
         epilogue = Epilogue(ports, real, post_ops, quantities, _as_group(group, x, quantities))
         moves_bits = x.element == y.element and not epilogue
         if not moves_bits and x.element not in CONVERTIBLE:

@@ -9,6 +9,7 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_choice
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
+from amd_backend.core.promotion import float_type, window_types
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.resample import variants
 from amd_backend.primitives.windows.axes import MAX_EXTENT, each_axis, spatial_axes
@@ -24,12 +25,13 @@ class _Resample(Executor):
         size: int | Sequence[int],
         mode: str,
         axis: int,
-        element: DType,
+        types: tuple[DType, DType],
         post_ops: Sequence[PostOp],
         device: DeviceLike,
     ) -> None:
-        ((port, source),) = ports.layouts.items()
-        planes = Planes(source, spatial_axes(port, source, axis))
+        """`types` are the result's and the arithmetic's."""
+        ((port, source),), (element, real) = ports.layouts.items(), types
+        planes = Planes(source, spatial_axes(port, source, axis), real)
         sources = [source.shape[axis] for axis in planes.axes]
         if not 0 < min(sources) <= max(sources) <= MAX_EXTENT:
             raise ValueError(
@@ -62,8 +64,8 @@ class Resample(_Resample):
     ) -> None:
         ports = Ports("y", out)
         ports.add_input("x", x, types=NUMERIC)
-        element = ports.result_type(dtype, x.element, NUMERIC)
-        super().__init__(ports, size, mode, axis, element, post_ops, device)
+        types = window_types(ports, dtype, post_ops, as_choice("mode", mode, MODES) == "linear")
+        super().__init__(ports, size, mode, axis, types, post_ops, device)
 
 
 class ResampleBackward(_Resample):
@@ -85,4 +87,5 @@ class ResampleBackward(_Resample):
         ports = Ports("dx", out)
         ports.add_input("dy", dy)
         element = ports.result_type(dtype, dy.element, FLOATS)
-        super().__init__(ports, size, mode, axis, element, (), device)
+        types = element, float_type([dy.element, element])
+        super().__init__(ports, size, mode, axis, types, (), device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, DTypeLike
+from amd_backend.core.dtypes import DTypeLike
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
@@ -10,7 +10,7 @@ from amd_backend.core.options import as_axis, as_flag
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives.norm import INPUT_TYPES
+from amd_backend.primitives.norm import INPUT_TYPES, result_type
 from amd_backend.primitives.softmax import variants
 
 
@@ -35,8 +35,8 @@ class Softmax(Executor):
         ports = Ports("y", out)
         streamed = [ports.add_input("x", x, types=INPUT_TYPES).element]
         rows = variants.rows_of(x, as_axis(axis, len(x.shape)), streamed)
-        result_type = ports.result_type(dtype, x.element, (*FLOATS, *EIGHT_BIT))
-        y = ports.add_result("y", x.dense(result_type), over=["x"])
+        element = result_type(ports, dtype, quantized=dst_scale is not None)
+        y = ports.add_result("y", x.dense(element), over=["x"])
         scales = {"src_scale": src_scale, "dst_scale": dst_scale}
         arguments = Epilogue(ports, rows.real, post_ops, scales).arguments(rows.matrix)
         arguments |= {"x": rows.matrix.view("x", x), "y": rows.matrix.view("y", y)}

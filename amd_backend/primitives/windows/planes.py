@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amd_backend.core.axes import Axis, count
-from amd_backend.core.dtypes import DType, arithmetic_type
+from amd_backend.core.dtypes import DType
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Arena, Matrix, View
@@ -25,9 +25,8 @@ class Planes:
     They all have x's planes, and x's memory order decides how those are packed.
     """
 
-    def __init__(self, x: Layout, axes: Sequence[int]) -> None:
-        self.x, self.axes = x, axes
-        self.real = arithmetic_type(x.element)
+    def __init__(self, x: Layout, axes: Sequence[int], real: DType) -> None:
+        self.x, self.axes, self.real = x, axes, real
         groups = Groups(x, set(range(len(x.shape))) - set(axes), may_fold=False)
         self.planes = groups.list.inner
         self._pack = groups.matrix.pack if groups.across else 1
@@ -69,7 +68,7 @@ class Planes:
         self, op: str, source: str, result: str, y: Layout, epilogue: Epilogue, target: Target
     ) -> Plan:
         """Where one window has all of a plane, it is a reduction."""
-        groups = reductions.ReducedGroups(self.x, [axis.logical for axis in self.planes])
+        groups = reductions.ReducedGroups(self.x, [axis.logical for axis in self.planes], self.real)
         results = groups.list._replace(shape=y.shape)
         problem = reduction(
             groups,

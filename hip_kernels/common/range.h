@@ -1,0 +1,41 @@
+// Keeps squares and long sums within the range of the arithmetic, by scaling their terms with
+// powers of two, which round nothing.
+//
+// A plan RESCALES if x is f64, f32 or bf16. The other types are too narrow to need it.
+#pragma once
+#include "common/math.h"
+
+using FloatBits = Unsigned<sizeof(Float)>;
+constexpr int MANTISSA_BITS = sizeof(Float) == 4 ? 23 : 52;
+constexpr int EXPONENT_BIAS = sizeof(Float) == 4 ? 127 : 1023;
+// A scale is from 2^-MAX_EXPONENT to its reciprocal. It takes any finite value to less than 2^28.
+constexpr int MAX_EXPONENT = EXPONENT_BIAS - 27;
+
+DEVICE Float power_of_two(int exponent) {
+  return bit_cast<Float>(FloatBits(exponent + EXPONENT_BIAS) << MANTISSA_BITS);
+}
+
+// Of a power of two.
+DEVICE Float reciprocal(Float power) {
+  return bit_cast<Float>(2 * bit_cast<FloatBits>(Float(1)) - bit_cast<FloatBits>(power));
+}
+
+// The floor of log2 |x|, but no further from 0 than MAX_EXPONENT.
+DEVICE int exponent_of(Float x) {
+  const int exponent = int(bit_cast<FloatBits>(x) << 1 >> (MANTISSA_BITS + 1)) - EXPONENT_BIAS;
+  return math::smaller(math::larger(exponent, -MAX_EXPONENT), MAX_EXPONENT);
+}
+
+// The scale that takes x to about 1.
+DEVICE Float normalizing_scale(Float x) { return power_of_two(-exponent_of(x)); }
+
+// Whether a mean of squares is finite, and so large that no term that matters can have underflowed.
+DEVICE bool within_range(Float mean_square) {
+  return mean_square >= power_of_two(-MAX_EXPONENT) && mean_square <= math::LARGEST_FINITE;
+}
+
+// For values whose mean square is not: a scale that brings their squares well within range.
+DEVICE Float rescuing_scale(Float mean_square) {
+  constexpr int EXPONENT = (EXPONENT_BIAS + 1) * 3 / 4;
+  return power_of_two(mean_square > 1 ? -EXPONENT : EXPONENT);
+}

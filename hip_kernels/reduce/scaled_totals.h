@@ -1,0 +1,113 @@
+// Sums and products whose partial results cannot leave the range of the arithmetic.
+#pragma once
+#include "common/range.h"
+#include "common/totals.h"
+
+// One term of a sum. POWER is p if that is 1 or 2, and otherwise 0.
+DEVICE Real term_of(Real x, Real p) {
+  if constexpr (!NORM) return x;
+  else if constexpr (POWER == 1) return math::fabs(Float(x));
+  else if constexpr (POWER == 2) return x * x;
+  else return math::pow(math::fabs(Float(x)), Float(p));
+}
+
+// Stands for sum * unit^p. With a POWER, the unit is a power of two. Otherwise it is one of the
+// values, since under a large p even a half would vanish.
+struct ScaledSum {
+  Real unit;
+  Real sum;
+};
+
+DEVICE Real in_units(Real x, Real unit) { return POWER ? x * reciprocal(unit) : x / unit; }
+
+struct AddScaled {
+  Real p;
+  Real headroom;  // how many units a value may be before the unit has to grow
+
+  // What a sum is multiplied by when its unit grows.
+  DEVICE Real shrinkage(Real from, Real to) const { return term_of(in_units(from, to), p); }
+
+  DEVICE ScaledSum operator()(const ScaledSum& a, const ScaledSum& b) const {
+    const Real unit = math::larger(a.unit, b.unit);
+    return {unit, a.sum * shrinkage(a.unit, unit) + b.sum * shrinkage(b.unit, unit)};
+  }
+};
+
+// It takes the values themselves, not their terms.
+template <int GROUPS>
+class Totals<AddScaled, GROUPS> {
+  using Values = Vec<Real, GROUPS>;
+
+ public:
+  using Total = ScaledSum;
+
+  // Powers above the first can underflow, so their unit starts small.
+  DEVICE explicit Totals(const AddScaled& combine) : combine(combine) {
+    const int exponent = POWER == 1 ? 0 : POWER == 2 ? -MAX_EXPONENT : 1 - EXPONENT_BIAS;
+    units = vec_of<GROUPS>([&](int) { return Real(power_of_two(exponent)); });
+  }
+
+  template <int N>
+  DEVICE void add(const Vec<Real, N>& values) {
+    const auto measure = [&](int i) { return in_units(values[i], units[i]); };
+    Vec<Real, N> scaled = vec_of<N>(measure);
+    if (any_above(scaled, combine.headroom)) {
+      Values wanted = units;
+      UNROLL for (int i = 0; i < N; ++i) wanted[i] = math::larger(wanted[i], unit_for(values[i]));
+      change_units(wanted);
+      scaled = vec_of<N>(measure);
+    }
+    sums.add(vec_of<N>([&](int i) { return term_of(scaled[i], combine.p); }));
+  }
+
+  DEVICE void add(const Vec<ScaledSum, 1>& part) {
+    change_units({{math::larger(units[0], part[0].unit)}});
+    sums.add(Values{{part[0].sum * combine.shrinkage(part[0].unit, units[0])}});
+  }
+
+  DEVICE void carry() { sums.carry(); }
+
+  DEVICE Vec<ScaledSum, GROUPS> values() const {
+    return vec_of<GROUPS>([&](int i) { return ScaledSum{units[i], sums.values()[i]}; });
+  }
+
+ private:
+  // It is finite, so that an infinite value is still infinite in it.
+  DEVICE static Real unit_for(Float x) {
+    if constexpr (POWER) return power_of_two(exponent_of(x));
+    else return math::smaller(math::fabs(x), math::LARGEST_FINITE);
+  }
+
+  DEVICE void change_units(const Values& larger) {
+    sums.scale(vec_of<GROUPS>([&](int i) { return combine.shrinkage(units[i], larger[i]); }));
+    units = larger;
+  }
+
+  const AddScaled combine;
+  Values units;
+  Totals<Add, GROUPS> sums;
+};
+
+// Stands for fraction * 2^exponent.
+struct ScaledProduct {
+  Float fraction;
+  Float exponent;
+
+  DEVICE static ScaledProduct of(Float x) { return {x * normalizing_scale(x), Float(exponent_of(x))}; }
+
+  // In two steps, as one power of two could not reach the ends of the range.
+  DEVICE Float value() const {
+    constexpr Float LIMIT = 2 * MAX_EXPONENT;
+    const int whole = math::smaller(math::larger(exponent, -LIMIT), LIMIT);
+    return fraction * power_of_two(whole / 2) * power_of_two(whole - whole / 2);
+  }
+};
+
+struct MultiplyScaled {
+  DEVICE ScaledProduct operator()(const ScaledProduct& a, const ScaledProduct& b) const {
+    const ScaledProduct product = ScaledProduct::of(a.fraction * b.fraction);
+    return {product.fraction, product.exponent + a.exponent + b.exponent};
+  }
+};
+
+DEVICE ScaledProduct identity(MultiplyScaled) { return {1, 0}; }
