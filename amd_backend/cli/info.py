@@ -9,7 +9,8 @@ from pathlib import Path
 
 from amd_backend import BackendError, __version__
 from amd_backend.devices import gpu_count, gpu_device, host_device
-from amd_backend.devices.disk_cache import cache_directory
+from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, cupy_cache_directory
+from amd_backend.devices.disk_cache import CACHE_VARIABLE, cache_directory
 from amd_backend.devices.toolchain import find_compiler
 
 _PACKAGES = ("numpy", "ml_dtypes", "cupy", "hip_python", "cuda_bindings", "torch", "ziglang")
@@ -61,7 +62,23 @@ def _packages() -> list[str]:
 
 
 def _caches() -> Iterator[str]:
-    cupy = Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
-    for name, folder in (("host kernels", cache_directory()), ("GPU kernels (CuPy's)", cupy)):
-        sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
-        yield f"{name}: {folder}, {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB"
+    for name, find, variable in (
+        ("host kernels", cache_directory, CACHE_VARIABLE),
+        ("GPU kernels (CuPy's)", cupy_cache_directory, CUPY_CACHE_VARIABLE),
+    ):
+        try:
+            yield f"{name}: {_describe(find(), variable)}"
+        except (BackendError, OSError) as error:
+            yield f"{name}: unavailable. {error}"
+
+
+def _describe(folder: Path | None, variable: str) -> str:
+    remedy = f"Set {variable} to keep kernels between processes."
+    if folder is None:
+        return f"no folder that is safe to use. {remedy}"
+    sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    trouble = (
+        "" if nearest.is_dir() and os.access(nearest, os.W_OK) else f", not writable. {remedy}"
+    )
+    return f"{folder}, {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB{trouble}"

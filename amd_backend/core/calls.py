@@ -6,7 +6,6 @@ A call checks only what can change from one to the next: alignment, overlap and 
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.packed import Packed, home_library
 from amd_backend.core.ports import out_label
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
+from amd_backend.devices.locks import Lock
 
 Out = Array | Mapping[str, Array | None] | None
 """A function's `out`: the main result's array, or arrays by the names of the results."""
@@ -29,7 +29,7 @@ Outcome = tuple[dict[str, Array], Executor]
 # The oldest goes first, however much it is used: keeping track would cost every call.
 MAX_CACHED_EXECUTORS = 1024
 _cache: dict[tuple[Any, ...], "_Call"] = {}
-_changing_cache = threading.Lock()
+_changing_cache = Lock()
 
 
 class DryRun:

@@ -5,6 +5,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, import_cupy
 from amd_backend.devices.device import Device
 from amd_backend.devices.errors import BackendError
 from amd_backend.devices.host import HostDevice
@@ -47,7 +48,11 @@ def _host_device(architecture: str) -> Device:
 def gpu_count() -> int:
     """How many GPUs CuPy sees. With none, a BackendError says why."""
     try:
-        import cupy
+        cupy = import_cupy()
+    except OSError as error:
+        raise BackendError(
+            f"CuPy cannot be imported: {error}. {CUPY_CACHE_VARIABLE} must be a writable folder."
+        ) from error
     except ImportError as error:
         reason = "is not installed" if error.name == "cupy" else f"cannot be imported: {error}"
         raise BackendError(f"CuPy {reason}. {_CUPY_REMEDY}") from error

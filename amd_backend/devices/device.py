@@ -1,7 +1,7 @@
 """What every device does: compile, launch, fill and allocate."""
 
 import functools
-import threading
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from amd_backend.devices.locks import Lock
 from amd_backend.devices.source import Source
 from amd_backend.devices.target import Target
 
@@ -54,7 +55,7 @@ class Device(ABC):
         self.name = name
         self.target = target
         self._modules: dict[Source, Any] = {}
-        self._compiling = threading.Lock()
+        self._compiling = Lock()
 
     def __str__(self) -> str:
         return self.name
@@ -133,6 +134,10 @@ class Device(ABC):
     def bytes_held(self) -> int:
         """What the device's allocator has taken, in use or not, apart from the host's memory."""
         return 0
+
+    def bytes_free(self) -> float:
+        """What is left of the device's own memory. The host has none apart from the machine's."""
+        return math.inf
 
     def release_memory(self) -> None:  # noqa: B027 - the host has no pool
         """Hands back what the allocator keeps for reuse."""

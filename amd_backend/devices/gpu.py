@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import itertools
 import math
-import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from cupy.cuda import runtime
 
 from amd_backend.devices.device import Allocator, Device, Queue, Work
 from amd_backend.devices.errors import BackendError
+from amd_backend.devices.locks import Lock
 from amd_backend.devices.source import COMPILER_OPTIONS, Source, expand
 from amd_backend.devices.target import FEWEST_REGISTERS, TARGETS, Target
 
@@ -51,7 +51,7 @@ class GpuDevice(Device):
         super().__init__(f"{self.kind}:{index}", target)
         self.index = index
         self._held: list[tuple[Any, object]] = []
-        self._holding = threading.Lock()
+        self._holding = Lock()
         self.product: str = properties["name"].decode(errors="replace")
 
     @abstractmethod
@@ -203,6 +203,9 @@ class GpuDevice(Device):
 
     def bytes_held(self) -> int:
         return int(cupy.get_default_memory_pool().total_bytes())
+
+    def bytes_free(self) -> int:
+        return int(cupy.cuda.Device(self.index).mem_info[0])
 
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()

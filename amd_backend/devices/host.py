@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
-import os
+import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from amd_backend.devices.device import Device, Queue, Work
 from amd_backend.devices.errors import BackendError
+from amd_backend.devices.locks import Lock
 from amd_backend.devices.source import Source, expand, kernel_names
 from amd_backend.devices.target import Target
 from amd_backend.devices.toolchain import find_compiler
@@ -25,11 +27,24 @@ _FAULTS = (
     "a shuffle reached outside the wave",
 )
 
+# The first clause of a loop whose length depends on the problem. Those that count in `int` are
+# as long as a compile-time constant.
+_LONG_LOOP = re.compile(r"\bfor \((?!int )\w+ \w+ = [^;]*;")
+
 # The runtime, and each module's shared memory, serve one launch at a time.
-_running = threading.Lock()
-os.register_at_fork(
-    before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release
-)
+_running = Lock()
+
+
+class _ThisThread(threading.local):
+    resume: Callable[[], int] | None = None
+    """Carries on the launch that this thread has under way. It returns whether more is left."""
+
+    def finish(self) -> None:
+        while self.resume and self.resume():
+            pass
+
+
+_this_thread = _ThisThread()
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Emulation:
     def load(self, text: str, wave_size: int) -> ctypes.CDLL:
         """Builds and loads kernel source."""
         entries = "".join(f"HOST_ENTRY({name})\n" for name in kernel_names(text))
+        text = _LONG_LOOP.sub(r"\g<0> host::checkpoint(),", text)
         whole = f"#define HOST_WAVE {wave_size}\n{expand('host/intrinsics.h')}{text}{entries}"
         return _open(find_compiler().build(whole, self.flags))
 
@@ -55,12 +71,24 @@ class Emulation:
         wave_size: int,
         arguments: bytes | ctypes.c_void_p,
     ) -> None:
-        launch, entry = _runtime(self.flags).launch, getattr(module, f"enter_{kernel}")
-        order = LANE_ORDERS.index(self.lane_order)
+        """The runtime returns twenty times a second, so that Python can handle signals.
+
+        A launch moves only inside these calls, so an exception ends it for good.
+        """
+        runtime, entry = _runtime(self.flags), getattr(module, f"enter_{kernel}")
+        order, fault = LANE_ORDERS.index(self.lane_order), ctypes.c_int()
+        launch, resume = runtime.launch, runtime.resume
+        call = entry, arguments, blocks, threads, wave_size, order, ctypes.byref(fault)
         with _running:
-            fault = launch(entry, arguments, blocks, threads, wave_size, order)
+            _this_thread.finish()  # the launch that was interrupted, if this is a signal handler
+            try:
+                _this_thread.resume = resume
+                if launch(*call):
+                    _this_thread.finish()
+            finally:
+                _this_thread.resume = None
         if fault:
-            raise BackendError(f"kernel {kernel} failed on the host: {_FAULTS[fault]}")
+            raise BackendError(f"kernel {kernel} failed on the host: {_FAULTS[fault.value]}")
 
 
 class HostDevice(Device):

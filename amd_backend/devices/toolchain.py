@@ -7,12 +7,16 @@ import platform
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from amd_backend.devices.disk_cache import cached_file
 from amd_backend.devices.errors import BackendError
+from amd_backend.devices.folders import in_user_cache, is_writable, temporary_cache
+from amd_backend.devices.locks import delaying_forks
 
 _FLAGS = (
     "-std=c++17",
@@ -31,6 +35,7 @@ _SHORTCUTS = (
     *("-pipe", "-nostdlib", "-lm", "-lgcc"),
 )
 _PROBE = "_Float16 halve(_Float16 x) { return x / 2; }"
+_ZIG_CACHE_VARIABLE = "ZIG_GLOBAL_CACHE_DIR"
 NO_COMPILER_REMEDY = (
     "Install g++ 12 or clang++ 15 or later, name one in CXX, "
     'or install this package with its "compiler" extra.'
@@ -58,12 +63,44 @@ class Compiler:
     def _run(self, *arguments: str) -> str:
         command = [*self.command, *arguments]
         try:
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            status, output, errors = _run_process(command, self._environment())
         except OSError as error:
             raise CompilerError(f"cannot run {shlex.join(self.command)}: {error}") from error
-        if result.returncode:
-            raise CompilerError(f"{shlex.join(command)} failed:\n{result.stderr}")
-        return result.stdout
+        if status:
+            raise CompilerError(f"{shlex.join(command)} failed:\n{errors}")
+        return output
+
+    def _environment(self) -> dict[str, str]:
+        """Zig has a cache of its own, and does not start without one."""
+        environment = dict(os.environ)
+        if "ziglang" in self.command and _ZIG_CACHE_VARIABLE not in environment:
+            folder = in_user_cache("zig")
+            folder = folder if is_writable(folder) else temporary_cache(_ZIG_CACHE_VARIABLE)
+            environment[_ZIG_CACHE_VARIABLE] = str(folder)
+        return environment
+
+
+def _run_process(command: list[str], environment: dict[str, str]) -> tuple[int, str, str]:
+    """Its status, output and errors. They go to files: a forked child would keep pipes open."""
+    with _nameless_file() as output, _nameless_file() as errors:
+        with delaying_forks:
+            process = subprocess.Popen(command, stdout=output, stderr=errors, env=environment)
+        try:
+            process.wait()
+        finally:
+            process.kill()  # if the wait was interrupted
+            process.wait()
+        output.seek(0)
+        errors.seek(0)
+        printed, log = (file.read().decode(errors="replace") for file in (output, errors))
+    return process.returncode, printed, log
+
+
+def _nameless_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):  # a container may have no folder that can be written
+        return open(os.memfd_create("compiler"), "w+b")
+    with delaying_forks:
+        return tempfile.TemporaryFile()
 
 
 class CompilerError(BackendError):

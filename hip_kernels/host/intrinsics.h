@@ -24,6 +24,9 @@ namespace host {
 
 static const Context* context;
 
+// devices/host.py puts a call of this into every loop that can be long.
+inline void checkpoint() { context->checkpoint(); }
+
 // A GPU hands a block stale shared memory. Here it is NaN, so that relying on it shows.
 template <class T>
 void poison_once_per_block(T& storage) {
