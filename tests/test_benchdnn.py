@@ -75,6 +75,11 @@ def test_nested_batches_share_the_options(read):
             "training=False",
         ),
         (
+            "bnorm",
+            "--strides=8x1:4x1 ic3",
+            "batch_norm_forward x=f32:2x3:8,1 eps=0.0625 out=f32:2x3:4,1",
+        ),
+        (
             "lnorm",
             "--flags=GHM --dt=u8:f32 --ss_dt=bf16 --stat_tag=axb --attr-scales=src:common:64 3x8",
             "rms_norm_forward x=u8:3x8:ab eps=0.0625 shift=bf16:8 variance=f32:3 src_scale=64.0 "
@@ -99,10 +104,57 @@ def test_translation(read, driver, text, line):
 
 
 @pytest.mark.parametrize(
+    ("driver", "text", "plain"),
+    [
+        ("bnorm", "--dir=BWD_W,BWD_WB,bwd_dw ic3", "--dir=BWD_DW ic3 ic3 ic3"),
+        ("bnorm", "--dir=FWD_B --inplace=1 ic3n1st", "--inplace=true ic3"),
+        ("bnorm", "--skip-impl=ref,jit --check-alg=alg_1 -v5 --mode=P --ctx-exe=2 ic3", "ic3"),
+        ("bnorm", "--attr-dropout= --attr-rounding-mode=dst:environment ic3", "ic3"),
+        (
+            "lnorm",
+            "--attr-post-ops=mul:f32:per_oc 2x3x4",
+            "--attr-post-ops=mul:f32:4 2x3x4",
+        ),
+        ("reorder", "--dt=s8:f16,u8 5", "--sdt=s8 --ddt=f16 5 --sdt=u8 --ddt=u8 5"),
+        ("reorder", "--stag=aby 2x3 2x3x4x5", "--stag=ba 2x3 --stag=abdc 2x3x4x5"),
+        ("reorder", "--stag=ABx4a2b 8 --stag=xcab 2x3", "--stag=A4a 8 --stag=ab 2x3"),
+        (
+            "reorder",
+            "--attr-scales=src0:HOST_SCALAR:2:f32 --attr-zero-points=src0:0:1 5",
+            "--attr-scales=src:common:2 --attr-zero-points=src:common:1 5",
+        ),
+        (
+            "reorder",
+            "--attr-post-ops=ELTWISE_relu_use_dst_for_bwd:1:0:2+srelu:1+binary_add:s8 5",
+            "--attr-post-ops=relu:1+linear:2+soft_relu:1+add:s8 5",
+        ),
+    ],
+)
+def test_other_spellings(read, driver, text, plain):
+    cases = read(text, driver)
+    assert cases == read(plain, driver)
+    assert not any(case.skipped for case in cases)
+
+
+@pytest.mark.parametrize(
     ("driver", "text", "reason"),
     [
         ("reorder", "--oflag=zp_comp:1 2x3", "int8 compensation"),
         ("reorder", "--ddt=f4_e2m1 2x3", "fp4"),
+        ("reorder", "--dt=u2:f32 2x4", "int2"),
+        ("reorder", "--attr-scales=src:per_dim_0:e8m0 2x3", "e8m0"),
+        ("reorder", "--attr-scales=dst:mx:f32:1x32 2x64", "computes"),
+        ("reorder", "--attr-scales=wei:common:2 2x3", "not src or dst"),
+        ("reorder", "--attr-scales=src:3:f32:1x4+dst:per_dim_1 4x8", "the same groups"),
+        ("reorder", "--ddt=s8 --attr-post-ops=sum:1:0:u8 2x3", "as another type"),
+        ("reorder", "--attr-post-ops=relu+select:f32.common:common 2x3", "select post-op"),
+        ("reorder", "--attr-post-ops=dw:k3s1p1 2x3", "dw post-op"),
+        ("reorder", "--attr-rounding-mode=dst:stochastic:5 2x3", "stochastic"),
+        ("reorder", "--attr-dropout=0.5:1 2x3", "dropout"),
+        ("lnorm", "--attr-precomputed-reductions=src:per_tensor:s32:1x2 2x4", "precomputed"),
+        ("reorder", "--cross-engine=gpu2cpu 2x3", "between devices"),
+        ("reorder", "--sdt=s4 --strides=8x1: 2x4", "without gaps"),
+        ("reorder", "4294967296x4294967296", "too large"),
         ("reorder", "--stag=abc 2x3", "another number of axes"),
         ("lnorm", "--dir=BWD_D --dt=f32:s8 2x3", "integer type"),
         ("lnorm", "--inplace=true --dt=f32:bf16 2x3", "in place"),
@@ -127,13 +179,16 @@ def test_skips_have_reasons(read, driver, text, reason):
         ("reorder", "--sdt=f33\n2x3", "batch:2: dtype is 'f33'.*in --sdt=f33 2x3"),
         ("reorder", "--stag=aab 2x3x4", "no format tag"),
         ("reorder", "2y3", "batch:1: '2y3' must be sizes"),
-        ("reorder", "--attr-scales=wei:common:2 2x3", "must be like src:common:2"),
+        ("reorder", "--attr-scales=scr:common:2 2x3", "must be like src:common:2"),
+        ("reorder", "--attr-scales=src:per_row 2x3", "a policy is 'per_row'"),
+        ("reorder", "--oflag=zp_comp:1 --dtag=abb 2x3x4", "no format tag"),
+        ("reorder", "--sdt=f4_e2m1 --ddt=f33 2x3", "dtype is 'f33'"),
+        ("reorder", "--dt=s8 --sdt=u8 2x3", "cannot go with"),
+        ("reorder", "--strides=3x1: 2x3x4", "must be 3 strides"),
         ("reorder", "--attr-post-ops=cube 2x3", "'cube' is no post-op"),
-        ("reorder", "--ddt=s8 --attr-post-ops=sum:1:0:u8 2x3", "cannot as u8"),
-        ("reorder", "--attr-post-ops=relu:1:0:2 2x3", "has 3 fields"),
-        ("reorder", "--attr-scales=src:common:2:junk 2x3", "has 2 fields"),
-        ("reorder", "--attr-scales=src:3:f32:1x4+dst:per_dim_1 4x8", "the same groups"),
-        ("reorder", "--cross-engine=none --cross-engine=cpu2gpu 2x3", "unknown option"),
+        ("reorder", "--attr-post-ops=relu:1:0:2:3 2x3", "has 4 fields"),
+        ("reorder", "--attr-scales=src:common:2:junk 2x3", "dtype is 'junk'"),
+        ("reorder", "--cross-engine=cpu2tpu 2x3", "--cross-engine is 'cpu2tpu'"),
         ("lnorm", "--dt=f32:bf16:s8 2x3", "has 3 fields"),
         ("lnorm", "--flags=R 2x3", "--flags is 'R'"),
         ("lnorm", "--dir=UP 2x3", "--dir is 'UP'"),

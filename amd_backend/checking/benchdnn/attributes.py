@@ -1,13 +1,29 @@
-"""benchdnn's scales, zero points and post-ops, as the words of a problem's line."""
+"""benchdnn's scales, zero points, post-ops and other attributes, as words of a problem's line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from amd_backend.checking.benchdnn.tensors import (
+    array,
+    choice,
+    dimensions,
+    element,
+    fields,
+    skip,
+    tensor,
+)
 from amd_backend.checking.dice import Shape
 from amd_backend.core.post_ops import BINARY, ELTWISE
 
+Options = Mapping[str, str]
+
+ATTRIBUTES = (
+    *("attr-scales", "attr-zero-points", "attr-post-ops"),
+    *("attr-rounding-mode", "attr-dropout", "attr-precomputed-reductions"),
+)
 _MASKS = {
     "common": 0,
+    "host_scalar": 0,
     "per_dim_0": 1,
     "per_dim_1": 2,
     "per_oc": 2,
@@ -16,86 +32,104 @@ _MASKS = {
     "per_dim_2": 4,
     "per_dim_3": 8,
     "per_tensor": -1,
+    "mx": -1,
+    "dynamic_fp": -1,
 }
+_COMPUTED_SCALES = ("mx", "dynamic_fp")
+_ARGUMENT = re.compile(r"src[01]?|dst|wei|msrc[0-9]+|attr_post_op_dw_(dst|wei)")
+_POST_OPS_WE_LACK = ("dw", "select", "mul_inplace")
+_POST_OP_AFFIXES = re.compile(r"^(eltwise|binary)_|(_use_dst_for_bwd|_dst)$")
 
 
-def word(text: str) -> str:
-    """A type or a tag, which must not be able to add to the line that it goes into."""
-    if not re.fullmatch(r"\w+", text):
-        raise ValueError(f"{text!r} is no type or tag")
-    return text
+def attributes(options: Options, shape: Shape, result: str, channels: int = 1) -> list[str]:
+    """`result` is the result's array, and `channels` the axis of a binary post-op's per_oc."""
+    words = [
+        *_quantities(options["attr-scales"], "scale", "f32", shape),
+        *_quantities(options["attr-zero-points"], "zero_point", "s32", shape),
+    ]
+    groups = [text for text in words if text.startswith("group=")]
+    arrays = [text for text in words if re.match(r"(src|dst)_\w+=\w+:", text)]
+    if groups and (len(set(groups)) > 1 or len(groups) < len(arrays)):
+        words.append(skip("scales and zero points that do not all have the same groups"))
+    steps = [
+        _post_op(name, details, shape, result.partition(":")[0], channels)
+        for name, *details in _items(options["attr-post-ops"])
+    ]
+    words += [f"post_ops={'/'.join(steps)}"] if steps else []
+    for _, *details in _items(options["attr-rounding-mode"]):
+        if (
+            details
+            and choice("the mode", details[0], ("environment", "stochastic")) == "stochastic"
+        ):
+            words.append(skip("stochastic rounding"))
+    if float(options["attr-dropout"].partition(":")[0] or 0):
+        words.append(skip("dropout"))
+    if options["attr-precomputed-reductions"]:
+        words.append(skip("precomputed reductions"))
+    return list(dict.fromkeys(words))
 
 
-def dimensions(text: str) -> Shape:
-    if not re.fullmatch(r"[0-9]+(x[0-9]+)*", text):
-        raise ValueError(f"{text!r} must be sizes such as 64x30x512")
-    return tuple(map(int, text.split("x")))
+def _mask(policy: str) -> int:
+    return int(policy) if policy.isdecimal() else _MASKS[choice("a policy", policy, [*_MASKS])]
 
 
-def array(dtype: str, shape: Shape, memory: str = "") -> str:
-    return f"{word(dtype)}:{'x'.join(map(str, shape))}{':' if memory else ''}{memory}"
-
-
-def _masked(policy: str, shape: Shape) -> Shape:
-    if policy not in _MASKS and not policy.isdecimal():
-        raise ValueError(f"{policy!r} must be a mask, or one of {', '.join(_MASKS)}")
-    mask = _MASKS[policy] if policy in _MASKS else int(policy)
+def _masked(mask: int, shape: Shape) -> Shape:
     return tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
 
 
 def _items(text: str) -> list[list[str]]:
     """Split at each plus sign that is not an exponent's."""
-    return [item.split(":") for item in re.split(r"(?<![0-9]e)\+", text) if item]
+    return [item.split(":") for item in re.split(r"(?<![0-9.][eE])\+", text) if item]
 
 
-def quantities(text: str, kind: str, dtype: str, shape: Shape) -> Iterator[str]:
-    """From ARGUMENT:POLICY[:VALUE] or ARGUMENT:POLICY[:TYPE[:GROUPS]], joined by plus signs."""
-    for side, *rest in _items(text):
-        if side not in ("src", "dst") or not 1 <= len(rest) <= 3:
+def _quantities(text: str, kind: str, dtype: str, shape: Shape) -> Iterator[str]:
+    """From ARGUMENT:POLICY[:VALUE][:TYPE[:GROUPS]], joined by plus signs."""
+    sides = {side.replace("src0", "src"): rest for side, *rest in _items(text)}
+    for side, rest in sides.items():
+        if not _ARGUMENT.fullmatch(side) or not rest:
             raise ValueError(
                 f"{':'.join([side, *rest])!r} must be like src:common:2 or dst:per_dim_1"
             )
         policy, *details = rest
-        if policy == "common" and details:
-            fields(details, 1)
-            yield f"{side}_{kind}={float(details[0])}"
+        mask = _mask(policy)
+        value = float(details.pop(0)) if mask == 0 and details else None
+        stored, *grouping = fields(details, 2) or [dtype]
+        if side not in ("src", "dst"):
+            yield skip(f"a {kind.replace('_', ' ')} for an argument that is not src or dst")
+        if policy.lower() in _COMPUTED_SCALES:
+            yield skip("scales that the primitive computes")
+        if value is not None and stored == dtype:
+            yield f"{side}_{kind}={value}"
             continue
-        group = dimensions(details[1]) if len(details) > 1 else ()
+        group = dimensions(grouping[0]) if grouping else ()
         if group:
             yield f"group={','.join(map(str, group))},"
         sizes = zip(shape, ((1,) * len(shape) + group)[-len(shape) :], strict=True)
         groups = tuple(-(-extent // max(size, 1)) for extent, size in sizes)
-        yield f"{side}_{kind}={array(details[0] if details else dtype, _masked(policy, groups))}"
+        yield f"{side}_{kind}={array(stored, _masked(mask, groups))}"
 
 
-def fields(given: list[str], most: int) -> list[str]:
-    if len(given) > most:
-        raise ValueError(
-            f"{':'.join(given)!r} has {len(given)} fields, where at most {most} can be"
-        )
-    return given
-
-
-def post_ops(text: str, shape: Shape, result: str) -> list[str]:
-    steps = [
-        _post_op(name.removesuffix("_dst"), details, shape, result)
-        for name, *details in _items(text)
-    ]
-    return [f"post_ops={'/'.join(steps)}"] if steps else []
-
-
-def _post_op(name: str, details: list[str], shape: Shape, result: str) -> str:
-    fields(details, {"sum": 3, "prelu": 1}.get(name, 3 if name in BINARY else 2))
+def _post_op(given: str, details: list[str], shape: Shape, result: str, channels: int) -> str:
+    name = _POST_OP_AFFIXES.sub("", given.lower())
+    name = "soft_relu" if name == "srelu" else name
+    if name in _POST_OPS_WE_LACK:
+        return skip(f"the {name} post-op")
+    fields(details, {"prelu": 1}.get(name, 4 if name in BINARY else 3))
     if name == "sum":
-        if details[2:] not in ([], [result], ["undef"]):
-            raise ValueError(f"a sum reads the result as {result}, and cannot as {details[2]}")
-        return f"sum({','.join(str(float(number)) for number in details[:2])})"
+        numbers = ",".join(str(float(number)) for number in details[:2])
+        if details[2:] and details[2] != "undef" and element(details[2]) != result:
+            return skip("a sum that reads the result as another type")
+        return f"sum({numbers})"
     if name == "prelu":
-        return f"prelu({array('f32', _masked(details[0] if details else 'common', shape))})"
+        return f"prelu({array('f32', _masked(_mask(details[0]) if details else 0, shape))})"
     if name in BINARY:
-        dtype, policy, tag = (*details, *("f32", "common", "any")[len(details) :])[:3]
-        return f"{name}({array(dtype, _masked(policy, shape), '' if tag == 'any' else word(tag))})"
+        dtype, policy, tag, strides = (*details, *("f32", "common", "any", "")[len(details) :])
+        operand = _masked(1 << channels if policy.lower() == "per_oc" else _mask(policy), shape)
+        if tag == "any" and not strides:
+            return f"{name}({array(dtype, operand)})"
+        return f"{name}({tensor(dtype, operand, tag, strides)})"
     if name in ELTWISE:  # benchdnn's alpha and beta are 0 unless given
-        numbers = [*map(float, details), 0.0, 0.0][: len(ELTWISE[name])]
-        return f"{name}({','.join(map(str, numbers))})"
-    raise ValueError(f"{name!r} is no post-op")
+        *parameters, scale = *map(float, details), *(0.0, 0.0, 1.0)[len(details) :]
+        step = f"{name}({','.join(map(str, parameters[: len(ELTWISE[name])]))})"
+        return step if scale == 1 else f"{step}/linear({scale},0.0)"
+    raise ValueError(f"{given!r} is no post-op")

@@ -9,21 +9,18 @@ from typing import NamedTuple
 
 MAX_COMBINATIONS = 1_000_000
 MAX_DEPTH = 64
-# These tune oneDNN or its test, and ask nothing more of the result.
+# These choose among oneDNN's implementations, or say how benchdnn runs, times and reports them.
+# They ask nothing more of the result.
 _WITHOUT_EFFECT = (
-    "allow-enum-tags-only",
-    "attr-acc-mode",
-    "attr-deterministic",
-    "attr-fpmath",
-    "attr-scratchpad",
+    *("allow-enum-tags-only", "attr-acc-mode", "attr-deterministic", "attr-fpmath"),
+    *("attr-same-pd-check", "attr-scratchpad", "buffer-prefix", "canonical", "check-alg"),
+    *("check-ref-impl", "cold-cache", "cpu-isa-hints", "ctx-exe", "ctx-init", "debug-check-ws"),
+    *("engine", "execution-mode", "fast-ref", "fix-times-per-prb", "global-impl"),
+    *("global-skip-impl", "impl", "max-ms-per-prb", "mem-check", "memory-kind", "mode"),
+    *("mode-modifier", "num-streams", "perf-template", "repeats-per-prb", "skip-impl", "start"),
+    *("stream-kind", "summary", "verbose"),
 )
-# We have nothing like these, so they are known only while they are switched off.
-_DEFAULTS_ONLY = (
-    "--cross-engine=none",
-    "--cross-engine=",
-    "--attr-rounding-mode=",
-    "--attr-dropout=",
-)
+_VERBOSITY = re.compile("-v[0-9]+")
 
 
 class Entry(NamedTuple):
@@ -43,6 +40,8 @@ def read_batch(path: Path, defaults: Mapping[str, str]) -> Iterator[Entry]:
     match = re.compile("")
     for text, place in _tokens(path, (), "--batch"):
         name, equals, value = text[2:].partition("=")
+        if _VERBOSITY.fullmatch(text):
+            continue
         if not text.startswith("--"):
             if math.prod(map(len, lists.values())) > MAX_COMBINATIONS:
                 raise ValueError(f"{place}: the options make over {MAX_COMBINATIONS} combinations")
@@ -50,8 +49,6 @@ def read_batch(path: Path, defaults: Mapping[str, str]) -> Iterator[Entry]:
                 yield Entry(text, dict(zip(lists, values, strict=True)), place)
         elif text == "--reset":
             lists, match = {key: [default] for key, default in defaults.items()}, re.compile("")
-        elif text in _DEFAULTS_ONLY:
-            continue
         elif name not in (*lists, "match", *_WITHOUT_EFFECT):
             known = ", ".join(f"--{key}" for key in (*defaults, "match", "batch", "reset"))
             raise ValueError(f"{place}: unknown option --{name}; this driver has {known}")

@@ -1,28 +1,16 @@
 """Each of benchdnn's drivers: its options, and a problem of its as one of our lines."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from amd_backend.checking.benchdnn.attributes import (
-    array,
-    dimensions,
-    fields,
-    post_ops,
-    quantities,
-    word,
-)
+from amd_backend.checking.benchdnn.attributes import ATTRIBUTES, Options, attributes
+from amd_backend.checking.benchdnn.tensors import array, choice, dimensions, fields, skip, tensor
 from amd_backend.checking.dice import Shape
-from amd_backend.core.tags import WrongRankError, parse_tag
-
-Options = Mapping[str, str]
 
 _EPS = 1 / 16
-_NAME = re.compile(r'_?n(".*"|[^0-9].*)$')
-_DIRECTIONS = ("FWD_D", "FWD_I", "BWD_D", "BWD_DW")
-
-
-class SkippedError(Exception):
-    """A problem that is not to be run, and why."""
+_NAME = re.compile(r"_?n.*")
+# A norm has no bias or weights, so FWD_B is FWD_D, and BWD_W and BWD_WB are BWD_DW.
+_DIRECTIONS = ("FWD_D", "FWD_B", "FWD_I", "BWD_D", "BWD_DW", "BWD_W", "BWD_WB")
 
 
 def _bnorm(descriptor: str, options: Options) -> str:
@@ -39,64 +27,62 @@ def _bnorm(descriptor: str, options: Options) -> str:
             space.append(int(given[name]) if name in given else space[-1])
     shape = (int(options["mb"]) or int(given.get("mb", 2)), int(given["ic"]), *space)
 
-    flags, x = _flags(options, "GCHRA"), _tensor(options["dt"], shape, options["tag"])
+    flags = _flags(options, "GCHRA")
+    x, y = _x_and_y(shape, [options["dt"]], [options["tag"]], options)
     words = [f"x={x}", f"eps={float(given.get('eps', _EPS))}"]
     words += _parameters(flags, array("f32", shape[1:2]), array("f32", shape[1:2]))
     words += [f"residual={x}"] if "A" in flags else []
     words += ["activation=relu"] if "A" in flags or "R" in flags else []
-    return _norm(
-        "batch_norm", words, post_ops(options["attr-post-ops"], shape, options["dt"]), x, x, options
-    )
+    return _norm("batch_norm", words, attributes(options, shape, y), x, y, options)
 
 
 def _lnorm(descriptor: str, options: Options) -> str:
     shape, flags = dimensions(_NAME.sub("", descriptor)), _flags(options, "GCHM")
     types, tags = fields(options["dt"].split(":"), 2), fields(options["tag"].split(":"), 2)
-    x = _tensor(types[0], shape, tags[0])
-    y = _tensor(types[-1], shape, tags[0] if tags[-1] == "any" else tags[-1])
+    x, y = _x_and_y(shape, types, tags, options)
     words = [f"x={x}", f"eps={_EPS}"]
     words += _parameters(flags, array(options["ss_dt"], shape[-1:]), array("f32", shape[:-1]))
-    scales = quantities(options["attr-scales"], "scale", "f32", shape)
-    attributes = [*scales, *post_ops(options["attr-post-ops"], shape, types[-1])]
-    return _norm("rms_norm" if "M" in flags else "layer_norm", words, attributes, x, y, options)
+    more = attributes(options, shape, y, channels=len(shape) - 1)
+    return _norm("rms_norm" if "M" in flags else "layer_norm", words, more, x, y, options)
 
 
 def _reorder(descriptor: str, options: Options) -> str:
-    shape, strides = dimensions(_NAME.sub("", descriptor)), fields(options["strides"].split(":"), 2)
+    shape = dimensions(_NAME.sub("", descriptor))
+    types = fields(options["dt"].split(":"), 2) if options["dt"] else []
+    if types and (options["sdt"], options["ddt"]) != ("f32", "f32"):
+        raise ValueError("--dt cannot go with --sdt or --ddt")
+    types, tags = types or [options["sdt"], options["ddt"]], [options["stag"], options["dtag"]]
+    x, y = _x_and_y(shape, types, tags, options)
+    words = [f"x={x}", f"out={y}", *attributes(options, shape, y)]
     if options["oflag"]:
-        raise SkippedError("int8 compensation (--oflag)")
-    words = [
-        f"x={_tensor(options['sdt'], shape, options['stag'], strides[0])}",
-        f"out={_tensor(options['ddt'], shape, options['dtag'], strides[-1])}",
-        *quantities(options["attr-scales"], "scale", "f32", shape),
-        *quantities(options["attr-zero-points"], "zero_point", "s32", shape),
-        *post_ops(options["attr-post-ops"], shape, options["ddt"]),
-    ]
-    groups = [text for text in words if text.startswith("group=")]
-    arrays = [text for text in words if re.match(r"(src|dst)_\w+=\w+:", text)]
-    if groups and (len(set(groups)) > 1 or len(groups) < len(arrays)):
-        raise ValueError("all the scales and zero points that vary must have the same groups")
-    return " ".join(["reorder", *dict.fromkeys(words)])
+        words.append(skip("int8 compensation (--oflag)"))
+    if choice("--cross-engine", options["cross-engine"], ("none", "cpu2gpu", "gpu2cpu")) != "none":
+        words.append(skip("a copy between devices (--cross-engine)"))
+    return " ".join(["reorder", *words])
 
 
-def _norm(
-    name: str, words: list[str], attributes: list[str], x: str, y: str, options: Options
-) -> str:
-    direction = options["dir"]
-    if direction not in _DIRECTIONS:
-        raise ValueError(f"--dir is {direction!r}; it must be one of {', '.join(_DIRECTIONS)}")
-    if options["inplace"].lower() not in ("true", "false"):
-        raise ValueError(f"--inplace is {options['inplace']!r}; it must be true or false")
-    in_place = options["inplace"].lower() == "true"
+def _x_and_y(shape: Shape, types: list[str], tags: list[str], options: Options) -> tuple[str, str]:
+    """Each list has the source's and then the destination's, or one for both."""
+    strides = fields(options["strides"].split(":"), 2)
+    y_tag = tags[0] if tags[-1] == "any" else tags[-1]
+    return tensor(types[0], shape, tags[0], strides[0]), tensor(
+        types[-1], shape, y_tag, strides[-1]
+    )
+
+
+def _norm(name: str, words: list[str], more: list[str], x: str, y: str, options: Options) -> str:
+    """`more` has the attributes."""
+    direction = choice("--dir", options["dir"], _DIRECTIONS)
+    in_place = choice("--inplace", options["inplace"], ("true", "false", "1", "0")) in ("true", "1")
     if in_place and x != y:
-        raise SkippedError("invalid in benchdnn: in place, with two types or layouts")
+        return skip("invalid in benchdnn: in place, with two types or layouts")
     if direction.startswith("FWD"):
-        words = [*words, *attributes, f"out={'@x' if in_place else y}"]
+        words = [*words, *more, f"out={'@x' if in_place else y}"]
         return " ".join([f"{name}_forward", *words, *["training=False"] * (direction == "FWD_I")])
     if {x.partition(":")[0], y.partition(":")[0]} & {"s8", "u8"}:
-        raise SkippedError("invalid in benchdnn: a backward pass in an integer type")
-    if attributes:
-        raise SkippedError("invalid in benchdnn: attributes on a backward pass")
+        return skip("invalid in benchdnn: a backward pass in an integer type")
+    if more:
+        return skip("invalid in benchdnn: attributes on a backward pass")
     words = [*words, f"dy={y}", *["out=@dy"] * in_place, *["params=False"] * (direction == "BWD_D")]
     return " ".join([f"{name}_backward", *words])
 
@@ -117,37 +103,19 @@ def _parameters(flags: str, parameter: str, statistic: str) -> list[str]:
     return [text for text, given in wanted.items() if given]
 
 
-def _tensor(dtype: str, shape: Shape, tag: str, strides: str = "") -> str:
-    if dtype.startswith("f4_"):
-        raise SkippedError("fp4")
-    if strides:
-        return array(dtype, shape, ",".join(map(str, dimensions(strides))))
-    try:
-        memory = parse_tag("x" if tag in ("any", "undef") else word(tag), len(shape))
-    except WrongRankError:
-        raise SkippedError("invalid in benchdnn: a tag for another number of axes") from None
-    return array(dtype, shape, str(memory))
-
-
-_NORM = {
-    "dir": "FWD_D",
-    "dt": "f32",
-    "tag": "abx",
-    "flags": "",
-    "inplace": "false",
-    "attr-post-ops": "",
-}
+_COMMON = dict.fromkeys(("strides", *ATTRIBUTES), "")
+_NORM = {"dir": "FWD_D", "dt": "f32", "tag": "abx", "flags": "", "inplace": "false", **_COMMON}
 DRIVERS: dict[str, tuple[Callable[[str, Options], str], Options]] = {
     "bnorm": (_bnorm, {**_NORM, "mb": "0"}),
-    "lnorm": (_lnorm, {**_NORM, "ss_dt": "f32", "stat_tag": "any", "attr-scales": ""}),
+    "lnorm": (_lnorm, {**_NORM, "ss_dt": "f32", "stat_tag": "any"}),
     "reorder": (
         _reorder,
         {
             **dict.fromkeys(("sdt", "ddt"), "f32"),
             **dict.fromkeys(("stag", "dtag"), "abx"),
-            **dict.fromkeys(
-                ("strides", "oflag", "attr-scales", "attr-zero-points", "attr-post-ops"), ""
-            ),
+            **dict.fromkeys(("dt", "oflag"), ""),
+            **_COMMON,
+            "cross-engine": "none",
             "runtime-dim-mask": "0",
         },
     ),
