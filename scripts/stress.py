@@ -8,9 +8,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from amd_backend import BackendError
 from amd_backend.checking.runner import Verdict
-from amd_backend.cli.report import Report, add_common_arguments, positive
+from amd_backend.cli.report import COULD_NOT_RUN, Report, add_common_arguments, explain, positive
 from amd_backend.devices import resolve_device
 from stressing import concurrency, limits, problems, soak
 from stressing.run import Run
@@ -41,11 +40,12 @@ def main() -> int:
         parser.error(f"{min(unknown)!r} is no mode; choose from {', '.join(MODES)} and all")
     try:
         device = resolve_device(options.device)
-    except (BackendError, ValueError) as error:
-        parser.error(str(error))
+    except Exception as error:
+        explain(error)
+        return COULD_NOT_RUN
 
     report = Report(device)
-    try:
+    with report.collecting():
         for name in MODES if "all" in options.modes else options.modes or ["random"]:
             mode, default_count = MODES[name]
             if device.kind == "host" and name in _NEED_A_GPU:
@@ -59,9 +59,6 @@ def main() -> int:
             report.notes.append(
                 f"{name}: {report.passed - before[0]} passed, {report.failed - before[1]} failed"
             )
-    except KeyboardInterrupt:
-        report.notes.append("interrupted")
-        return report.show(options.json) or 130
     return report.show(options.json)
 
 

@@ -4,13 +4,16 @@ import json
 import os
 import shlex
 import signal
+import time
 
 import pytest
 
 from amd_backend.checking import runner, trial
+from amd_backend.checking.capacity import Capacity
 from amd_backend.checking.records import PRIMITIVES, all_samples
 from amd_backend.checking.tolerance import Error
-from amd_backend.cli import main
+from amd_backend.cli import check, main
+from tests.support import finish, start_python
 
 BATCH = "--runtime-dim-mask=0,63 8 16 24 32 40 --oflag=s8s8_comp:1 8"
 
@@ -67,11 +70,82 @@ def test_a_failure_prints_the_command_that_replays_it(host, capsys, monkeypatch)
     assert report(capsys, *arguments)["passed"] == 1
 
 
-def test_a_refusal_is_a_failure(host, capsys):
-    data = report(
-        capsys, "check", "--device=host", "--problem", "reorder x=f32:9 layout=ab", status=1
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("reorder x=f32:9 layout=ab", "a tag for 2 axes"),
+        ("softmax x=f32:9 axes=0", "axes"),
+        ("reorder x=f32:1099511627776x1024", "too large"),
+    ],
+)
+def test_what_cannot_run_is_not_a_wrong_result(host, capsys, line, message):
+    data = report(capsys, "check", "--device=host", "--problem", line, status=2)
+    assert (data["failed"], data["failures"], data["could_not_run"]) == (0, [], 1)
+    assert message in data["errors"][0]["error"]
+
+
+@pytest.mark.parametrize(
+    ("errors", "status", "ending"),
+    [
+        ([OSError()], 2, "8 passed, 0 failed, 2 skipped, 2 could not run"),
+        ([OSError(), trial.WrongResultError("y")], 1, "2 failed, 2 skipped, 2 could not run"),
+        ([KeyboardInterrupt()], 130, "0 failed, 2 skipped: nothing was checked"),
+        ([trial.WrongResultError("y"), KeyboardInterrupt()], 1, "0 passed, 2 failed, 2 skipped"),
+    ],
+)
+def test_a_wrong_result_outranks_the_rest(host, capsys, batch, monkeypatch, errors, status, ending):
+    waiting = list(errors)
+
+    def verify_guards(self):
+        if waiting:
+            raise waiting.pop(0)
+
+    monkeypatch.setattr(trial.Trial, "verify_guards", verify_guards)
+    assert main([*batch, "--jobs=1"]) == status
+    assert capsys.readouterr().out.endswith(f"{ending}\n")
+
+
+@pytest.mark.parametrize("shard", ["1/100", "6/6"], ids=["empty", "all skipped"])
+def test_checking_nothing_is_no_success(host, capsys, batch, shard):
+    assert report(capsys, *batch, f"--shard={shard}", status=2)["passed"] == 0
+
+
+def test_an_unforeseen_exception_is_not_a_wrong_result(host, capsys, monkeypatch):
+    monkeypatch.setattr(check, "all_samples", lambda: {}["key"])
+    assert main(["check", "--device=host"]) == 2
+    assert "KeyError" in capsys.readouterr().err
+
+
+def test_a_batch_goes_on_past_what_is_beyond_us(host, capsys, batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(Capacity, "of", lambda device: Capacity(host=2**30, device=2**12))
+    (tmp_path / "batch").write_text("1000000000 800 64 --strides=:0 8")  # 64 has to run alone
+    data = report(capsys, *batch, "--jobs=2")
+    too_large, refused = data["skip_reasons"].items()
+    assert (data["passed"], too_large[1], refused[1]) == (1, 2, 1)
+    assert "memory" in too_large[0]
+    assert refused[0].startswith("refused: out")
+
+
+@pytest.mark.parametrize("whole_group", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_ctrl_c_stops_the_workers_and_leaves_nothing_behind(batch, tmp_path, whole_group):
+    compiler, cache = tmp_path / "compiler", tmp_path / "cache"
+    compiler.write_text(f'[ "$1" = --version ] && exit; touch {tmp_path}/pid$$; exec sleep 60')
+    program = "import os, amd_backend.cli as c; os.setsid(); raise SystemExit(c.main())"
+    process = start_python(
+        "-c", program, *batch, "--jobs=2", CXX=f"sh {compiler}", AMD_BACKEND_CACHE_DIR=cache
     )
-    assert "a tag for 2 axes" in data["failures"][0]["error"]
+    while len(compilers := list(tmp_path.glob("pid*"))) < 2 and process.poll() is None:
+        time.sleep(0.01)
+    start = time.monotonic()
+    (os.killpg if whole_group else os.kill)(process.pid, signal.SIGINT)
+    output = finish(process, status=130)
+    assert time.monotonic() - start < 10
+    assert "interrupted" in output
+    assert "Traceback" not in output
+    assert not list(cache.glob("*/*"))
+    for path in compilers:
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(path.name[3:]), 0)
 
 
 def test_a_terminal_gets_a_progress_bar(host, capsys, batch, monkeypatch):
@@ -116,3 +190,4 @@ def test_a_crash_is_pinned_on_its_problem(host):
     verdicts = list(runner.run([lines[:2], lines[2:5], lines[5:]], host, jobs=2))
     assert sorted(verdict.line for verdict in verdicts) == sorted(lines)
     assert [verdict.line for verdict in verdicts if verdict.failure] == [lines[3]]
+    assert [verdict.line for verdict in verdicts if verdict.could_not_run] == [lines[3]]

@@ -19,6 +19,12 @@ def test_demo_fails_on_a_wrong_result(host, capsys, monkeypatch):
     assert "WRONG" in capsys.readouterr().out
 
 
+def test_demo_that_cannot_run_is_not_wrong(host, capsys, monkeypatch):
+    monkeypatch.setattr(trial, "measure", lambda *_: bytearray(2**62))
+    assert main(["demo", "--device", "host"]) == 2
+    assert "MemoryError" in capsys.readouterr().err
+
+
 def test_info(device, capsys):
     assert main(["info"]) == 0
     output = capsys.readouterr().out

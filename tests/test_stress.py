@@ -107,10 +107,14 @@ def test_every_function_can_be_asked_for_too_much(host, record):
 
 @pytest.mark.parametrize("mode", ["repeat", "threads", "oom", "graph"])
 def test_mode(device, run_mode, mode):
-    data = run_mode(device, mode, "--count=10")
-    assert (data["passed"], data["skipped"]) == (
-        (0, 1) if (mode, device.kind) == ("graph", "host") else (10, 0)
-    )
+    skips = (mode, device.kind) == ("graph", "host")
+    data = run_mode(device, mode, "--count=10", status=2 if skips else 0)
+    assert (data["passed"], data["skipped"]) == ((0, 1) if skips else (10, 0))
+
+
+def test_an_exception_in_a_mode_is_not_a_wrong_result(host, run_mode, monkeypatch):
+    monkeypatch.setattr(problems, "family", lambda *_: {}["key"])
+    assert run_mode(host, status=2)["notes"] == ["stopped by KeyError: 'key'"]
 
 
 @on_devices(slow=HOST_TARGETS)

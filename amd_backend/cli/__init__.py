@@ -1,11 +1,11 @@
 """The amd-backend command."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
-from amd_backend import BackendError, __version__
+from amd_backend import __version__
 from amd_backend.cli import check, demo, info
+from amd_backend.cli.report import COULD_NOT_RUN, INTERRUPTED, explain
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
-    except (BackendError, TypeError, ValueError) as error:
-        print(f"amd-backend: {error}", file=sys.stderr)
-        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:  # Python's own status for it would be that of a wrong result
+        explain(error)
+        return COULD_NOT_RUN

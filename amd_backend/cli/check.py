@@ -3,17 +3,20 @@
 import argparse
 import random
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from amd_backend.checking import runner
 from amd_backend.checking.benchdnn import DRIVERS, read_cases
+from amd_backend.checking.capacity import Capacity
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records import all_samples, record_of
 from amd_backend.checking.runner import Case, Verdict
 from amd_backend.cli.report import Report, add_common_arguments, positive
-from amd_backend.devices import resolve_device
+from amd_backend.devices import Device, resolve_device
 
 _MAX_BATCH = 16
+_TOO_LARGE = "it is too large to check in the memory that is free"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,10 +63,25 @@ def run(options: argparse.Namespace) -> int:
     times = Counter(case.line for case in cases if not case.skipped)
     if len(times) < times.total():
         report.notes.append(f"{len(times):8}  distinct problems")
-    lines = list(times)
-    size = max(1, min(_MAX_BATCH, len(lines) // (8 * options.jobs)))
-    batches = [lines[start : start + size] for start in range(0, len(lines), size)]
-    verdicts = runner.run(batches, device, 1 if options.problem else options.jobs)
-    for verdict in report.follow(verdicts, len(lines), "checking"):
-        report.add(verdict, times[verdict.line])
+    with report.collecting():
+        verdicts = _run(list(times), device, 1 if options.problem else options.jobs)
+        for verdict in report.follow(verdicts, len(times), "checking"):
+            if verdict.refused and options.batch:  # it was written for oneDNN, and any machine
+                verdict = Verdict(verdict.line, skipped=f"refused: {verdict.failure}")
+            report.add(verdict, times[verdict.line])
     return report.show(options.json)
+
+
+def _run(lines: list[str], device: Device, jobs: int) -> Iterator[Verdict]:
+    """Problems that do not fit in memory side by side run last, one at a time."""
+    capacity = Capacity.of(device)
+    shares = {line: capacity.share(Problem.parse(line)) for line in lines}
+    for line in lines:
+        if shares[line] > 1:
+            yield Verdict(line, failure=_TOO_LARGE, could_not_run=True, refused=True)
+    small = [line for line in lines if shares[line] <= 1 / jobs]
+    size = max(1, min(_MAX_BATCH, len(small) // (8 * jobs)))
+    batches = [small[start : start + size] for start in range(0, len(small), size)]
+    yield from runner.run(batches, device, jobs)
+    if large := [[line] for line in lines if 1 / jobs < shares[line] <= 1]:
+        yield from runner.run_in_workers(large, device, 1)

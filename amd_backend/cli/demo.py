@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 from amd_backend.checking import timing
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import Trial, WrongResultError, bytes_moved
+from amd_backend.cli.report import COULD_NOT_RUN, WRONG_RESULT, explain
 from amd_backend.devices import Device, resolve_device
 
 if TYPE_CHECKING:
@@ -56,8 +57,12 @@ def run(options: argparse.Namespace) -> int:
         except WrongResultError as error:
             wrong += 1
             print(f"WRONG: {error}")
+        except Exception as error:
+            print("could not run")
+            explain(error)
+            return WRONG_RESULT if wrong else COULD_NOT_RUN
     print(f"\n{wrong} wrong" if wrong else "\nall results agree with float64")
-    return 1 if wrong else 0
+    return WRONG_RESULT if wrong else 0
 
 
 def _measure(problem: Problem, device: Device) -> str:

@@ -1,23 +1,36 @@
 """What `check` and the stress script share: their options, their progress bar and their report."""
 
 import argparse
+import contextlib
 import json
 import os
 import re
 import shlex
 import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from amd_backend.checking.runner import Verdict
 from amd_backend.cli import info
-from amd_backend.devices import HOST_TARGET_VARIABLE, Device
+from amd_backend.devices import HOST_TARGET_VARIABLE, BackendError, Device
 
 _MAX_LISTED_FAILURES = 50
+_HEADINGS = {False: "FAILED", True: "COULD NOT RUN"}
 _BAR_WIDTH = 30
 _LOG_SECONDS = 30
+
+WRONG_RESULT, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
+"""Exit statuses."""
+
+
+def explain(error: Exception) -> None:
+    """Prints why a command could not run, with a traceback if nobody foresaw it."""
+    if not isinstance(error, BackendError | TypeError | ValueError):
+        traceback.print_exception(error)
+    print(f"amd-backend: {error}", file=sys.stderr)
 
 
 def positive(text: str) -> int:
@@ -49,12 +62,18 @@ class Report:
         self.variants: Counter[str] = Counter()
         self.skipped: Counter[str] = Counter()
         self.failures: list[Verdict] = []
+        self.errors: list[Verdict] = []
         self.notes: list[str] = []
-        self.passed = self.failed = 0
+        self.passed = self.failed = self.could_not_run = 0
+        self._cut_short = 0
 
     def add(self, verdict: Verdict, times: int = 1) -> None:
         if verdict.skipped:
             self.skipped[verdict.skipped] += times
+            return
+        if verdict.could_not_run:
+            self.errors.append(verdict)
+            self.could_not_run += times
             return
         if verdict.variant:
             self.variants[verdict.variant] += times
@@ -64,6 +83,19 @@ class Report:
         else:
             self.passed += times
 
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Whatever cuts a run short, what it has found so far is still reported."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.notes.append("interrupted")
+            self._cut_short = INTERRUPTED
+        except Exception as error:
+            explain(error)
+            self.notes.append(f"stopped by {type(error).__name__}: {error}")
+            self._cut_short = COULD_NOT_RUN
+
     def follow(
         self, verdicts: Iterable[Verdict], total: int | None, label: str
     ) -> Iterator[Verdict]:
@@ -71,8 +103,9 @@ class Report:
         terminal, shown = sys.stderr.isatty(), time.monotonic()
         for done, verdict in enumerate(verdicts, start=1):
             yield verdict
-            if verdict.failure and len(self.failures) <= _MAX_LISTED_FAILURES:
-                print("\r\x1b[K" * terminal + f"FAILED {self.replay(verdict)}", file=sys.stderr)
+            if verdict.failure and len(self.failures) + len(self.errors) <= _MAX_LISTED_FAILURES:
+                text = f"{_HEADINGS[verdict.could_not_run]} {self.replay(verdict)}"
+                print("\r\x1b[K" * terminal + text, file=sys.stderr)
             if terminal or time.monotonic() - shown > _LOG_SECONDS:
                 shown = time.monotonic()
                 bar = f" [{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}]" if total else ""
@@ -96,7 +129,10 @@ class Report:
 
     @property
     def status(self) -> int:
-        return 1 if self.failed else 0
+        """A wrong result comes first: it stands, whatever else could not run."""
+        if self.failed:
+            return WRONG_RESULT
+        return self._cut_short or (COULD_NOT_RUN if self.could_not_run or not self.passed else 0)
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -105,15 +141,18 @@ class Report:
             "seconds": round(time.monotonic() - self._start, 1),
             "passed": self.passed,
             "failed": self.failed,
+            "could_not_run": self.could_not_run,
             "skipped": self.skipped.total(),
             "skip_reasons": dict(self.skipped),
             "variants": dict(sorted(self.variants.items())),
             "notes": self.notes,
-            "failures": [
-                {"problem": v.line, "error": v.failure, "replay": self.replay(v)}
-                for v in self.failures
-            ],
+            "failures": self._listed(self.failures),
+            "errors": self._listed(self.errors),
+            "status": self.status,
         }
+
+    def _listed(self, verdicts: list[Verdict]) -> list[dict[str, str]]:
+        return [{"problem": v.line, "error": v.failure, "replay": self.replay(v)} for v in verdicts]
 
     def as_text(self) -> str:
         data = self.as_data()
@@ -121,16 +160,16 @@ class Report:
         lines += [f"{count:8}  {variant}" for variant, count in data["variants"].items()]
         lines += [f"{count:8}  skipped: {reason}" for reason, count in self.skipped.items()]
         lines += self.notes
-        for failure in data["failures"][:_MAX_LISTED_FAILURES]:
-            lines += ["", f"FAILED: {failure['error']}", f"  {failure['replay']}"]
-        if len(self.failures) > _MAX_LISTED_FAILURES:
-            lines += [
-                "",
-                f"and {len(self.failures) - _MAX_LISTED_FAILURES} more, which --json lists",
-            ]
-        return "\n".join(
-            [*lines, "", f"{self.passed} passed, {self.failed} failed, {data['skipped']} skipped"]
-        )
+        for verdicts in (self.errors, self.failures):
+            for v in verdicts[:_MAX_LISTED_FAILURES]:
+                lines += ["", f"{_HEADINGS[v.could_not_run]}: {v.failure}", f"  {self.replay(v)}"]
+            if len(verdicts) > _MAX_LISTED_FAILURES:
+                more = len(verdicts) - _MAX_LISTED_FAILURES
+                lines += ["", f"and {more} more, which --json lists"]
+        counts = f"{self.passed} passed, {self.failed} failed, {data['skipped']} skipped"
+        counts += f", {self.could_not_run} could not run" if self.could_not_run else ""
+        counts += "" if self.passed or self.failed else ": nothing was checked"
+        return "\n".join([*lines, "", counts])
 
     def show(self, as_json: bool) -> int:
         """Prints the report, and returns the exit status."""
