@@ -119,7 +119,10 @@ def test_an_unforeseen_exception_is_not_a_wrong_result(host, capsys, monkeypatch
 def test_a_batch_goes_on_past_what_is_beyond_us(host, capsys, batch, tmp_path, monkeypatch):
     monkeypatch.setattr(Capacity, "of", lambda device: Capacity(host=2**30, device=2**12))
     (tmp_path / "batch").write_text("1000000000 800 64 --strides=:0 8")  # 64 has to run alone
-    data = report(capsys, *batch, "--jobs=2")
+    assert main([*batch, "--jobs=2", "--json"]) == 0
+    output, progress = capsys.readouterr()
+    assert "COULD NOT RUN" not in progress
+    data = json.loads(output)
     too_large, refused = data["skip_reasons"].items()
     assert (data["passed"], too_large[1], refused[1]) == (1, 2, 1)
     assert "memory" in too_large[0]

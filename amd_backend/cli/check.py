@@ -65,11 +65,17 @@ def run(options: argparse.Namespace) -> int:
         report.notes.append(f"{len(times):8}  distinct problems")
     with report.collecting():
         verdicts = _run(list(times), device, 1 if options.problem else options.jobs)
+        verdicts = map(_skip_if_refused, verdicts) if options.batch else verdicts
         for verdict in report.follow(verdicts, len(times), "checking"):
-            if verdict.refused and options.batch:  # it was written for oneDNN, and any machine
-                verdict = Verdict(verdict.line, skipped=f"refused: {verdict.failure}")
             report.add(verdict, times[verdict.line])
     return report.show(options.json)
+
+
+def _skip_if_refused(verdict: Verdict) -> Verdict:
+    """A batch file is written for oneDNN and for any machine, so some of it may be beyond us."""
+    return (
+        Verdict(verdict.line, skipped=f"refused: {verdict.failure}") if verdict.refused else verdict
+    )
 
 
 def _run(lines: list[str], device: Device, jobs: int) -> Iterator[Verdict]:
