@@ -1,7 +1,7 @@
 """Binding: an executor, ready for calls that bring one list of its arrays."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -25,8 +25,9 @@ class Binding:
         self._executor, ports = executor, executor._ports
         self.ports = (*given, *fresh)
         self._hazards = ports.hazards(given)
-        self._written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]
-        self.writes_callers_memory = bool(self._written)
+        self.written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]
+        """The place among the given arrays, and the label, of each that is written."""
+        self.writes_callers_memory = bool(self.written)
         self.run_aligned: Queue = self.run
         """A short cut for addresses that are all multiples of VECTOR_BYTES."""
         self._queues: dict[tuple[Place, ...], Queue] = {}
@@ -34,13 +35,19 @@ class Binding:
     def check_memory(self, arrays: Sequence[Array | None], addresses: Sequence[int]) -> None:
         """Refuses to write to what is read-only, or shared. A None in `arrays` has no address."""
         ports, names = self._executor._ports, self.ports
-        if arrays:  # they are left out if their libraries need not be told
+        if arrays:  # they are left out if their libraries never refuse
             present = [array for array in arrays if array is not None]
-            for slot, label in self._written:
+            for slot, label in self.written:
                 libraries[type(present[slot])].claim(present[slot], label)
         for a, b, low, high in self._hazards:
             if low < addresses[a] - addresses[b] < high:
                 ports.check_overlap(names[a], addresses[a], names[b], addresses[b])
+
+    def count_writes(self, arrays: Iterable[Array | None]) -> None:
+        """Lets autograd and `Saved` see the change. It comes after the checks that may refuse."""
+        present = [array for array in arrays if array is not None]
+        for slot, _ in self.written:
+            libraries[type(present[slot])].count_write(present[slot])
 
     def run(self, addresses: list[int], stream: int | None) -> None:
         misaligned: tuple[Place, ...] = ()

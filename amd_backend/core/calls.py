@@ -5,7 +5,9 @@ A call checks only what can change from one to the next: alignment, overlap and 
 """
 
 import contextlib
+import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,12 +25,12 @@ from amd_backend.devices.locks import Lock
 Out = Array | Mapping[str, Array | None] | None
 """A function's `out`: the main result's array, or arrays by the names of the results."""
 
-Outcome = tuple[dict[str, Array], Executor]
-"""The results by name, and the executor that made them."""
+Outcome = tuple[dict[str, Array], "Call"]
+"""The results by name, and the call that made them."""
 
 # The oldest goes first, however much it is used: keeping track would cost every call.
 MAX_CACHED_EXECUTORS = 1024
-_cache: dict[tuple[Any, ...], "_Call"] = {}
+_cache: dict[tuple[Any, ...], "Call"] = {}
 _changing_cache = Lock()
 
 
@@ -109,7 +111,9 @@ class Operation:
             call = _cache[tuple(key)]
         except (KeyError, TypeError):
             call = None
-        call = call or self._plan(key, arrays, extras or _Extras(), options)
+        if call is None:
+            call, arrays, addresses = self._plan(arrays, extras, options)
+            low_bits = functools.reduce(operator.or_, addresses)
 
         binding = call.binding
         if binding.writes_callers_memory:
@@ -122,6 +126,8 @@ class Operation:
             low_bits |= address
         queue = binding.run if low_bits % VECTOR_BYTES else binding.run_aligned
         stream = call.current_stream and call.current_stream()
+        if call.counts_writes:
+            binding.count_writes(arrays)
         if call.borrows:
             with call.executor._device.borrowing(arrays, stream):
                 queue(addresses, stream)
@@ -129,7 +135,7 @@ class Operation:
             queue(addresses, stream)
         for name, layout in call.packed:
             results[name] = Packed(results[name], layout)
-        return results, call.executor
+        return results, call
 
     def _separate(
         self, out: Out, post_ops: Any, quantities: Mapping[str, Any]
@@ -163,17 +169,39 @@ class Operation:
         return library_of(array, next(label for label, other in pairs if other is array))
 
     def _plan(
-        self, key: list[Any], arrays: Sequence[Array], extras: _Extras, options: Sequence[Any]
-    ) -> "_Call":
-        call = _Call(self, arrays, extras, options)
-        with _changing_cache, contextlib.suppress(TypeError):  # an option may not be hashable
-            _cache[tuple(key)] = call
-            if len(_cache) > MAX_CACHED_EXECUTORS:
-                del _cache[next(iter(_cache))]
-        return call
+        self, given: Sequence[Array | None], extras: _Extras | None, options: tuple[Any, ...]
+    ) -> tuple["Call", tuple[Array | None, ...], list[int]]:
+        """For a key that is not cached: the call, the arrays to run it on, and their addresses.
+
+        An array whose memory does not hold its values gives way to a copy, which has its own key.
+        """
+        key, arrays, addresses = [self, extras, options, *map(type, options)], [], []
+        for label, array in zip(self.labels(extras or _Extras()), given, strict=True):
+            if array is None:
+                key.append(None)
+            else:
+                library = library_of(array, label)
+                array = library.materialize(array, label)
+                library.extend_key(array, key)
+                addresses.append(library.describe(array, label)[1])
+            arrays.append(array)
+        try:
+            call = _cache.get(tuple(key))
+        except TypeError:  # an option may not be hashable
+            call = None
+        if call is None:
+            call = Call(self, arrays, extras or _Extras(), options)
+            with _changing_cache, contextlib.suppress(TypeError):
+                _cache[tuple(key)] = call
+                if len(_cache) > MAX_CACHED_EXECUTORS:
+                    del _cache[next(iter(_cache))]
+        present = [array for array in given if array is not None]
+        for slot, label in call.binding.written:  # a copy will not do for these
+            library_of(present[slot], label).check_usable(present[slot], label)
+        return call, tuple(arrays), addresses
 
 
-class _Call:
+class Call:
     """An executor, and what a function must do round it for these arguments."""
 
     def __init__(
@@ -234,5 +262,8 @@ class _Call:
         self.current_stream = library.current_stream(device)
         kinds = {type(library_of(array, label)) for label, array in named.items()}
         self.claims = any(kind.claim is not Library.claim for kind in kinds)
-        self.borrows = any(home_library(array).lends for array in named.values())
+        homes = {home_library(array) for array in named.values()}
+        self.borrows = any(home.lends for home in homes)
+        self.has_versions = any(home.has_versions for home in homes)
+        self.counts_writes = self.has_versions and self.binding.writes_callers_memory
         self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]

@@ -109,7 +109,11 @@ class Executor:
         if handle is None:
             first = home_library(given[next(iter(self._ports.layouts))])
             handle = (current := first.current_stream(self._device)) and current()
-        borrows = any(home_library(array).lends for array in given.values())
+        borrows = has_versions = False
+        for home in map(home_library, given.values()):
+            borrows, has_versions = borrows or home.lends, has_versions or home.has_versions
+        if has_versions:
+            binding.count_writes(given.values())
         with self._device.borrowing(given, handle) if borrows else nullcontext():
             binding.run(addresses, handle)
 

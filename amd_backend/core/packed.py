@@ -7,6 +7,7 @@ import numpy as np
 from amd_backend.core.arrays import Array, Description, describe, libraries, library_of
 from amd_backend.core.layout import Layout
 from amd_backend.core.libraries.library import Library
+from amd_backend.devices import Device
 
 
 class Packed:
@@ -16,23 +17,29 @@ class Packed:
     4-bit elements is in the low half of their byte, and padding is zero bits.
     """
 
-    __slots__ = ("_data", "_layout", "_tag")
+    __slots__ = ("_data", "_layout", "_nbytes", "_tag")
 
     def __init__(self, data: Array, layout: Layout) -> None:
         if not isinstance(layout, Layout):
             raise TypeError(f"layout is a {type(layout).__name__}; it must be a Layout")
         if (tag := layout.tag) is None:
             raise ValueError(f"layout is {layout}; it must have a format tag, and so no gaps")
-        (_, shape, strides, dtype), _ = describe(data, "data")
-        if isinstance(data, Packed) or dtype != np.uint8:
-            kind = "is a Packed" if isinstance(data, Packed) else f"has type {dtype}"
-            raise TypeError(f"data {kind}; it must be an array of uint8")
-        if shape != (layout.nbytes,) or (layout.nbytes > 1 and strides != (1,)):
+        if isinstance(data, Packed):
+            raise TypeError("data is a Packed; it must be an array of uint8")
+        self._data, self._layout, self._tag, self._nbytes = data, layout, tag, layout.nbytes
+        self._locate("data")
+
+    def _locate(self, argument: str) -> tuple[Device, int]:
+        """The data's device and address. It is checked each time, as its owner can resize it."""
+        (device, shape, strides, dtype), address = describe(self._data, argument)
+        if dtype != np.uint8:
+            raise TypeError(f"{argument} has type {dtype}; it must be an array of uint8")
+        if shape != (self._nbytes,) or (self._nbytes > 1 and strides != (1,)):
             raise ValueError(
-                f"data has shape {shape} and strides {strides}; {layout} needs {layout.nbytes} "
-                "contiguous bytes, on one axis"
+                f"{argument} has shape {shape} and strides {strides}; {self._layout} needs "
+                f"{self._nbytes} contiguous bytes, on one axis"
             )
-        self._data, self._layout, self._tag = data, layout, tag
+        return device, address
 
     @property
     def data(self) -> Array:
@@ -61,20 +68,30 @@ class _Packs(Library):
     """Leaves all but the layout to the library of the data."""
 
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
-        (device, *_), address = describe(array.data, argument)
+        device, address = array._locate(f"{argument}.data")
         return (device, array.shape, array._tag, array.layout.element.numpy), address
 
     def extend_key(self, array: Array, key: list[Any]) -> int:
         key += self, array.shape, array._tag, array.layout.element
         return library_of(array.data, "data").extend_key(array.data, key)
 
+    def materialize(self, array: Array, argument: str) -> Array:
+        data = home_library(array).materialize(array.data, f"{argument}.data")
+        return array if data is array.data else Packed(data, array.layout)
+
+    def check_usable(self, array: Array, argument: str) -> None:
+        libraries[type(array.data)].check_usable(array.data, f"{argument}.data")
+
     def claim(self, array: Array, argument: str) -> None:
         library_of(array.data, argument).claim(array.data, argument)
 
+    def count_write(self, array: Array) -> None:
+        libraries[type(array.data)].count_write(array.data)
+
 
 def home_library(array: Array) -> Library:
-    """The library that has an array's memory."""
-    return library_of(array.data if isinstance(array, Packed) else array, "array")
+    """The library that has the memory of an array, whose class must have been seen."""
+    return libraries[type(array.data if type(array) is Packed else array)]
 
 
 libraries[Packed] = _Packs()

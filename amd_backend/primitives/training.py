@@ -52,7 +52,7 @@ def save(
     function: str, x: Array | None, scale: Array | None, out: Out, outcome: Outcome
 ) -> tuple[Array, Saved]:
     """The two results of a forward function."""
-    results, forward = outcome
+    results, call = outcome
     y, get = results["y"], results.get
     overwrote = out is not None and "x" not in results and _share_an_address(x, y)
     mean, variance, workspace, scales = (
@@ -62,7 +62,7 @@ def save(
         get("dst_scale"),
     )
     return y, Saved(
-        get("x", x), scale, mean, variance, workspace, scales, forward, function, overwrote
+        get("x", x), scale, mean, variance, workspace, scales, call.executor, function, overwrote
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from amd_backend.core.libraries.pytorch import address_of, check_readable
 from amd_backend.torch import (
     batch_norm_operators,
     group_norm_operators,
@@ -134,6 +135,10 @@ def instance_norm(
 ) -> Tensor:
     """A batch norm in which each sample's channels are channels of their own."""
     _check_channels(input, running_mean, running_var, needed=not use_input_stats)
+    if operators.is_eager(input):  # PyTorch's view and repeat, below, do not check
+        for name, tensor in (("input", input), ("weight", weight), ("bias", bias)):
+            if tensor is not None:
+                check_readable(tensor, name)
     x = input if input.is_contiguous() else operators.contiguous(input)
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
@@ -162,7 +167,7 @@ def _can_update_in_passing(x: Tensor, mean: Any, variance: Any, momentum: float 
     """Whether the batch norm's own kernels can update the running statistics, saving a launch."""
     if mean is None or isinstance(momentum, Tensor) or not operators.is_eager(x):
         return False
-    return 0 <= momentum <= 1 and not (mean.data_ptr() | variance.data_ptr()) % mean.itemsize
+    return 0 <= momentum <= 1 and not (address_of(mean) | address_of(variance)) % mean.itemsize
 
 
 def _check_float(input: Tensor) -> None:
@@ -186,6 +191,8 @@ def _check_channels(
                 )
         elif running.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name} needs a gradient; running statistics cannot have one")
+        elif running.is_meta and not input.is_meta:
+            raise TypeError(f"{name} is a meta tensor; it must be on {input.device}")
 
 
 def _result_type(input: Tensor, widening: frozenset[str]) -> Any:

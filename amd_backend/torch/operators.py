@@ -1,12 +1,14 @@
 """What the custom operators share. They are how torch.compile, and autograd, see the kernels."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from amd_backend.core.libraries.pytorch import address_of, check_readable, is_intercepted
 from amd_backend.primitives.reorder.functions import reorder
 
 
@@ -14,7 +16,8 @@ class Operator:
     """A function, as the operator of that name in torch.ops.amd_backend.
 
     PyTorch takes over 100 us to dispatch to Python, so an ordinary eager call goes round that.
-    The arguments that it mutates must come first.
+    The first argument decides which way a call goes: on the short way, any other that is no
+    ordinary tensor is refused. The arguments that it mutates must come first.
     """
 
     def __init__(
@@ -24,10 +27,13 @@ class Operator:
         eager: Callable[..., Any] | None = None,
     ) -> None:
         self._name = function.__name__
-        self._plain = _aligning(eager or function, len(mutated))
+        self._parameters = tuple(inspect.signature(function).parameters)
+        self._plain = self._adapted(eager or function, len(mutated))
         self._tracked = self._plain
         self.registered = torch.library.custom_op(
-            f"amd_backend::{self._name}", _aligning(function, len(mutated)), mutates_args=mutated
+            f"amd_backend::{self._name}",
+            self._adapted(function, len(mutated)),
+            mutates_args=mutated,
         )
 
     def __call__(self, *arguments: Any) -> Any:
@@ -37,7 +43,14 @@ class Operator:
         return (self._tracked if torch.is_grad_enabled() else self._plain)(*arguments)
 
     def register_fake(self, fake: Callable[..., Any]) -> None:
-        self.registered.register_fake(fake)
+        def run(*arguments: Any) -> Any:
+            # One meta tensor brings a call here, which would give a real x uninitialized results.
+            for name, tensor in self._tensors(arguments):
+                if tensor.is_meta and not arguments[0].is_meta:
+                    raise TypeError(f"{name} is a meta tensor; it must be on {arguments[0].device}")
+            return fake(*arguments)
+
+        self.registered.register_fake(run)
 
     def register_autograd(
         self, backward: Callable[..., Any], keep: Callable[..., None] | None = None
@@ -53,35 +66,46 @@ class Operator:
         self._tracked = function.apply
         self.registered.register_autograd(backward, setup_context=keep)
 
+    def _tensors(self, arguments: tuple[Any, ...]) -> list[tuple[str, Tensor]]:
+        pairs = zip(self._parameters, arguments, strict=False)
+        return [(name, value) for name, value in pairs if isinstance(value, Tensor)]
+
+    def _adapted(self, function: Callable[..., Any], mutated: int) -> Callable[..., Any]:
+        """The function, taking misaligned tensors too, and refusing bad ones by our names."""
+
+        @functools.wraps(function)
+        def run(*arguments: Any) -> Any:
+            try:
+                if arguments[0].is_cpu:
+                    return _run_aligned(function, arguments, mutated)
+                return function(*arguments)
+            except (TypeError, ValueError, RuntimeError):
+                for name, tensor in self._tensors(arguments):
+                    check_readable(tensor, name)
+                raise
+
+        return run
+
 
 def is_eager(x: Tensor) -> bool:
     """Whether a call on x is simply to be run: nothing traces, fakes or intercepts it."""
     return not torch.compiler.is_compiling() and (
-        type(x) is Tensor
-        and not x.is_meta
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_tracing()
+        type(x) is Tensor and not x.is_meta and not is_intercepted()
     )
 
 
-def _aligning(function: Callable[..., Any], mutated: int) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def run(*arguments: Any) -> Any:
-        if not arguments[0].is_cpu:
-            return function(*arguments)
-        usable = [_aligned(argument) for argument in arguments]
-        results = function(*usable)
-        for original, copy in zip(arguments[:mutated], usable, strict=False):
-            if copy is not original:
-                original.copy_(copy)
-        return results
-
-    return run
+def _run_aligned(function: Callable[..., Any], arguments: tuple[Any, ...], mutated: int) -> Any:
+    usable = [_aligned(argument) for argument in arguments]
+    results = function(*usable)
+    for original, copy in zip(arguments[:mutated], usable, strict=False):
+        if copy is not original:
+            original.copy_(copy)
+    return results
 
 
 def _aligned(value: Any) -> Any:
     """Weights that are mapped from a safetensors file may lie at any byte."""
-    misaligned = isinstance(value, Tensor) and value.data_ptr() % value.itemsize
+    misaligned = isinstance(value, Tensor) and address_of(value) % value.itemsize
     return value.clone() if misaligned else value
 
 

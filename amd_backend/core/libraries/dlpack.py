@@ -7,7 +7,7 @@ import ctypes
 from typing import Any
 
 from amd_backend.core.dtypes import as_dtype
-from amd_backend.core.libraries.library import Array, Description, Library
+from amd_backend.core.libraries.library import UNCACHEABLE, Array, Description, Library
 from amd_backend.devices import Device, gpu_device, host_device
 
 # DLPack's codes for devices and types.
@@ -61,6 +61,10 @@ class DLPack(Library):
                 "it must be a type that NumPy has, bf16 or fp8"
             )
         dtype, shape = as_dtype(name, argument).numpy, tuple(tensor.shape[: tensor.rank])
+        if not tensor.data and 0 not in shape:
+            raise TypeError(
+                f"{argument} was exported by DLPack with a null pointer; it has no memory"
+            )
         steps = tensor.strides[: tensor.rank] if tensor.strides else _row_major(shape)
         strides = tuple(step * dtype.itemsize for step in steps)
         return (device, shape, strides, dtype), tensor.data + tensor.byte_offset
@@ -69,9 +73,7 @@ class DLPack(Library):
         try:
             return super().extend_key(array, key)
         except TypeError:
-            key.append(
-                self
-            )  # which is never cached: planning raises again, with the argument's name
+            key.append(UNCACHEABLE)  # planning raises again, with the argument's name
             return 0
 
     def claim(self, array: Array, argument: str) -> None:

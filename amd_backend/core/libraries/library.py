@@ -18,12 +18,17 @@ Description = tuple[Device, tuple[int, ...], tuple[int, ...] | str, np.dtype[Any
 Storage = tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]
 """A shape, a dtype and strides in bytes."""
 
+UNCACHEABLE: list[Any] = []
+"""Stands in a key for an array that must be refused or copied. It makes the key unhashable."""
+
 
 class Library(ABC):
     """By default, results and streams are the device's own: NumPy's or CuPy's."""
 
     lends = False
     """Whether its memory may be reused as soon as an array is dropped, whatever is still queued."""
+    has_versions = False
+    """Whether it counts the writes to each array."""
 
     @abstractmethod
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
@@ -35,11 +40,22 @@ class Library(ABC):
         key.append((self, description))
         return address
 
+    def materialize(self, array: Array, argument: str) -> Array:
+        """The array, or a copy if its memory does not hold its values."""
+        return array
+
     def check_usable(self, array: Array, argument: str) -> None:  # noqa: B027
         """Refuses an array that can be described, but not computed with."""
 
     def claim(self, array: Array, argument: str) -> None:  # noqa: B027
-        """Is told that the array is about to be written, and may refuse."""
+        """Refuses an array that must not be written."""
+
+    def version(self, array: Array) -> int | None:
+        """A number that changes whenever the array is written, if it has one."""
+        return None
+
+    def count_write(self, array: Array) -> None:  # noqa: B027
+        """Changes the array's version."""
 
     def allocator(self, device: Device, storage: Storage, nbytes: int) -> Allocator:
         return device.allocator(*storage, nbytes)
