@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.dlpack import DLPack
 from amd_backend.core.libraries.library import Array, Description, Library
 from amd_backend.core.libraries.native import CuPy, NumPy
@@ -28,6 +29,8 @@ _NUMPY, _CUPY, _DLPACK = NumPy(), CuPy(), DLPack()
 
 def describe(array: Array, argument: str) -> tuple[Description, int]:
     """An array's description, and the address of its first element."""
+    if dynamo.is_active():
+        return dynamo.outside(describe)(array, argument)
     return library_of(array, argument).describe(array, argument)
 
 

@@ -15,6 +15,7 @@ from amd_backend.core.arrays import Array, describe, is_array, libraries, librar
 from amd_backend.core.binding import Binding
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.library import Library
 from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.packed import Packed, home_library
@@ -93,6 +94,8 @@ class Operation:
 
         This is most of the host's time for a call, so what is rare is kept out of its way.
         """
+        if dynamo.is_active():
+            return dynamo.outside(Operation.run)(self, arrays, options, out, post_ops, quantities)
         extras = None
         results: dict[str, Array] = {}
         if out is not None or quantities or type(post_ops) is not tuple or post_ops:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from amd_backend.core.arrays import Array, Description, library_of, stream_handle
 from amd_backend.core.binding import Binding
 from amd_backend.core.layout import Layout, layout_from
+from amd_backend.core.libraries import dynamo
 from amd_backend.core.operands import Arena
 from amd_backend.core.packed import home_library
 from amd_backend.core.padding import clearing_plans
@@ -91,6 +92,8 @@ class Executor:
         and `workspace` and `scratch` unless their size is 0. If any post-op has an array,
         `post_ops` is the constructor's list with arrays in place of its layouts.
         """
+        if dynamo.is_active():
+            return dynamo.outside(Executor.execute)(self, *inputs, stream=stream, **arrays)
         given = self._ports.bind(type(self).__name__, inputs, arrays)
         addresses = []
         for name, array in given.items():
