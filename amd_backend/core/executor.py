@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn, Self
 
 from amd_backend.core.arrays import Array, Description, library_of, stream_handle
 from amd_backend.core.binding import Binding
@@ -119,6 +119,21 @@ class Executor:
             binding.count_writes(given.values())
         with self._device.borrowing(given, handle) if borrows else nullcontext():
             binding.run(addresses, handle)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Its plan never changes, so copies share it."""
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} cannot be pickled, because its plan and kernels belong to "
+            "this process's device; pickle its Layouts and options, and build it again from those"
+        )
 
     def _accept(self, name: str, description: Description) -> None:
         """Refuses an array that is not as planned."""

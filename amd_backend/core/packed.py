@@ -89,9 +89,14 @@ class _Packs(Library):
         libraries[type(array.data)].count_write(array.data)
 
 
+def unpacked(array: Array) -> Array:
+    """The array itself, or a Packed's data."""
+    return array.data if type(array) is Packed else array
+
+
 def home_library(array: Array) -> Library:
     """The library that has the memory of an array, whose class must have been seen."""
-    return libraries[type(array.data if type(array) is Packed else array)]
+    return libraries[type(unpacked(array))]
 
 
 libraries[Packed] = _Packs()

@@ -1,13 +1,20 @@
 """What passes from a forward function to its backward function, and what that returns."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
 
-from amd_backend.core.arrays import Array, describe
+from amd_backend.core.arrays import Array, describe, libraries
 from amd_backend.core.calls import Out, Outcome
 from amd_backend.core.dtypes import FLOATS
 from amd_backend.core.executor import Executor
+from amd_backend.core.libraries import dynamo
+from amd_backend.core.packed import unpacked
 from amd_backend.devices import Device, DeviceLike, resolve_device
+
+_Version = tuple[str, weakref.ref[Any], int]
+"""A field of Saved, its tensor, and the version then. Clearing the field frees the tensor."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +37,16 @@ class Saved:
     _overwrote_x: bool = field(repr=False)
     shift: Array | None = None
     """Group norm's, from which backward works out the activation's input."""
+    _versions: Sequence[_Version] = field(default=(), repr=False)
+
+    def __copy__(self) -> "Saved":
+        return replace(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Saved cannot be pickled or deep-copied, because it is tied to its arrays' memory "
+            f"and to this process's kernels; keep the inputs, and call {self._function} again"
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -49,9 +66,15 @@ class Gradients:
 
 
 def save(
-    function: str, x: Array | None, scale: Array | None, out: Out, outcome: Outcome
+    function: str,
+    x: Array | None,
+    scale: Array | None,
+    out: Out,
+    outcome: Outcome,
+    read: Sequence[str],
+    shift: Array | None = None,
 ) -> tuple[Array, Saved]:
-    """The two results of a forward function."""
+    """The two results of a forward function. `read` names the fields that backward reads."""
     results, call = outcome
     y, get = results["y"], results.get
     overwrote = out is not None and "x" not in results and _share_an_address(x, y)
@@ -61,9 +84,22 @@ def save(
         get("workspace"),
         get("dst_scale"),
     )
-    return y, Saved(
-        get("x", x), scale, mean, variance, workspace, scales, call.executor, function, overwrote
-    )
+    x, forward = get("x", x), call.executor
+    saved = Saved(x, scale, mean, variance, workspace, scales, forward, function, overwrote, shift)
+    if call.has_versions:
+        saved._versions = _versions_of(saved, read)
+    return y, saved
+
+
+def _versions_of(saved: Saved, names: Sequence[str]) -> list[_Version]:
+    if dynamo.is_active():
+        return dynamo.outside(_versions_of)(saved, names)
+    versions = []
+    for name in names:
+        array = unpacked(getattr(saved, name))
+        if array is not None and (version := libraries[type(array)].version(array)) is not None:
+            versions.append((name, weakref.ref(array), version))
+    return versions
 
 
 def _share_an_address(x: Array | None, y: Array) -> bool:
@@ -101,3 +137,19 @@ def check_saved(saved: Saved, function: str) -> None:
             f"saved.x was overwritten by the result of {function}; backward needs it, so give "
             "the forward pass another out"
         )
+    if saved._versions:
+        _check_versions(saved)
+
+
+def _check_versions(saved: Saved) -> None:
+    if dynamo.is_active():
+        return dynamo.outside(_check_versions)(saved)
+    for name, reference, version in saved._versions:
+        array = reference()
+        if array is None or array is not unpacked(getattr(saved, name)):
+            continue  # the caller has put another array in the field
+        if (now := libraries[type(array)].version(array)) != version:
+            raise RuntimeError(
+                f"saved.{name} has been modified by an inplace operation since {saved._function} "
+                f"(it is at version {now}, and was at {version}); backward needs it unchanged"
+            )

@@ -78,7 +78,7 @@ def batch_norm_forward(
     """
     inputs = x, scale, shift, mean, variance, residual, running_mean, running_variance
     outcome = _forward.run(inputs, (axis, eps, activation, dtype, momentum, True), out, post_ops)
-    return save("batch_norm_forward", x, scale, out, outcome)
+    return save("batch_norm_forward", x, scale, out, outcome, _KEPT)
 
 
 def batch_norm_backward(

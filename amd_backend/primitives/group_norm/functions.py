@@ -68,9 +68,8 @@ def group_norm_forward(
     inputs, options = (x, scale, shift, mean, variance), (groups, axis, eps, activation, dtype)
     scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     outcome = _forward.run(inputs, (*options, True), out, post_ops, scales)
-    y, saved = save("group_norm_forward", x, scale, out, outcome)
-    saved.shift = shift
-    return y, saved
+    read = _KEPT if activation else ("x", "scale", "mean", "variance", "workspace")
+    return save("group_norm_forward", x, scale, out, outcome, read, shift)
 
 
 def group_norm_backward(

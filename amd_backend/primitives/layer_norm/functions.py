@@ -76,7 +76,7 @@ def layer_norm_forward(
     inputs = x, scale, shift, mean, variance, residual
     scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     outcome = _layer_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
-    return save("layer_norm_forward", x, scale, out, outcome)
+    return save("layer_norm_forward", x, scale, out, outcome, _KEPT)
 
 
 def layer_norm_backward(
@@ -131,7 +131,7 @@ def rms_norm_forward(
     inputs = x, scale, shift, variance, residual
     scales = None if src_scale is dst_scale is None else named_scales(src_scale, dst_scale)
     outcome = _rms_training.run(inputs, (axis, eps, dtype), out, post_ops, scales)
-    return save("rms_norm_forward", x, scale, out, outcome)
+    return save("rms_norm_forward", x, scale, out, outcome, _KEPT)
 
 
 def rms_norm_backward(

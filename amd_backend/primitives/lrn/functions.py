@@ -43,7 +43,7 @@ def lrn_forward(
 ) -> tuple[Array, Saved]:
     """`lrn`, and what `lrn_backward` needs."""
     outcome = _forward.run((x,), (size, alpha, beta, k, mode, axis, True), out)
-    return save("lrn_forward", x, None, out, outcome)
+    return save("lrn_forward", x, None, out, outcome, _KEPT)
 
 
 def lrn_backward(dy: Array, saved: Saved, *, out: Out = None) -> Gradients:

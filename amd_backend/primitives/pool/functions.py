@@ -53,7 +53,8 @@ def pool_forward(
 ) -> tuple[Array, Saved]:
     """`pool`, and what `pool_backward` needs, which does not include x."""
     options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype, True
-    return save("pool_forward", None, None, out, _forward.run((x,), options, out, post_ops))
+    outcome = _forward.run((x,), options, out, post_ops)
+    return save("pool_forward", None, None, out, outcome, ("workspace",))
 
 
 def pool_backward(dy: Array, saved: Saved, *, out: Out = None) -> Gradients:
