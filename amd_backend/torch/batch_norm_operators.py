@@ -7,25 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.core.calls import Operation
+from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import as_dtype
 from amd_backend.core.layout import Layout
-from amd_backend.primitives.batch_norm import functions
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRunning
 from amd_backend.primitives.geometry import pack_for
 from amd_backend.torch.operators import (
     Operator,
-    fake_gradient,
+    fake_gradients,
     fake_like,
     format_of,
     in_format,
     or_empty,
     real_type,
     refuse_second_derivative,
+    type_of,
 )
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
+
+_RUNNING = ("running_mean", "running_variance")
+_forward = Operation(
+    BatchNormForward,
+    "y",
+    inputs=("x", "scale", "shift", "mean", "variance", "residual", *_RUNNING),
+    options=("eps", "activation", "momentum", "training"),
+)
 
 
 def _new_workspace(x: Tensor, relu: bool) -> Tensor:
@@ -46,18 +54,18 @@ def _normalize(
     eps: float,
     relu: bool,
     training: bool,
-    more: dict[str, Any] | None = None,
+    running: tuple[Tensor | None, Tensor | None] = (None, None),
+    momentum: float = 0.0,
+    out: Out = None,
 ) -> Four:
-    """`more` has further arguments for batch_norm_forward."""
+    """Only an eager call can give `running`, the statistics to update in passing."""
     memory_format = format_of(x)
     x, residual = in_format(x, memory_format), in_format(residual, memory_format)
-    options: dict[str, Any] = {"mean": mean, "variance": variance, "residual": residual}
-    options |= {"eps": eps, "activation": "relu" if relu else None}
+    inputs = x, weight, bias, mean, variance, residual, *running
+    results, _ = _forward.run(inputs, (eps, "relu" if relu else None, momentum, training), out)
     if not training:
-        y = functions.batch_norm(x, weight, bias, **options)
-        return y, x.new_empty(0), x.new_empty(0), x.new_empty(0)
-    y, saved = functions.batch_norm_forward(x, weight, bias, **options, **(more or {}))
-    return y, saved.mean, saved.variance, saved.workspace
+        return results["y"], x.new_empty(0), x.new_empty(0), x.new_empty(0)
+    return results["y"], results["mean"], results["variance"], results["workspace"]
 
 
 @partial(Operator, eager=_normalize)
@@ -73,8 +81,8 @@ def batch_norm(
     training: bool,
 ) -> Four:
     """y and, when `training`, the mean, the variance and the workspace."""
-    more = {"out": {"workspace": _new_workspace(x, relu)}} if training else None
-    return _normalize(x, weight, bias, residual, mean, variance, eps, relu, training, more)
+    out = {"workspace": _new_workspace(x, relu)} if training else None
+    return _normalize(x, weight, bias, residual, mean, variance, eps, relu, training, out=out)
 
 
 def _fake_batch_norm(x: Tensor, *rest: Any) -> Four:
@@ -129,7 +137,7 @@ def batch_norm_backward(
     dy: Tensor,
     x: Tensor,
     weight: Tensor | None,
-    bias: Tensor | None,
+    bias_type: torch.dtype | None,
     workspace: Tensor,
     own_sums: Tensor | None,
     all_sums: Tensor | None,
@@ -143,7 +151,7 @@ def batch_norm_backward(
     memory_format = format_of(x)
     large = in_format(dy, memory_format), in_format(x, memory_format)
     inputs = *large, weight, workspace, own_sums, all_sums, count
-    options = None if bias is None else bias.dtype, given, relu, residual, params, count is not None
+    options = bias_type, given, relu, residual, params, count is not None
     results, _ = _backward.run(inputs, options, None)
     dscale, dshift, dresidual = (
         or_empty(results.get(n), x) for n in ("dscale", "dshift", "dresidual")
@@ -151,15 +159,11 @@ def batch_norm_backward(
     return results["dx"], dscale, dshift, dresidual
 
 
-def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Four:
+def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias_type: Any, *rest: Any) -> Four:
     *_, residual, params = rest
     dresidual = fake_like(x) if residual else x.new_empty(0)
-    return (
-        fake_like(x),
-        fake_gradient(weight, params, x),
-        fake_gradient(bias, params, x),
-        dresidual,
-    )
+    dweight, dbias = fake_gradients(x, x.shape[1], weight, bias_type, params)
+    return fake_like(x), dweight, dbias, dresidual
 
 
 def gradients(
@@ -173,8 +177,8 @@ def gradients(
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
     x, weight, bias, _, mean, _, _, ctx.relu, *_ = inputs
-    ctx.given = mean is not None
-    ctx.save_for_backward(x, weight, bias, output[3])
+    ctx.given, ctx.bias_type = mean is not None, type_of(bias)
+    ctx.save_for_backward(x, weight, output[3])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
@@ -182,7 +186,8 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
 def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     if dy is None:
         return (None,) * len(ctx.needs_input_grad)
-    kept = *ctx.saved_tensors, None, None, None
+    x, weight, workspace = ctx.saved_tensors
+    kept = x, weight, ctx.bias_type, workspace, None, None, None
     return gradients(dy, kept, ctx.given, ctx.relu, ctx.needs_input_grad)
 
 
@@ -191,12 +196,10 @@ batch_norm.register_autograd(_differentiate, _keep)
 batch_norm_backward.register_fake(_fake_backward)
 refuse_second_derivative(batch_norm_backward)
 
-_update = Operation(
-    UpdateRunning, "running_mean", ("mean", "variance", "running_mean", "running_variance"), ()
-)
+_update = Operation(UpdateRunning, "running_mean", ("mean", "variance", *_RUNNING), ())
 
 
-@partial(Operator, mutated=("running_mean", "running_variance"))
+@partial(Operator, mutated=_RUNNING)
 def update_running(
     running_mean: Tensor,
     running_variance: Tensor,

@@ -14,7 +14,7 @@ from amd_backend.primitives.batch_norm.stages import (
 )
 from amd_backend.primitives.row_plans import SUMS_REALS
 from amd_backend.torch.batch_norm_operators import batch_norm, gradients
-from amd_backend.torch.operators import Operator, format_of, in_format, real_type
+from amd_backend.torch.operators import Operator, format_of, in_format, real_type, type_of
 
 _statistics = Operation(ShareOfStatistics, "share", ("x",), ())
 _merge = Operation(MergeShares, "mean", ("shares",), ())
@@ -69,16 +69,16 @@ class SharedBatchNorm(torch.autograd.Function):
         distributed.all_gather_into_tensor(shares, share, group=group)
         count, mean, variance = merge_shares(shares.view(processes, *share.shape))
         y, _, _, workspace = batch_norm(x, weight, bias, residual, mean, variance, eps, relu, True)
-        ctx.save_for_backward(x, weight, bias, workspace, count)
+        ctx.save_for_backward(x, weight, workspace, count)
         ctx.mark_non_differentiable(count, mean, variance)
-        ctx.relu, ctx.group = relu, group
+        ctx.relu, ctx.group, ctx.bias_type = relu, group, type_of(bias)
         return y, count, mean, variance
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        x, weight, bias, workspace, count = ctx.saved_tensors
+        x, weight, workspace, count = ctx.saved_tensors
         own_sums = share_of_sums(dy.detach(), x.detach(), workspace, ctx.relu)
         all_sums = own_sums.clone()
         distributed.all_reduce(all_sums, group=ctx.group)
-        kept = x, weight, bias, workspace, own_sums, all_sums, count
+        kept = x, weight, ctx.bias_type, workspace, own_sums, all_sums, count
         return gradients(dy, kept, False, ctx.relu, ctx.needs_input_grad)

@@ -111,9 +111,8 @@ def fused_batch_norm(
     else:
         arguments = x, weight, bias, residual, None, None, eps, relu, True
         if _can_update_in_passing(x, running_mean, running_var, momentum):
-            running = {"running_mean": running_mean, "running_variance": running_var}
-            more = {**running, "momentum": momentum}
-            return batch_norm_operators.batch_norm.eager(*arguments, more)[0]
+            running = running_mean, running_var
+            return batch_norm_operators.batch_norm.eager(*arguments, running, momentum)[0]
         y, mean, variance, _ = batch_norm_operators.batch_norm(*arguments)
     if running_mean is not None:
         number, tensor = (0.0, momentum) if isinstance(momentum, Tensor) else (momentum, None)
@@ -135,10 +134,6 @@ def instance_norm(
 ) -> Tensor:
     """A batch norm in which each sample's channels are channels of their own."""
     _check_channels(input, running_mean, running_var, needed=not use_input_stats)
-    if operators.is_eager(input):  # PyTorch's view and repeat, below, do not check
-        for name, tensor in (("input", input), ("weight", weight), ("bias", bias)):
-            if tensor is not None:
-                check_readable(tensor, name)
     x = input if input.is_contiguous() else operators.contiguous(input)
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
@@ -151,6 +146,8 @@ def instance_norm(
         if parameter is not None and parameter.shape != (channels,):
             shape = tuple(parameter.shape)
             raise ValueError(f"{name} has shape {shape}; it must have shape {(channels,)}")
+        if parameter is not None and operators.is_eager(input):
+            check_readable(parameter, name)  # before PyTorch's repeat reads it
     weights, biases = (None if p is None else p.repeat(samples) for p in (weight, bias))
     y, mean, variance, _ = batch_norm_operators.batch_norm(
         x.view(1, samples * channels, count), weights, biases, None, None, None, eps, False, True
@@ -193,6 +190,8 @@ def _check_channels(
             raise ValueError(f"{name} needs a gradient; running statistics cannot have one")
         elif running.is_meta and not input.is_meta:
             raise TypeError(f"{name} is a meta tensor; it must be on {input.device}")
+        elif type(running) is not Tensor and operators.is_eager(input):
+            check_readable(running, name)  # a subclass would take over update_running
 
 
 def _result_type(input: Tensor, widening: frozenset[str]) -> Any:

@@ -8,18 +8,20 @@ from torch import Tensor
 from amd_backend.core.calls import Operation
 from amd_backend.core.layout import Layout
 from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
-from amd_backend.primitives.group_norm.functions import group_norm_forward
 from amd_backend.torch.operators import (
     Operator,
     differentiate_norm,
-    fake_gradient,
+    fake_gradients,
     fake_like,
     format_of,
     in_format,
     or_empty,
     real_type,
     row_major,
+    type_of,
 )
+
+_forward = Operation(GroupNormForward, "y", ("x", "scale", "shift"), ("groups", "eps", "dtype"))
 
 
 @Operator
@@ -32,9 +34,9 @@ def group_norm(
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """y, the mean, the variance and the workspace."""
-    inputs = in_format(x, format_of(x)), groups, row_major(weight), row_major(bias)
-    y, saved = group_norm_forward(*inputs, eps=eps, dtype=dtype)
-    return y, saved.mean, saved.variance, saved.workspace
+    inputs = in_format(x, format_of(x)), row_major(weight), row_major(bias)
+    results, _ = _forward.run(inputs, (groups, eps, dtype), None)
+    return results["y"], results["mean"], results["variance"], results["workspace"]
 
 
 def _fake_group_norm(
@@ -61,7 +63,7 @@ def group_norm_backward(
     dy: Tensor,
     x: Tensor,
     weight: Tensor | None,
-    bias: Tensor | None,
+    bias_type: torch.dtype | None,
     mean: Tensor,
     variance: Tensor,
     workspace: Tensor,
@@ -72,13 +74,19 @@ def group_norm_backward(
     """The gradients of x, the weight and the bias."""
     memory_format = format_of(x)
     large = in_format(dy, memory_format), in_format(x, memory_format)
-    inputs = *large, *map(row_major, (weight, bias, mean, variance)), workspace
+    # With no activation the shift's values go unused, so any array of its type stands in.
+    shift = weight
+    if bias_type != type_of(weight):
+        shift = bias_type and x.new_empty(x.shape[1], dtype=bias_type)
+    inputs = *large, *map(row_major, (weight, shift, mean, variance)), workspace
     results, _ = _backward.run(inputs, (groups, eps, params), None)
     return results["dx"], or_empty(results.get("dscale"), x), or_empty(results.get("dshift"), x)
 
 
-def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> tuple[Tensor, ...]:
-    return fake_like(x), fake_gradient(weight, rest[-1], x), fake_gradient(bias, rest[-1], x)
+def _fake_backward(
+    dy: Tensor, x: Tensor, weight: Any, bias_type: Any, *rest: Any
+) -> tuple[Tensor, ...]:
+    return fake_like(x), *fake_gradients(x, x.shape[1], weight, bias_type, rest[-1])
 
 
 group_norm.register_fake(_fake_group_norm)

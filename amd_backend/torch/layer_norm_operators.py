@@ -8,17 +8,20 @@ from torch import Tensor
 from amd_backend.core.calls import Operation
 from amd_backend.core.layout import Layout
 from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
-from amd_backend.primitives.layer_norm.functions import layer_norm_forward, rms_norm_forward
 from amd_backend.torch.operators import (
     Operator,
     differentiate_norm,
-    fake_gradient,
+    fake_gradients,
     or_empty,
     real_type,
     row_major,
 )
 
 Three = tuple[Tensor, Tensor, Tensor]
+
+_forward = Operation(
+    LayerNormForward, "y", ("x", "scale", "shift"), ("axis", "eps", "rms", "dtype")
+)
 
 
 @Operator
@@ -32,9 +35,9 @@ def layer_norm(
     dtype: torch.dtype,
 ) -> Three:
     """y, the mean and the variance."""
-    forward = rms_norm_forward if rms else layer_norm_forward
-    y, saved = forward(*map(row_major, (x, weight, bias)), axis=axis, eps=eps, dtype=dtype)
-    return y, or_empty(saved.mean, saved.variance), saved.variance
+    inputs = row_major(x), row_major(weight), row_major(bias)
+    results, _ = _forward.run(inputs, (axis, eps, rms, dtype), None)
+    return results["y"], or_empty(results.get("mean"), results["variance"]), results["variance"]
 
 
 def _fake_layer_norm(
@@ -71,7 +74,7 @@ def layer_norm_backward(
     dy: Tensor,
     x: Tensor,
     weight: Tensor | None,
-    bias: Tensor | None,
+    bias_type: torch.dtype | None,
     mean: Tensor,
     variance: Tensor,
     axis: int,
@@ -81,17 +84,14 @@ def layer_norm_backward(
 ) -> Three:
     """The gradients of x, the weight and the bias."""
     inputs = tuple(map(row_major, (dy, x, weight, None if rms else mean, variance)))
-    options = None if bias is None else bias.dtype, axis, eps, rms, params
-    results, _ = _backward.run(inputs, options, None)
+    results, _ = _backward.run(inputs, (bias_type, axis, eps, rms, params), None)
     return results["dx"], or_empty(results.get("dscale"), x), or_empty(results.get("dshift"), x)
 
 
-def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Three:
-    return (
-        x.new_empty(x.shape),
-        fake_gradient(weight, rest[-1], x),
-        fake_gradient(bias, rest[-1], x),
-    )
+def _fake_backward(dy: Tensor, x: Tensor, weight: Any, bias_type: Any, *rest: Any) -> Three:
+    *_, axis, _, _, params = rest
+    dweight, dbias = fake_gradients(x, x.shape[axis:], weight, bias_type, params)
+    return x.new_empty(x.shape), dweight, dbias
 
 
 layer_norm.register_fake(_fake_layer_norm)

@@ -125,12 +125,13 @@ def differentiate_norm(forward: Operator, backward: Operator) -> None:
     """For operators of these forms:
 
     forward(x, weight, bias, *options, dtype) -> y, *kept
-    backward(dy, x, weight, bias, *kept, *options, params) -> the gradients of x, weight and bias
+    backward(dy, x, weight, bias_type, *kept, *options, params) -> dx, dweight, dbias
     """
 
     def keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         x, weight, bias, *ctx.options, _ = inputs
-        ctx.save_for_backward(x, weight, bias, *output[1:])
+        ctx.bias_type = type_of(bias)
+        ctx.save_for_backward(x, weight, *output[1:])
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
 
@@ -138,11 +139,17 @@ def differentiate_norm(forward: Operator, backward: Operator) -> None:
         needed = ctx.needs_input_grad
         if dy is None:
             return (None,) * len(needed)
-        gradients = backward(dy, *ctx.saved_tensors, *ctx.options, any(needed[1:3]))
+        x, weight, *kept = ctx.saved_tensors
+        gradients = backward(dy, x, weight, ctx.bias_type, *kept, *ctx.options, any(needed[1:3]))
         return tuple(gradients[n] if need else None for n, need in enumerate(needed))
 
     forward.register_autograd(differentiate, keep)
     refuse_second_derivative(backward)
+
+
+def type_of(parameter: Tensor | None) -> Any:
+    """All that backward needs of a bias. Saving the tensor would forbid changing it."""
+    return None if parameter is None else parameter.dtype
 
 
 def real_type(x: Tensor) -> Any:
@@ -177,12 +184,14 @@ def or_empty(tensor: Tensor | None, like: Tensor) -> Tensor:
     return like.new_empty(0) if tensor is None else tensor
 
 
-def fake_gradient(parameter: Tensor | None, wanted: bool, like: Tensor) -> Tensor:
-    return (
-        parameter.new_empty(parameter.shape)
-        if wanted and parameter is not None
-        else like.new_empty(0)
-    )
+def fake_gradients(
+    x: Tensor, shape: Any, weight: Tensor | None, bias_type: Any, wanted: bool
+) -> list[Tensor]:
+    """Those of the weight and the bias, which have this shape."""
+    return [
+        x.new_empty(shape, dtype=dtype) if wanted and dtype else x.new_empty(0)
+        for dtype in (type_of(weight), bias_type)
+    ]
 
 
 @Operator

@@ -31,7 +31,7 @@ class PyTorch(Library):
     def extend_key(self, array: Array, key: list[Any]) -> Any:
         """Only tells good tensors from the rest. Planning finds out what is wrong with those."""
         try:
-            if (type(array) is Tensor or _is_plain(array)) and not _tracer():
+            if (type(array) is Tensor or _is_plain(array)) and not (is_intercepted() and _tracer()):
                 shape, strides, dtype = array.shape, array.stride(), array.dtype
                 address, size = array.data_ptr(), dtype.itemsize
                 start, span = array.storage_offset() * size, _span(shape, strides) * size
@@ -116,21 +116,15 @@ def check_readable(tensor: Any, argument: str) -> None:
 
 def is_intercepted() -> bool:
     """Whether a tracer or a dispatch mode, harmless or not, sees this thread's operators."""
-    return bool(
-        _len_torch_dispatch_stack()
-        or _is_tracing()
-        # Tracing before dispatch also sets a function mode, which is far quicker to ask about.
-        or (
-            _is_torch_function_mode_enabled()
-            and torch._ops._len_torch_dispatch_stack_pre_dispatch()
-        )
-    )
+    if _len_torch_dispatch_stack() or _is_tracing():
+        return True
+    # Tracing before dispatch also sets a function mode, which is far quicker to ask about.
+    has_mode: bool = _is_torch_function_mode_enabled()
+    return has_mode and torch._ops._len_torch_dispatch_stack_pre_dispatch() > 0
 
 
 def _tracer() -> str | None:
     """What is recording or faking this thread's operators, and so would miss a kernel."""
-    if not is_intercepted():
-        return None
     if _is_tracing():
         return "torch.jit.trace"
     if torch._C._get_dispatch_mode(_Mode.PROXY) or torch._ops._get_dispatch_mode_pre_dispatch(
@@ -141,7 +135,7 @@ def _tracer() -> str | None:
 
 
 def _check_ordinary(tensor: Any, argument: str) -> None:
-    if tracer := _tracer():
+    if tracer := is_intercepted() and _tracer():
         raise RuntimeError(
             f"{argument} is a tensor under {tracer}, which cannot trace this call's kernels; use "
             "amd_backend.torch, or make the call inside a torch.library.custom_op"
