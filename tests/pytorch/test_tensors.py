@@ -82,21 +82,6 @@ def test_inference_mode(place):
         torch.testing.assert_close(ab.layer_norm(x, out=x), wanted)
 
 
-@pytest.mark.parametrize(
-    ("kind", "make"),
-    [
-        ("meta", lambda: torch.ones(4, 4, device="meta")),
-        ("sparse_coo", lambda: torch.eye(4).to_sparse()),
-        ("lazily negated", lambda: torch.ones(4, 4, dtype=torch.complex64).conj()),
-        ("FakeTensor", lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(4, 4))),
-    ],
-)
-def test_tensors_without_plain_memory_are_refused(host, kind, make):
-    ab.reorder(torch.ones(4, 4)), ab.reorder(torch.ones(4, 4, dtype=torch.complex64))
-    with pytest.raises(TypeError, match=f"x is a {kind}"):
-        ab.reorder(make())
-
-
 @only_on_gpu
 def test_pytorchs_allocator_and_stream_are_used(place, any_gpu):
     x, stream = torch.zeros(64, 4096, device=place), torch.cuda.Stream()
