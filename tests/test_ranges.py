@@ -149,6 +149,12 @@ def test_layer_norm_of_f64_of_any_size(device, width):
     np.testing.assert_allclose(y, reference.layer_norm_forward(unit, eps=0)["y"], 0, 1e-14)
 
 
+@pytest.mark.parametrize("norm", [ab.layer_norm, ab.rms_norm, ab.batch_norm])
+def test_a_deviation_whose_inverse_is_denormal(device, norm):
+    x = np.float32([[3e38, -3e38], [-3e38, 3e38]])
+    np.testing.assert_allclose(get(device, norm(put(device, x))), np.sign(x), 1e-6)
+
+
 def test_a_tiny_running_variance(device):
     x = np.float32(2e-19 * normal(4000, 4))
     mean, variance = put(device, np.zeros(4, np.float32)), put(device, np.float32([2e-38] * 4))

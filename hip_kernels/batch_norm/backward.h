@@ -23,7 +23,7 @@ struct alignas(16) ChannelSummary {
   Real gain;
 
   DEVICE Real dx(Real g, Real x) const {
-    return (GLOBAL_STATISTICS ? g : g - mean_g - (x - centre) * slope) * gain;
+    return (GLOBAL_STATISTICS ? g : multiply_add(centre - x, slope, g - mean_g)) * gain;
   }
 };
 
@@ -58,7 +58,8 @@ struct Backward {
   }
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Projection& p) const {
-    return {channel.mean, channel.inverse_deviation * p.mean_gh, p.mean_g - p.offset * p.mean_gh,
+    const Real slope = exact_product(channel.inverse_deviation, p.mean_gh);  // it may be denormal
+    return {channel.mean, slope, p.mean_g - p.offset * p.mean_gh,
             scale.get(c) * channel.inverse_deviation};
   }
 

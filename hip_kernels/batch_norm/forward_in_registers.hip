@@ -12,14 +12,13 @@ struct Args : Forward {
   DEVICE PackOf<X, N> load_input(At at) const { return x.load<N>(at); }
 };
 
-// The rest of a channel whose statistics had to be rescued.
-DEVICE void normalize_from_memory(const Args& a, const HeldRow& channel, const Statistics& found) {
+// Calls write(affine), and saves the statistics.
+template <class Write>
+DEVICE void finish(const Args& a, const HeldRow& channel, const Statistics& statistics,
+                   Write write) {
   if (!channel.exists()) return;
-  const Vec<Affine, 1> affine{{a.affine(channel.index, found)}};
-  channel.loop([&](At at) {
-    a.write_result<CACHED>(at, {a.x.load<VEC>(at), a.residual.load<VEC>(at)}, affine);
-  });
-  if (channel.leads()) a.save(channel.index, found);
+  write(Vec<Affine, 1>{{a.affine(channel.index, statistics)}});
+  if (channel.leads()) a.save(channel.index, statistics);
 }
 
 KERNEL normalize_channels(const Args a) {
@@ -27,16 +26,17 @@ KERNEL normalize_channels(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& channel) {
     Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
-    const auto sample = load_sample(a, channel);
-    const HeldMoments held = held_moments(team, channel, x, sample, a.population);
-    if (held.lost_in_wave) {
-      return normalize_from_memory(a, channel, rescued_statistics(a, team, channel, held));
-    }
-    if (!channel.exists()) return;
-
-    const Statistics statistics = held.moments.statistics(a.population);
-    const Vec<Affine, 1> affine{{a.affine(channel.index, statistics)}};
-    channel.each([&](int k, At at) { a.write_result<CACHED>(at, {x[k], residual[k]}, affine); });
-    if (channel.leads()) a.save(channel.index, statistics);
+    const auto write_held = [&](const Vec<Affine, 1>& affine) {
+      channel.each([&](int k, At at) { a.write_result<CACHED>(at, {x[k], residual[k]}, affine); });
+    };
+    const auto write_from_memory = [&](const Vec<Affine, 1>& affine) {
+      channel.loop([&](At at) {
+        a.write_result<CACHED>(at, {a.x.load<VEC>(at), a.residual.load<VEC>(at)}, affine);
+      });
+    };
+    with_statistics(
+        a, team, channel, x, load_sample(a, channel),
+        [&](const Statistics& statistics) { finish(a, channel, statistics, write_held); },
+        [&](const Statistics& statistics) { finish(a, channel, statistics, write_from_memory); });
   });
 }

@@ -42,8 +42,8 @@ DEVICE Real gated(Real x, Real share) {
 }
 
 // A plan names one as `struct eltwise_relu`. Those of Real can take integers to integers.
-#define ALGORITHM(name, T, formula)                            \
-  struct eltwise_##name {                                      \
+#define ALGORITHM(name, T, formula)                              \
+  struct eltwise_##name {                                        \
     DEVICE static T of(T x, T alpha, T beta) { return formula; } \
   };
 ALGORITHM(abs, Real, math::fabs(x))
@@ -69,8 +69,8 @@ ALGORITHM(swish, Float, gated(x, sigmoid(alpha * x)))
 ALGORITHM(tanh, Float, math::tanh(x))
 #undef ALGORITHM
 
-#define ALGORITHM(name, formula)                            \
-  struct binary_##name {                                    \
+#define ALGORITHM(name, formula)                              \
+  struct binary_##name {                                      \
     DEVICE static Real of(Real a, Real b) { return formula; } \
   };
 ALGORITHM(add, Modular(a) + Modular(b))

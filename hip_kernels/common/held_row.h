@@ -50,16 +50,6 @@ struct HeldRow {
     }
   }
 
-  // The same row, for a rare path. Addresses that it shared with the usual one would be worked out
-  // before the two part, and take registers.
-  DEVICE HeldRow afresh() const {
-    u32 zero = 0;
-    forget_derived(zero);
-    HeldRow same = *this;
-    same.index += zero;
-    return same;
-  }
-
   // Calls visit(at) for the same packs, in a loop.
   template <class Visit>
   DEVICE void loop(Visit visit) const {

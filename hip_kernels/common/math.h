@@ -10,7 +10,7 @@ namespace math {
 
 constexpr Float LARGEST_FINITE = sizeof(Float) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
 
-#define BOTH_PRECISIONS(name)                   \
+#define BOTH_PRECISIONS(name)                     \
   DEVICE f32 name(f32 x) { return ::name##f(x); } \
   DEVICE f64 name(f64 x) { return ::name(x); }
 BOTH_PRECISIONS(erfc)

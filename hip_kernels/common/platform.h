@@ -104,6 +104,9 @@ DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
+// a * b + c, where a factor may be denormal on any device. It may or may not be fused.
+DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return a * b + c; }
+
 // What load_streaming and store_streaming move. They ask the caches to drop it first.
 struct alignas(16) Quad { u32 words[4]; };
 
@@ -117,6 +120,12 @@ DEVICE f64 to_f64(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x));
 DEVICE f32 to_f32(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 DEVICE f16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return {y}; }
 
+DEVICE f32 multiply_add(f32 a, f32 b, f32 c) {
+  f32 y;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(y) : "f"(a), "f"(b), "f"(c));
+  return y;
+}
+
 DEVICE Quad load_streaming(const Quad* from) {
   const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
   return {{words.x, words.y, words.z, words.w}};
@@ -126,14 +135,14 @@ DEVICE void store_streaming(Quad* to, Quad quad) {
   __stcs(reinterpret_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
 }
 
-#define EXACT_OPERATION(name, instruction, op)                            \
-  DEVICE f32 name(f32 a, f32 b) {                                         \
-    asm(instruction ".rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));            \
-    return a;                                                             \
-  }                                                                       \
-  DEVICE f64 name(f64 a, f64 b) {                                         \
-    asm(instruction ".rn.f64 %0, %0, %1;" : "+d"(a) : "d"(b));            \
-    return a;                                                             \
+#define EXACT_OPERATION(name, instruction, op)                 \
+  DEVICE f32 name(f32 a, f32 b) {                              \
+    asm(instruction ".rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); \
+    return a;                                                  \
+  }                                                            \
+  DEVICE f64 name(f64 a, f64 b) {                              \
+    asm(instruction ".rn.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); \
+    return a;                                                  \
   }
 
 #if __CUDA_ARCH__ >= 800
@@ -178,6 +187,8 @@ DEVICE f64 to_f64(f32 x) { return f64(x); }
 DEVICE f32 to_f32(f16 x) { return f32(bit_cast<_Float16>(x)); }
 DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
 
+DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
+
 #ifdef ON_AMD
 using NativeQuad = u32 __attribute__((ext_vector_type(4)));
 DEVICE Quad load_streaming(const Quad* from) {
@@ -196,7 +207,7 @@ DEVICE void store_streaming(Quad* to, Quad quad) { *to = quad; }
 #else
 #define UNFUSED  // the host's flags see to it
 #endif
-#define EXACT_OPERATION(name, instruction, op)              \
+#define EXACT_OPERATION(name, instruction, op)             \
   DEVICE f32 name(f32 a, f32 b) { UNFUSED return a op b; } \
   DEVICE f64 name(f64 a, f64 b) { UNFUSED return a op b; }
 

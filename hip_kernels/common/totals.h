@@ -28,7 +28,8 @@ class Totals {
   using Total = decltype(identity(Combine{}));
   using Values = Vec<Total, GROUPS>;
 
-  DEVICE explicit Totals(Total start) : recent(vec_of<GROUPS>([&](int) { return start; })), earlier{} {}
+  DEVICE explicit Totals(Total start)
+      : recent(vec_of<GROUPS>([&](int) { return start; })), earlier{} {}
   DEVICE explicit Totals(Combine combine = {}) : Totals(identity(combine)) {}
 
   // The terms are all of one group, or one of each.

@@ -1,6 +1,5 @@
 // Vec: a few values in one thread's registers, with element-wise arithmetic.
 #pragma once
-#include "common/math.h"
 
 template <class T, int N>
 struct Vec {
@@ -48,11 +47,3 @@ struct Add {
 
 template <class T, int N>
 DEVICE T sum(const Vec<T, N>& values) { return fold(values, Add{}); }
-
-// Whether any of the magnitudes is above a limit. NaN is not.
-template <class T, int N>
-DEVICE bool any_above(const Vec<T, N>& values, T limit) {
-  bool any = false;
-  UNROLL for (int i = 0; i < N; ++i) any |= math::fabs(values[i]) > limit;
-  return any;
-}

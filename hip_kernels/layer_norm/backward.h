@@ -27,8 +27,7 @@ struct RowSums {
   Real hh;
 
   template <int N>
-  DEVICE void add(const Vec<Real, N>& g, const Vec<Real, N>& h) {
-    sums.add(g, h);
+  DEVICE void add_squares(const Vec<Real, N>& h) {
     if constexpr (REMEASURES) UNROLL for (int i = 0; i < N; ++i) hh += h[i] * h[i];
   }
 

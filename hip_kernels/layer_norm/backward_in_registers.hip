@@ -77,14 +77,18 @@ KERNEL row_gradients(const Args a) {
     const Statistics statistics = a.statistics(data.mean, data.variance);
 
     // First pass: the sums along the row.
-    RowSums sums{};
+    RowSums total{};
     if constexpr (!GLOBAL_STATISTICS) {
       row.each([&](int k, At at) {
-        sums.add(scaled(widen(data.dy[k]), scale(k, at)), statistics.normalize(widen(data.x[k])));
+        const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
+        total.sums.add(g, statistics.normalize(widen(data.x[k])));
       });
-      sums = team.reduce(sums, Add{});
+      if (a.is_lost(data.variance)) {
+        row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
+      }
+      total = team.reduce(total, Add{});
     }
-    const RowSummary summary = a.summarize(statistics, sums);
+    const RowSummary summary = a.summarize(statistics, total);
 
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);

@@ -22,14 +22,16 @@ KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const Statistics statistics = a.statistics(walk.group);
-    Vec<RowSums, 1> sums{};
+    Vec<RowSums, 1> total{};
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
     walk.each(load, [&](At, const RowPiece& in) {
-      sums[0].add(scaled(widen(in.dy), in.scale), statistics.normalize(widen(in.x)));
+      const Vec<Real, VEC> h = statistics.normalize(widen(in.x));
+      total[0].sums.add(scaled(widen(in.dy), in.scale), h);
+      total[0].add_squares(h);
     });
-    walk.reduce_into(a.row_partials, sums, Add{});
+    walk.reduce_into(a.row_partials, total, Add{});
   });
 }
 

@@ -7,23 +7,29 @@
 
 DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
   auto& statistics = shared_memory<Statistics[FEW_ROWS]>();
-  if (threadIdx.x < rows.count) statistics[threadIdx.x] = a.statistics(threadIdx.x);
+  auto& doubtful = shared_memory<bool[FEW_ROWS]>();
+  if (threadIdx.x < rows.count) {
+    const Statistics saved = statistics[threadIdx.x] = a.statistics(threadIdx.x);
+    const bool large_mean = CENTRED && math::fabs(saved.mean) * saved.inverse_deviation > 2;
+    doubtful[threadIdx.x] = large_mean || a.is_lost(saved.variance);
+  }
   __syncthreads();
 
   // What rounding left out of a mean (see Sums) matters only if the mean is large. Then every
   // block measures it for itself, as it does a variance that was lost.
-  if constexpr (!GLOBAL_STATISTICS) {
+  if constexpr (!GLOBAL_STATISTICS && (CENTRED || REMEASURES)) {
     Team<THREADS> team;
     for (Index r = 0; r < rows.count; ++r) {
+      if (!doubtful[r]) continue;
       const Statistics saved = statistics[r];
-      const bool small_mean = !CENTRED || math::fabs(saved.mean) * saved.inverse_deviation <= 2;
-      if (small_mean && !a.is_lost(saved.variance)) continue;
-      RowSums sums{};
+      RowSums total{};
       for (Index c = threadIdx.x; c < rows.width; c += THREADS) {
-        sums.add({}, saved.normalize(a.x.read<1>({r, c})));
+        const Vec<Real, 1> h = saved.normalize(a.x.read<1>({r, c}));
+        total.sums.add(0, h[0]);
+        total.add_squares(h);
       }
-      sums = team.reduce(sums, Add{});
-      if (threadIdx.x == 0) statistics[r] = a.summarize(saved, sums).statistics;
+      total = team.reduce(total, Add{});
+      if (threadIdx.x == 0) statistics[r] = a.summarize(saved, total).statistics;
     }
     __syncthreads();
   }

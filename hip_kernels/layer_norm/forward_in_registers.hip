@@ -15,9 +15,9 @@ DEVICE Real inverse_row_scale(const Args& a, Team<LANES>& team, const HeldRow& r
   return 1 / scale;
 }
 
-// The rest of a row whose statistics had to be rescued.
-DEVICE void normalize_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row,
-                                  const Statistics& statistics) {
+// For the rare row that is no longer held: see with_statistics.
+DEVICE void finish_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row,
+                               const Statistics& statistics) {
   RowSummary summary{statistics};
   if constexpr (DYNAMIC) {
     Real largest = 0;
@@ -48,31 +48,29 @@ KERNEL normalize_rows(const Args a) {
     UNROLL for (int k = 0; k < AHEAD; ++k) fetch(k);
     Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
 
-    RowSummary summary{};
-    if constexpr (!GLOBAL_STATISTICS) {
-      const HeldMoments held = held_moments(team, row, x, sample, a.population);
-      if (held.lost_in_wave) {
-        const HeldRow same = row.afresh();
-        return normalize_from_memory(a, team, same, rescued_statistics(a, team, same, held));
+    const auto finish_held = [&](const Statistics& statistics) {
+      RowSummary summary{statistics};
+      if constexpr (DYNAMIC) {
+        Real largest = 0;
+        row.each([&](int k, At at) {
+          const Parameters here = k < AHEAD ? parameters[k] : a.load_parameters(at);
+          largest = math::larger(largest, a.largest_in(at, x[k], here, statistics));
+        });
+        summary.inverse_scale = inverse_row_scale(a, team, row, largest);
       }
-      summary.statistics = held.moments.statistics(a.population);
-    } else if (row.exists()) {
-      summary.statistics = a.given_statistics(row.index);
-    }
-
-    if constexpr (DYNAMIC) {
-      Real largest = 0;
       row.each([&](int k, At at) {
-        const Parameters here = k < AHEAD ? parameters[k] : a.load_parameters(at);
-        largest = math::larger(largest, a.largest_in(at, x[k], here, summary.statistics));
+        fetch(k + AHEAD);
+        a.write_result<CACHED>(at, x[k], parameters[k], summary);
       });
-      summary.inverse_scale = inverse_row_scale(a, team, row, largest);
-    }
+      if (row.leads()) a.save(row.index, statistics);
+    };
 
-    row.each([&](int k, At at) {
-      fetch(k + AHEAD);
-      a.write_result<CACHED>(at, x[k], parameters[k], summary);
-    });
-    if (row.leads()) a.save(row.index, summary.statistics);
+    if constexpr (GLOBAL_STATISTICS) {
+      finish_held(row.exists() ? a.given_statistics(row.index) : Statistics{});
+    } else {
+      with_statistics(a, team, row, x, sample, finish_held, [&](const Statistics& statistics) {
+        finish_from_memory(a, team, row, statistics);
+      });
+    }
   });
 }

@@ -29,7 +29,7 @@ DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Real scale) {
 
 KERNEL normalize_channels(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto sums_at = [&](Real scale) { return window_sums(a, spot, scale); };
-    a.write_result(pack_at(spot, spot.position), sums_at(1), sums_at);
+    a.write_result(pack_at(spot, spot.position), window_sums(a, spot, 1),
+                   [&](Real scale) { return window_sums(a, spot.afresh(), scale); });
   });
 }

@@ -14,12 +14,15 @@ struct Args : Lrn {
 
 KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto sums_at = [&](Real scale) {
-      return sum_over_taps(a, spot, [&](At at) { return a.terms(at, scale); });
+    const auto sums_at = [&](const Spot& where, Real scale) {
+      return sum_over_taps(a, where, [&](At at) { return a.terms(at, scale); });
     };
-    const Results sums = sums_at(1);
+    const Results sums = sums_at(spot, 1);
     spot.each([&](int b, At at) {
-      a.write_result(at, sums[b], [&](Real scale) { return Vec<Real, VEC>(sums_at(scale)[b]); });
+      const auto again = [&](Real scale) {
+        return Vec<Real, VEC>(sums_at(spot.afresh(), scale)[b]);
+      };
+      a.write_result(at, sums[b], again);
     });
   });
 }

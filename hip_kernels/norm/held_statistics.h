@@ -44,12 +44,16 @@ DEVICE Moments team_moments(Team<LANES>& team, Moments own) {
   return own;
 }
 
-// Adds the whole row to empty moments.
-template <class Packs>
-DEVICE Moments add_row(Moments moments, Team<LANES>& team, const HeldRow& row, const Packs& x) {
+// Adds the whole row to the empty moments that start() gives.
+template <class Start, class Packs>
+DEVICE Moments add_row(Start start, Team<LANES>& team, const HeldRow& row, const Packs& x) {
+  Moments moments = Moments::about(0, 1);
   // No row is empty, but a load cannot be put off past a branch.
   constexpr bool BRANCH = PUTS_OFF_LOADS && !LOOPS && (CENTRED || PACKS > 2);
-  if (!BRANCH || row.rows.width > 0) row.each([&](int k, At) { add_pack(moments, x[k]); });
+  if (!BRANCH || row.rows.width > 0) {
+    moments = start();
+    row.each([&](int k, At) { add_pack(moments, x[k]); });
+  }
   return team_moments(team, moments);
 }
 
@@ -76,43 +80,10 @@ DEVICE bool squares_are_lost(Team<LANES>& team, const Packs& x, const Moments& m
   return !zeros && !constant && !within_range(moments.squares * population.inverse_count);
 }
 
-struct HeldMoments {
-  Moments moments;
-  bool lost;          // if so, they are of no use
-  bool lost_in_wave;  // if so, all its teams must call rescued_statistics
-};
-
-// `sample` is the same in all the team's threads. A team of several waves must be the whole block.
-template <class Packs, class Sample>
-DEVICE HeldMoments held_moments(Team<LANES>& team, const HeldRow& row, Packs& x,
-                                const Sample& sample, const Population& population) {
-  const auto in_range = [&](const Moments& moments) {
-    return !RESCALES || within_range(moments.squares * population.inverse_count);
-  };
-  Moments moments = add_row(about_guess(sample, 1), team, row, x);
-  bool lost = false, lost_in_wave = false;
-  const bool close = guessed_well(moments, population);
-  if ((CENTRED || RESCALES) && team.any_in_wave(!close || !in_range(moments))) {
-    if constexpr (CENTRED) {
-      keep_packed(x);
-      const Real mean = moments.pivot + guess_error(moments, population);
-      const Moments again = add_row(Moments::about(mean, 1), team, row, x);
-      if (!close) moments = again;
-    }
-    if (RESCALES && team.any_in_wave(!in_range(moments))) {
-      lost = squares_are_lost(team, x, moments, population);
-      lost_in_wave = team.any_in_wave(lost);
-    }
-  }
-  keep_packed(x);
-  return {moments, lost, lost_in_wave};
-}
-
-// Measures a lost row again, over scaled values. This and what follows it go back to memory, in
-// loops: to hold the row meanwhile would take registers from every other.
+// The moments of scaled values. This goes back to memory, in loops: to hold the row meanwhile
+// would take registers from every other.
 template <class Args>
-DEVICE Statistics rescued_statistics(const Args& a, Team<LANES>& team, const HeldRow& row,
-                                     const HeldMoments& held) {
+DEVICE Moments scaled_moments(const Args& a, Team<LANES>& team, const HeldRow& row) {
   Real largest = 0;
   row.loop([&](At at) {
     const Vec<Real, VEC> values = widen(a.template load_input<VEC>(at));
@@ -125,6 +96,39 @@ DEVICE Statistics rescued_statistics(const Args& a, Team<LANES>& team, const Hel
     row.loop([&](At at) { add_pack(moments, a.template load_input<VEC>(at)); });
     moments = team_moments(team, moments);
   }
-  if (!held.lost) moments = held.moments;
-  return moments.statistics(a.population);
+  return moments;
+}
+
+// Calls finish_held(statistics) or, if the squares of a row in this wave were lost,
+// finish_from_memory(statistics), which must not use x.
+//
+// `sample` is the same in all the team's threads. A team of several waves must be the whole block.
+template <class Args, class Packs, class Sample, class FinishHeld, class FinishFromMemory>
+DEVICE void with_statistics(const Args& a, Team<LANES>& team, const HeldRow& row, Packs& x,
+                            const Sample& sample, FinishHeld finish_held,
+                            FinishFromMemory finish_from_memory) {
+  const Population& population = a.population;
+  const auto in_range = [&](const Moments& moments) {
+    return !RESCALES || within_range(moments.squares * population.inverse_count);
+  };
+  Moments moments = add_row([&] { return about_guess(sample, 1); }, team, row, x);
+  const bool close = guessed_well(moments, population);
+  if ((CENTRED || RESCALES) && team.any_in_wave(!(close & in_range(moments)))) {
+    if constexpr (CENTRED) {
+      keep_packed(x);
+      const Real mean = moments.pivot + guess_error(moments, population);
+      const Moments again = add_row([&] { return Moments::about(mean, 1); }, team, row, x);
+      if (!close) moments = again;
+    }
+    if (RESCALES && team.any_in_wave(!in_range(moments))) {
+      const bool lost = squares_are_lost(team, x, moments, population);
+      if (team.any_in_wave(lost)) {
+        const Moments scaled = scaled_moments(a, team, row);
+        if (lost) moments = scaled;
+        return finish_from_memory(moments.statistics(population));
+      }
+    }
+  }
+  keep_packed(x);
+  finish_held(moments.statistics(population));
 }

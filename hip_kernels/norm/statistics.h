@@ -18,9 +18,10 @@ struct alignas(16) Statistics {
   Real inverse_deviation;
   Real offset;  // what rounding the mean left out, in deviations: under a large mean, it matters
 
+  // Near the top of the range, the inverse deviation is denormal.
   DEVICE Real normalize(Real x) const {
-    if constexpr (CENTRED) return (x - mean) * inverse_deviation - offset;
-    else return x * inverse_deviation;
+    if constexpr (CENTRED) return multiply_add(x - mean, inverse_deviation, -offset);
+    else return exact_product(x, inverse_deviation);
   }
 
   template <int N>
@@ -102,14 +103,14 @@ struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
   }
 
   DEVICE Statistics statistics(const Population& population) const {
-    // Left to itself a compiler may fuse any of the products, and bits would differ between modules.
+    // A compiler is free to fuse any of the products, and bits would then differ between modules.
     const Real rest = exact_product(sum, population.inverse_count), mean = pivot + rest;
     const Real estimate = math::fma(squares, population.inverse_count, -(rest * rest));
     const Real variance = estimate < 0 ? 0 : estimate, unit = reciprocal(scale());
     Statistics result = statistics_from(mean * unit, variance * unit * unit, population.eps);
     if (scale() != 1 && variance > 0 && !within_range(result.variance + population.eps)) {
       const Real spread = variance + population.eps * scale() * scale();
-      result.inverse_deviation = inverse_root(spread) * scale();
+      result.inverse_deviation = exact_product(inverse_root(spread), scale());
     }
     result.offset = (rest - (mean - pivot)) * unit * result.inverse_deviation;
     return result;

@@ -4,6 +4,17 @@
 #include "common/walk.h"
 #include "norm/statistics.h"
 
+// Scaled values start this small, and the scale falls once a deviation has grown to 2.
+constexpr Real HEADROOM = 0x1p-16;
+
+// From 2 up, the top bit of the exponent is set, and one instruction can OR three values.
+template <int N>
+DEVICE bool any_reaches_two(const Vec<Real, N>& values) {
+  FloatBits bits = 0;
+  UNROLL for (int i = 0; i < N; ++i) bits |= bit_cast<FloatBits>(values[i]);
+  return bits & bit_cast<FloatBits>(Real(2));
+}
+
 // This thread's moments for each of its groups. load(at) gives a pack of VEC elements.
 template <class AWalk, class Load>
 DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, Load load) {
@@ -20,7 +31,7 @@ DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, Load load
     const auto magnitudes = vec_of<VEC>([&](int i) { return math::fabs(values[i]); });
     UNROLL for (int i = 0; i < GROUPS; ++i) {
       const Real largest = GROUPS == 1 ? fold(magnitudes, Largest{}) : magnitudes[i];
-      moments[i].limit_scale(normalizing_scale(largest));
+      moments[i].limit_scale(normalizing_scale(largest) * HEADROOM);
     }
   };
   const auto deviations_of = [&](const Vec<Real, VEC>& values) {
@@ -37,7 +48,7 @@ DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, Load load
   };
   const auto add = [&](At, const Loaded& pack) {
     Vec<Real, VEC> deviations = deviations_of(widen(pack));
-    if (RESCALES && any_above(deviations, Real(0x1p30))) {
+    if (RESCALES && any_reaches_two(deviations)) {
       make_room(widen(pack));
       deviations = deviations_of(widen(pack));
     }

@@ -46,7 +46,8 @@ DEVICE void mend_overflows(const Args& a, const Spot& spot, Real n, Results& mea
   UNROLL for (int i = 0; i < BATCH * VEC; ++i) any |= overflowed(means[i / VEC][i % VEC]);
   if (!any) return;
   const Real unit = power_of_two(32), scale = power_of_two(-32);
-  const Results sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at) * scale; });
+  const auto scaled = [&](At at) { return a.x.read<VEC>(at) * scale; };
+  const Results sums = sum_over_taps(a, spot.afresh(), scaled);
   UNROLL for (int i = 0; i < BATCH * VEC; ++i) {
     Real& mean = means[i / VEC][i % VEC];
     if (overflowed(mean)) mean = sums[i / VEC][i % VEC] / n * unit;

@@ -51,7 +51,9 @@ class Totals<AddScaled, GROUPS> {
   DEVICE void add(const Vec<Real, N>& values) {
     const auto measure = [&](int i) { return in_units(values[i], units[i]); };
     Vec<Real, N> scaled = vec_of<N>(measure);
-    if (any_above(scaled, combine.headroom)) {
+    bool outgrown = false;
+    UNROLL for (int i = 0; i < N; ++i) outgrown |= math::fabs(scaled[i]) > combine.headroom;
+    if (outgrown) {
       Values wanted = units;
       UNROLL for (int i = 0; i < N; ++i) wanted[i] = math::larger(wanted[i], unit_for(values[i]));
       change_units(wanted);
@@ -93,7 +95,9 @@ struct ScaledProduct {
   Float fraction;
   Float exponent;
 
-  DEVICE static ScaledProduct of(Float x) { return {x * normalizing_scale(x), Float(exponent_of(x))}; }
+  DEVICE static ScaledProduct of(Float x) {
+    return {x * normalizing_scale(x), Float(exponent_of(x))};
+  }
 
   // In two steps, as one power of two could not reach the ends of the range.
   DEVICE Float value() const {

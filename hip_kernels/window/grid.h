@@ -25,6 +25,13 @@ struct Spot {
     return ACROSS ? At{somewhere, packs[b] * VEC} : At{packs[b], somewhere};
   }
 
+  // The same, for a rare path, whose addresses compilers would otherwise keep from the usual one.
+  DEVICE Spot afresh() const {
+    u32 zero = 0;
+    forget_derived(zero);
+    return {position + Index(zero), lane, packs + Index(zero)};
+  }
+
   // Calls visit(b, at) for each of the results.
   template <class Visit>
   DEVICE void each(Visit visit) const {
