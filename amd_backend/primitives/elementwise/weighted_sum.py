@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend.core import formula, promotion
-from amd_backend.core.arrays import Array, describe
+from amd_backend.core.arrays import Array, describe, library_of
 from amd_backend.core.calls import DryRun, Operation, Out
 from amd_backend.core.dtypes import NUMERIC, DTypeLike
 from amd_backend.core.formula import Formula
@@ -116,6 +116,7 @@ def _in_turns(
     arrays: Sequence[Array], weights: Sequence[float], dtype: DTypeLike, out: Out
 ) -> Array:
     """Each launch adds more arrays to a total that is kept in the type of the arithmetic."""
+    arrays = [library_of(a, name).materialize(a, name) for name, a in _by_port(arrays).items()]
     given = out.out if isinstance(out, DryRun) else out
     y = given.get("y") if isinstance(given, Mapping) else given
     ports = Ports("y", None if y is None else _layout(y, "out"))
