@@ -145,3 +145,18 @@ def test_converted_distilgpt2_gives_the_stock_logits(host):
         wanted, found = model(**tokens).logits, abt.convert(model)(**tokens).logits
     assert sum(isinstance(module, abt.LayerNorm) for module in model.modules()) == 13
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["torchvision.models", "timm.models"])
+def test_other_libraries_resnet_50_is_fused(host, library):
+    """Neither is among the test requirements: each needs a torchvision built for this PyTorch."""
+    torch, abt = require("torch"), require("amd_backend.torch")
+    stock = pytest.importorskip(library).resnet50().double()
+    ours, x = abt.convert(copy.deepcopy(stock), fuse=True), generated_images()[..., ::3, ::3]
+    for training in (True, False):
+        with torch.no_grad():
+            found, wanted = (model.train(training)(x.double()) for model in (ours, stock))
+        torch.testing.assert_close(found, wanted)
+        assert len(abt.fusions(ours)) == 49
+        assert sum("add + relu" in fusion for fusion in abt.fusions(ours)) == 16

@@ -4,10 +4,9 @@ from typing import Any
 
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.utils import parametrize
 
 from amd_backend.torch import fusion
-from amd_backend.torch.mixing import mixed
+from amd_backend.torch.mixing import mixed, obstacle, unmixed
 from amd_backend.torch.modules import REPLACEMENTS, SyncBatchNorm
 
 _ARITHMETIC = ("forward", "_apply_instance_norm")
@@ -16,16 +15,19 @@ _ARITHMETIC = ("forward", "_apply_instance_norm")
 def convert(model: nn.Module, *, fuse: bool = False, verbose: bool = True) -> nn.Module:
     """Switches each norm in the model to this library's kernels, in place, and returns the model.
 
-    The modules stay the same objects, with their parameters, buffers, hooks and flags. One that has
-    a forward of its own, or a parametrization, is left alone.
+    The modules stay the same objects, with their parameters, buffers, hooks and flags, and a
+    subclass keeps its overrides. One that has a forward of its own, or a parametrization, is left
+    alone.
 
-    With `fuse`, a batch norm also takes in the add and the ReLU that follow it, wherever torch.fx
-    can trace them. Unless `verbose` is False, this prints what was fused and what was not.
+    With `fuse`, a batch norm also takes in the add and the ReLU that follow it, wherever that is
+    proven to change nothing. Unless `verbose` is False, this prints what was fused and what not.
     """
     _check_module(model)
     for module in model.modules():
-        if (stock := _stock_class(module)) and not isinstance(module, REPLACEMENTS[stock]):
-            _reclass(module, stock, REPLACEMENTS[stock])
+        for stock, ours in REPLACEMENTS.items():
+            convertible = isinstance(module, stock) and not isinstance(module, ours)
+            if convertible and not _obstacle(module, stock, ours):
+                _reclass(module, ours)
     if fuse:
         obstacles = fusion.fuse(model)
         if verbose:
@@ -39,14 +41,24 @@ def synchronize(model: nn.Module, process_group: Any) -> nn.Module:
     """Makes each batch norm a SyncBatchNorm. Leaving one out would be wrong, so that is refused."""
     _check_module(model)
     norms = {name: m for name, m in model.named_modules() if isinstance(m, _BatchNorm)}
-    for name, module in norms.items():
-        if not (isinstance(module, SyncBatchNorm) or _stock_class(module)):
+    pending = {name: m for name, m in norms.items() if not isinstance(m, SyncBatchNorm)}
+    for name, module in pending.items():
+        if isinstance(module, nn.SyncBatchNorm):
+            reason = _obstacle(module, nn.SyncBatchNorm, SyncBatchNorm)
+        else:
+            reason = _obstacle(module, _BatchNorm, SyncBatchNorm, "process_group")
+        if reason:
             raise TypeError(
-                f"{name or 'module'} is a {type(module).__name__}, with a forward or a "
-                "parametrization of its own; replace it with a SyncBatchNorm first"
+                f"{name or 'module'} is a {type(module).__name__}, which cannot be synchronized "
+                f"because {reason}"
             )
+    for module in pending.values():
+        _reclass(module, SyncBatchNorm)
     for module in norms.values():
-        module.__class__, module.process_group = SyncBatchNorm, process_group
+        module.process_group = process_group
+    for module in model.modules():
+        if isinstance(module, fusion.Fused):
+            fusion.fuse(module)  # its guards name the norms' old classes
     return model
 
 
@@ -55,19 +67,16 @@ def _check_module(model: Any) -> None:
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
 
 
-def _stock_class(module: nn.Module) -> type | None:
-    """The class of PyTorch's whose arithmetic the module has, by their hand or by ours."""
-    if parametrize.is_parametrized(module) or any(name in vars(module) for name in _ARITHMETIC):
-        return None
-    for stock, ours in REPLACEMENTS.items():
-        if isinstance(module, stock) and all(
-            getattr(type(module), name, None)
-            in (getattr(stock, name, None), getattr(ours, name, None))
-            for name in _ARITHMETIC
-        ):
-            return stock
-    return None
+def _obstacle(module: nn.Module, stock: type, ours: type, *added: str) -> str:
+    """Why a norm of one of PyTorch's classes cannot have our arithmetic, if there is a reason."""
+    for name in _ARITHMETIC:
+        known = getattr(stock, name, None), getattr(ours, name, None)
+        if name in vars(module) or getattr(type(module), name, None) not in known:
+            return f"it has its own {name}"
+    return obstacle(module, ours, *added)
 
 
-def _reclass(module: nn.Module, stock: type, ours: type) -> None:
-    module.__class__ = ours if type(module) is stock else mixed(ours, type(module))
+def _reclass(module: nn.Module, ours: type) -> None:
+    written = unmixed(type(module))
+    plain = written in REPLACEMENTS or written in REPLACEMENTS.values()
+    module.__class__ = ours if plain else mixed(ours, written)

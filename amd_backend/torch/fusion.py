@@ -1,169 +1,67 @@
-"""Fuses batch norm with the add and the ReLU that follow it.
+"""Gives a module a forward in which batch norms are fused, to run while its guards hold."""
 
-The smallest module that has the whole pattern gets a new forward, from its torch.fx graph. It stays
-the same object, with the same submodules, and passes for its old class. The old forward runs
-whenever anything that the graph depends on has changed.
-"""
-
-import weakref
-from collections.abc import Callable, Collection, Iterator
+import contextlib
 from typing import Any
 
-import torch
-from torch import fx, nn
+from torch import nn
 
-from amd_backend.torch.chains import Chain, calls, chains, is_hooked, is_norm, merge
-from amd_backend.torch.mixing import mixed
-from amd_backend.torch.modules import BatchNorm
-from amd_backend.torch.tracing import Trace, UntraceableError, trace
-
-
-class _Rewrite:
-    """A module's new forward, and what that assumes."""
-
-    def __init__(self, module: nn.Module, inlined: Collection[nn.Module], traced: Trace) -> None:
-        found = list(chains(module, traced.graph))
-        self.descriptions = [str(chain) for chain in found]
-        self._reads = traced.reads
-        self._bypassed = {*inlined, *(m for chain in found for m in _modules_of(module, chain))}
-        parents = {module, *inlined, *filter(_is_container, module.modules())}
-        self._children = [(parent, list(parent._modules.items())) for parent in parents]
-        self.owner, self.number = module, id(self)
-        _rewrites[self.number] = self
-        for chain in found:
-            merge(chain)
-        self.forward: Callable[..., Any] = type(fx.GraphModule(module, traced.graph)).forward
-
-    def holds(self) -> bool:
-        return (
-            not any(map(is_hooked, self._bypassed))
-            and all(list(parent._modules.items()) == items for parent, items in self._children)
-            and all(getattr(m, name, self) is value for (m, name), value in self._reads.items())
-        )
-
-
-# By number, because torch.compile can hand a plain function only constants.
-_rewrites: weakref.WeakValueDictionary[int, _Rewrite] = weakref.WeakValueDictionary()
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _holds(number: int) -> bool:
-    return _rewrites[number].holds()
-
-
-def _is_current(module: nn.Module) -> bool:
-    rewrite = module._rewrite  # which a shallow copy shares
-    return rewrite is not None and rewrite.owner is module and _holds(rewrite.number)
+from amd_backend.torch import mixing, modules, patterns, tracing
 
 
 class Fused(nn.Module):
     """Mixed into the class of a module that has a rewrite. Pickles name it, so it must stay."""
 
-    _rewrite: Any = None
+    _rewrite: Any = None  # one, or one for training and one for evaluation
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        tensors = all(isinstance(a, torch.Tensor) for a in (*arguments, *keywords.values()))
-        if tensors and _is_current(self):
-            return self._rewrite.forward(self, *arguments, **keywords)
+        for fused in self._rewrite or ():
+            if fused and not keywords and len(arguments) == fused.arity and fused.holds(self):
+                return fused.forward(self, *arguments)
         return super().forward(*arguments, **keywords)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_rewrite": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Code is not stored: the submodules are whole by now, so it is made again."""
+    def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        try:
-            self._rewrite = _rewrite(self)
-        except (UntraceableError, AttributeError):  # the latter if a submodule refers back to this
-            self._rewrite = None
+        with contextlib.suppress(Exception):  # if it is now unproven, `fusions` does not list it
+            _fuse_one(self)
+
+
+def _fuse_one(module: nn.Module) -> tracing.Tracer:
+    """Fuses what it can in one module. If the forward is not proven, the exception says why."""
+    if reason := mixing.obstacle(module, Fused, "_rewrite"):
+        raise TypeError(reason)
+    programs = [tracing.Tracer(module, training) for training in (True, False)]
+    if any(merged := [tuple(patterns.merge(program)) for program in programs]):
+        module.__class__ = mixing.mixed(Fused, mixing.unmixed(type(module)))
+        rewrites = [p.compile(type(module), m) for p, m in zip(programs, merged, strict=True)]
+        module._rewrite = list(dict.fromkeys(rewrites))
+    return programs[0]
 
 
 def fuse(model: nn.Module) -> list[str]:
-    """Rewrites the model's modules. Returns why any could not be."""
-    obstacles = []
-    for name, module in model.named_modules():
-        try:
-            rewrite = _rewrite(module)
-        except UntraceableError as error:
-            obstacles.append(f"not traced: {name or 'the model'}, because {error}")
+    """Rewrites the model's modules, inner ones first. Returns why any norm is not fused."""
+    obstacles, ends_in_norm = [], {m for m in model.modules() if isinstance(m, modules.BatchNorm)}
+    for name, module in sorted(model.named_modules(), key=lambda m: len(list(m[1].modules()))):
+        if ends_in_norm.isdisjoint(module.children()):
             continue
-        if rewrite:
-            if not isinstance(module, Fused):
-                module.__class__ = mixed(Fused, type(module))
-            module._rewrite = rewrite
-    return obstacles
+        try:
+            if mixing.overrides(type(module), "forward"):  # unlike a ModuleList
+                program = _fuse_one(module)
+                obstacles += [f"{name}.{obstacle}".lstrip(".") for obstacle in program.obstacles]
+                if "BatchNorm" not in [step.operation for step in program.steps[-1].inputs]:
+                    continue
+            ends_in_norm.add(module)
+        except Exception as error:  # a forward can fail in any way on a stand-in
+            obstacles.append(f"{name or 'the model'}, because {error}")
+    return [f"not fused: {obstacle}" for obstacle in dict.fromkeys(obstacles)]
 
 
 def fusions(model: nn.Module) -> list[str]:
     """Each fused batch norm and what it takes in, such as "layer1.0.bn3 + add + relu"."""
     found: dict[str, str] = {}
     for name, module in model.named_modules():  # an outer rewrite comes first, and has the say
-        if isinstance(module, Fused) and _is_current(module):
-            for description in module._rewrite.descriptions:
-                whole = f"{name}.{description}" if name else description
-                found.setdefault(whole.partition(" + ")[0], whole)
+        rewrites = module._rewrite or () if isinstance(module, Fused) else ()
+        for fusion in next((r.fusions for r in rewrites if r and r.holds(module)), ()):
+            fusion = f"{name}.{fusion}".lstrip(".")
+            norm = fusion.partition(" + ")[0]
+            found[norm] = found.pop(norm, fusion)
     return list(found.values())
-
-
-def _rewrite(module: nn.Module) -> _Rewrite | None:
-    """From the forwards as they were written, even of modules that are already fused."""
-    classes = {inner: type(inner) for inner in module.modules() if isinstance(inner, Fused)}
-    try:
-        for inner, mixture in classes.items():
-            inner.__class__ = mixture.__bases__[1]
-        return _rewrite_unfused(module)
-    finally:
-        for inner, mixture in classes.items():
-            inner.__class__ = mixture
-
-
-def _rewrite_unfused(module: nn.Module) -> _Rewrite | None:
-    inlined = list(_open_ended(module))
-    if _is_container(module) or not _has_norm(module, inlined):
-        return None
-    found = chains(module, trace(module, inlined).graph)
-    if not (norms := {module.get_submodule(chain.norm.target) for chain in found}):
-        return None
-    inlined = [inner for inner in inlined if not norms.isdisjoint(inner.modules())]
-    return _Rewrite(module, inlined, trace(module, inlined))
-
-
-def _modules_of(module: nn.Module, chain: Chain) -> list[nn.Module]:
-    """Those whose forwards a fusion relies on."""
-    nodes = (*chain.norm.args, chain.norm, *chain.followers)
-    return [module.get_submodule(node.target) for node in nodes if node.op == "call_module"]
-
-
-def _is_container(module: nn.Module) -> bool:
-    """Such as a ModuleList, which has no forward."""
-    return bool(type(module).forward is nn.Module.forward)
-
-
-def _open_ended(module: nn.Module) -> Iterator[nn.Module]:
-    """The modules within that return a batch norm's result, whose chain may go on outside them."""
-    for child in module.children():
-        within = list(_open_ended(child))
-        if _is_container(child):
-            yield from within
-        elif not is_hooked(child) and _has_norm(child, within) and _ends_in_norm(child, within):
-            yield from (child, *within)
-
-
-def _has_norm(module: nn.Module, inlined: Collection[nn.Module]) -> bool:
-    """Whether its forward could call a batch norm that no child has already dealt with."""
-    return bool(inlined) or any(
-        isinstance(child, BatchNorm) or (_is_container(child) and _has_norm(child, ()))
-        for child in module.children()
-    )
-
-
-def _ends_in_norm(module: nn.Module, inlined: Collection[nn.Module]) -> bool:
-    try:
-        graph = trace(module, inlined).graph
-    except UntraceableError:
-        return False
-    (node,) = graph.output_node().args
-    while calls(module, node, nn.Identity):
-        (node,) = node.args
-    return is_norm(module, node)

@@ -7,11 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 from amd_backend.torch import functional
 from amd_backend.torch.operators import real_type
+
+# Any other subclass may have its own add or ReLU. The last two are what tracers pass.
+PLAIN_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -33,45 +38,47 @@ class BatchNorm(_BatchNorm):
     """What the batch norms share."""
 
     def forward(
-        self,
-        input: Tensor,
-        *,
-        residual: Any = None,
-        activation: str | None = None,
-        inplace: bool = False,
+        self, input: Tensor, *, residual: Any = None, activation: str | None = None
     ) -> Tensor:
-        """activation(batch_norm(input) + residual), where `activation` is None or "relu".
-
-        With `inplace` the sum is as by `+=`: it keeps the input's type, whatever the residual's.
-        """
+        """activation(batch_norm(input) + residual), where `activation` is None or "relu"."""
         if activation not in (None, "relu"):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         self._check_input_dim(input)
-        if residual is None or _is_like(residual, input):
-            return self._normalize(input, residual, activation is not None)
-        y = self._normalize(input, None, False)
-        total = y.add_(residual) if inplace else y + residual  # which broadcasts or promotes
+        if residual is None or is_like(residual, input):
+            return _normalize(self, input, residual, activation is not None)
+        total = _normalize(self, input, None, False) + residual  # which broadcasts or promotes
         return total if activation is None else total.relu()
 
-    def _normalize(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        momentum = 0.0 if self.momentum is None else self.momentum
-        if self.training and self.track_running_stats and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            if self.momentum is None:  # a plain average, with no wait for the count
-                momentum = self.num_batches_tracked.to(x.device, real_type(x)).reciprocal()
-        uses_running = self.track_running_stats or not self.training
-        mean, variance = (self.running_mean, self.running_var) if uses_running else (None, None)
-        training = self.training or (mean is None and variance is None)
-        options = training, momentum, self.eps, residual, relu, self._group()
-        return functional.fused_batch_norm(x, mean, variance, self.weight, self.bias, *options)
 
-    def _group(self) -> Any:
-        """The processes that share the batch, if there are several."""
+# Functions and not methods, so that they cannot collide with the names in a user's subclass.
+
+
+def _normalize(norm: BatchNorm, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    momentum = 0.0 if norm.momentum is None else norm.momentum
+    if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
+        norm.num_batches_tracked.add_(1)
+        if norm.momentum is None:  # a plain average, with no wait for the count
+            momentum = norm.num_batches_tracked.to(x.device, real_type(x)).reciprocal()
+    uses_running = norm.track_running_stats or not norm.training
+    mean, variance = (norm.running_mean, norm.running_var) if uses_running else (None, None)
+    training = norm.training or (mean is None and variance is None)
+    options = training, momentum, norm.eps, residual, relu, _group(norm)
+    return functional.fused_batch_norm(x, mean, variance, norm.weight, norm.bias, *options)
+
+
+def _group(norm: BatchNorm) -> Any:
+    """The processes that share the batch, if there are several."""
+    shares = norm.training and isinstance(norm, SyncBatchNorm)
+    if not (shares and distributed.is_available() and distributed.is_initialized()):
         return None
+    group = norm.process_group or distributed.group.WORLD
+    return group if distributed.get_world_size(group) > 1 else None
 
 
-def _is_like(other: Any, x: Tensor) -> bool:
-    return isinstance(other, Tensor) and other.shape == x.shape and other.dtype == x.dtype
+def is_like(other: Any, x: Tensor) -> bool:
+    """Whether the kernel's add of it is PyTorch's: it is dense, and is not broadcast or cast."""
+    dense = type(other) in PLAIN_TENSORS and other.layout == torch.strided and not other.is_nested
+    return dense and other.shape == x.shape and other.dtype == x.dtype and other.device == x.device
 
 
 class BatchNorm1d(BatchNorm, nn.BatchNorm1d):
@@ -119,12 +126,6 @@ class SyncBatchNorm(BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2:
             raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
-
-    def _group(self) -> Any:
-        if not (self.training and distributed.is_available() and distributed.is_initialized()):
-            return None
-        group = self.process_group or distributed.group.WORLD
-        return group if distributed.get_world_size(group) > 1 else None
 
 
 class InstanceNorm(_InstanceNorm):

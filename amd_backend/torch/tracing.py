@@ -1,180 +1,195 @@
-"""Traces one module's forward with torch.fx, and refuses where the graph could differ from it."""
+"""Records a forward by running its code on stand-ins, which give only what a guard can watch."""
 
-import contextlib
 import inspect
 import operator
-import pickle
-import random
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, NoReturn
-from unittest import mock
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
 
-import numpy as np
 import torch
-from torch import fx, nn
+from torch import Tensor, nn
 
-# Their answers for a stand-in, or at the time of tracing, need not be those of a real call.
-_QUESTIONS = frozenset(
-    [
-        "isinstance",
-        "is_tensor",
-        "type",
-        "hasattr",
-        "getattr",
-        "is_grad_enabled",
-        "is_autocast_enabled",
-    ]
-)
-_IN_PLACE = "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor ilshift irshift imatmul"
-_BOOKKEEPING = frozenset(vars(nn.Module()))
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, nn.Module)
+from amd_backend.torch.mixing import overrides, unmixed
+from amd_backend.torch.modules import BatchNorm
+from amd_backend.torch.program import LITERALS, Program, Step
+from amd_backend.torch.stand_ins import StandIn, check
 
-Reads = dict[tuple[nn.Module, str], Any]
-"""The value of each plain attribute that a forward looked at."""
+_PLAIN = (*LITERALS, type(None), type(...), torch.dtype, torch.memory_format)
+_BUILTINS = (enumerate, float, int, max, min, range, zip)
+_CONTAINERS = (nn.Sequential, nn.ModuleList)
+_OPERATION_HOMES = ("torch", "torch._C._nn", "torch.functional", "torch.nn.functional")
 
 
-class UntraceableError(Exception):
-    """Its message is the reason."""
+class Tracer(Program):
+    """Takes every `training` flag to be the given one. It calls no module and changes none."""
+
+    def __init__(self, module: nn.Module, training: bool) -> None:
+        forward = unmixed(type(module)).forward
+        super().__init__(forward.__code__.co_argcount - len(forward.__defaults__ or ()) - 1)
+        self._training, self._tested_for_none, self._names = training, set[str](), dict[str, str]()
+        self._unproven = ""  # the last submodule called that may have done anything at all
+        result = self._forward(Step("self", module=module))(*map(self._value, self.arguments))
+        self._record("", "", None, result)
+
+    def _record(self, kind: str, callee: str, owner: Step | None, /, *args: Any, **kw: Any) -> Any:
+        """Adds a call, or with no callee a return. `owner` is the module or the method's value."""
+        inputs = [owner] if owner else []
+        takes_lists = (not owner or owner.module is None) and not hasattr(operator, kind)
+
+        def render(value: Any) -> str:
+            if isinstance(value, StandIn) and value._traced_step:
+                inputs.append(value._traced_step)
+                return inputs[-1].name
+            if type(value) is slice:
+                return "slice" + render((value.start, value.stop, value.step))
+            if type(value) is tuple or (takes_lists and type(value) is list):
+                items = "".join(f"{render(item)}, " for item in value)
+                return f"({items})" if type(value) is tuple else f"[{items}]"
+            if type(value) not in _PLAIN:
+                raise TypeError("it passes on a function, or a list that might be changed")
+            return self.constant(value)
+
+        words = ", ".join([*map(render, args), *(f"{key}={render(x)}" for key, x in kw.items())])
+        name, kind = f"v{len(self.steps)}", "" if "out" in kw else kind
+        source = f"{name} = {callee}({words})" if callee else f"return {words}"
+        direct = not kw and all(isinstance(x, StandIn) for x in args)
+        self.steps.append(Step(name, source, kind, tuple(inputs), direct))
+        return self._value(self.steps[-1])
+
+    def _apply(self, function: Any, /, *args: Any, **kw: Any) -> Any:
+        return self._record(function.__name__, self.constant(function), None, *args, **kw)
+
+    def _value(self, step: Step) -> StandIn:
+        # A result is usually a tensor, but a submodule may return anything.
+        def attribute(name: str) -> Any:
+            if name in self._tested_for_none or not hasattr(Tensor, name):
+                raise TypeError(f"it uses a result's {name}")
+            if not callable(getattr(Tensor, name)):
+                return self._apply(getattr, StandIn(step), name)
+            return StandIn(call=partial(self._record, name, f"{step.name}.{name}", step))
+
+        item = partial(self._apply, operator.getitem, StandIn(step))
+        return StandIn(step, getattr=attribute, getitem=item, operator=self._apply)
+
+    def _admit(self, name: str, expression: str, value: Any) -> Any:
+        """Guards that the expression still has this value, and gives the value or a stand-in."""
+        if type(value) is tuple:
+            self.guards.append(f"type({expression}) is tuple and len({expression}) == {len(value)}")
+            return tuple(self._admit(name, f"{expression}[{n}]", x) for n, x in enumerate(value))
+        self.expect(expression, value)
+        if type(value) in _PLAIN or any(value is builtin for builtin in _BUILTINS):
+            return value
+        known = self.constant(value)
+        if any(value is namespace for namespace in (torch, nn, nn.functional)):
+            return StandIn(getattr=lambda a: self._admit(a, f"{known}.{a}", getattr(value, a)))
+        if type(value) is FunctionType:
+            self.expect(f"{known}.__code__", value.__code__)
+            if value.__globals__.get("__name__") not in _OPERATION_HOMES:
+                return StandIn(call=partial(self._run, value))
+        elif type(value) is not BuiltinFunctionType or value.__module__ not in _OPERATION_HOMES:
+            raise TypeError(f"it uses {name}, a {type(value).__name__}")
+        return StandIn(call=partial(self._apply, value))
+
+    def _run(self, function: FunctionType, /, *args: Any, **kw: Any) -> Any:
+        class Globals(dict[str, Any]):
+            def __missing__(_, name: str) -> Any:  # noqa: N805
+                if type(value := (read := _reader(function, name))()) in (*_PLAIN, tuple):
+                    raise TypeError(f"it uses the global variable {name}")
+                return self._admit(name, f"{self.constant(read)}()", value)
+
+        self._tested_for_none |= check(function.__code__)
+        where = f"{self.constant(function)}.__defaults__"
+        defaults = function.__defaults__ and self._admit("a default", where, function.__defaults__)
+        return FunctionType(function.__code__, Globals(), None, defaults)(*args, **kw)
+
+    def _attribute(self, owner: Step, name: str) -> Any:
+        module, expression = owner.module, f"getattr({owner.name}, {name!r}, ...)"
+        if overrides(kind := type(module), "__getattr__", "__getattribute__"):
+            raise TypeError(f"{kind.__name__} has its own attribute lookup")
+        if (value := inspect.getattr_static(module, name, self)) is self:
+            value = getattr(module, name)  # a submodule, a parameter or a buffer
+        if isinstance(value, nn.Module):
+            return self._submodule(owner, name, expression, value)
+        if isinstance(value, Tensor) and not isinstance(module, BatchNorm):
+            self.guards.append(f"{expression} is not None")
+            return self._apply(getattr, StandIn(owner), name)
+        if type(value) is FunctionType and name not in vars(module):  # a method
+            self.guards.append(f"callable({expression}) and {name!r} not in {owner.name}.__dict__")
+            method = self._admit(name, f"type({owner.name}).{name}", value)
+            return StandIn(call=partial(method, self._module(owner)))
+        if self._unproven and kind is not nn.ReLU:
+            raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
+        return self._admit(name, expression, self._training if name == "training" else value)
+
+    def _submodule(self, owner: Step, name: str, expression: str, module: Any) -> StandIn:
+        variable = self._names.setdefault(expression, f"m{len(self._names)}")
+        source, path = f"{variable} = {expression}", f"{owner.path}.{name}".lstrip(".")
+        self.steps.append(Step(variable, source, "getattr", (owner,), module=module, path=path))
+        self.expect(f"type({variable} := {expression})", type(module))
+        return self._module(self.steps[-1])
+
+    def _module(self, step: Step) -> StandIn:
+        return StandIn(
+            step,
+            getattr=partial(self._attribute, step),
+            call=partial(self._call, step),
+            iter=lambda: iter(self._children(step, "__iter__")),
+            getitem=lambda index: self._children(step, "__getitem__")[index],
+            bool=lambda: bool(self._children(step, "__len__")),
+        )
+
+    def _children(self, owner: Step, method: str) -> list[StandIn]:
+        kind, children, table = type(owner.module), owner.module._modules, f"{owner.name}._modules"
+        stock = [getattr(container, method) for container in _CONTAINERS]
+        if getattr(kind, method, None) not in stock or hasattr(kind, "__bool__"):
+            raise TypeError(f"it uses a {kind.__name__} as a sequence or a condition")
+        self.expect(f"type({owner.name}).{method}", getattr(kind, method))
+        self.guards.append(f"list({table}) == {list(children)}")
+        return [self._submodule(owner, k, f"{table}[{k!r}]", m) for k, m in children.items()]
+
+    def _forward(self, callee: Step) -> Any:
+        kind, written = type(callee.module), unmixed(type(callee.module))
+        self.expect(f"{self.constant(kind)}.forward", kind.forward)
+        forward = self._admit("forward", f"{self.constant(written)}.forward", written.forward)
+        return partial(forward, self._module(callee))
+
+    def _call(self, callee: Step, /, *args: Any, **kw: Any) -> Any:
+        """Inlines the module, unless it is a layer of PyTorch's or ours, or is not proven."""
+        module, kind, before = callee.module, type(callee.module), (self.steps[:], self.guards[:])
+        try:
+            if not _is_plain_call(module) or overrides(kind, "__call__", "_call_impl"):
+                raise TypeError("it has a hook, or is not called in the usual way")
+            self.guards.append(f"{self.constant(_is_plain_call)}({callee.name})")
+            self.expect(f"{self.constant(kind)}.__call__", kind.__call__)
+            forward, layer = self._forward(callee), _layer_name(module)
+            run = partial(self._record, layer, callee.name, callee) if layer else forward
+            return run(*args, **kw)
+        except Exception as error:  # a forward can fail in any way on a stand-in
+            if isinstance(module, BatchNorm | nn.ReLU):
+                self.obstacles.append(f"{callee.path}, because {error}")
+            (self.steps, self.guards), self._unproven = before, callee.path
+            return self._record("", callee.name, callee, *args, **kw)
 
 
-class Trace(NamedTuple):
-    graph: fx.Graph
-    reads: Reads
+def _is_plain_call(module: nn.Module) -> bool:
+    """Whether calling it runs its class's forward and nothing else."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    hooks = hooks or module._backward_pre_hooks or nn.modules.module._has_any_global_hook()
+    # torch.compile guards against an instance's own method only if the method is looked up.
+    usual = callable(module.forward) and "forward" not in module.__dict__
+    return usual and not hooks and module._compiled_call_impl is None
 
 
-def trace(module: nn.Module, inlined: Collection[nn.Module] = ()) -> Trace:
-    """A graph that does what the module's forward does with tensors, in training and evaluation."""
-    for traced in (module, *inlined):
-        if "forward" in vars(traced):
-            raise UntraceableError("its forward has been replaced")
-    for parameter in inspect.signature(module.forward).parameters.values():
-        if parameter.default is not parameter.empty or parameter.kind.name.startswith("VAR"):
-            raise UntraceableError(f"it has the optional argument {parameter.name}")
-    reads: Reads = {}
-    graphs = []
-    for training in (True, False):
-        with _sandbox(module, training), _watching(module, reads):
-            graphs.append(_Tracer(inlined).trace(module))
-    if str(graphs[0]) != str(graphs[1]):
-        raise UntraceableError("it differs between training and evaluation")
-    for code in (module.forward, *(inner.forward for inner in inlined), *reads.values()):
-        _check_names(code)
-    return Trace(graphs[0], {key: v for key, v in reads.items() if not inspect.ismethod(v)})
+def _layer_name(module: nn.Module) -> str:
+    """That of its class, if that is known to change no attribute and is better not inlined."""
+    if module._modules or issubclass(kind := type(module), (nn.ReLU, nn.Identity, *_CONTAINERS)):
+        return ""
+    homes = kind.__module__, kind.forward.__globals__["__name__"]
+    known = all(home.startswith(("torch.nn.modules.", "amd_backend.torch")) for home in homes)
+    return "BatchNorm" if kind.forward is BatchNorm.forward else kind.__name__ if known else ""
 
 
-class _Proxy(fx.Proxy):
-    """fx's own would make `x += y` a new tensor, and ignore `x.data = y`."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if hasattr(torch.Tensor, name):
-            raise UntraceableError(f"it sets a tensor's {name}")
-        super().__setattr__(name, value)
-
-
-def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, y: x.tracer.create_proxy("call_function", function, (x, y), {})
-
-
-for _name in _IN_PLACE.split():
-    setattr(_Proxy, f"__{_name}__", _in_place(getattr(operator, _name)))
-
-
-class _Tracer(fx.Tracer):
-    """Submodules stay calls, but for those that are `inlined`."""
-
-    proxy_buffer_attributes = True
-
-    def __init__(self, inlined: Collection[nn.Module]) -> None:
-        super().__init__()
-        self._inlined, self._modes = inlined, _modes()
-
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return module not in self._inlined
-
-    def proxy(self, node: fx.Node) -> fx.Proxy:
-        if _modes() != self._modes:
-            raise UntraceableError("it changes the gradient or autocast mode")
-        return _Proxy(node, self)
-
-
-def _modes() -> tuple[Any, ...]:
-    autocast = [
-        (torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")
-    ]
-    checkpointing = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return torch.is_grad_enabled(), checkpointing, *autocast
-
-
-@contextlib.contextmanager
-def _sandbox(root: nn.Module, training: bool) -> Iterator[None]:
-    """Sets this flag, and undoes and refuses any change to the modules' attributes."""
-    modules = list(root.modules())
-    tables = [t for m in modules for t in (vars(m), m._modules, m._buffers, m._parameters)]
-    originals = [table.copy() for table in tables]
-    for module in modules:
-        module.training = training
-    identities, randomness = _identities(tables), _randomness()
-    try:
-        with (
-            torch.enable_grad(),
-            torch.autocast("cpu"),  # so that a forward which turns it off is noticed too
-            torch.autocast("cuda", enabled=torch.cuda.is_available()),
-            mock.patch.object(torch.autograd.Function, "apply", _refuse_function),
-        ):
-            yield
-        if _identities(tables) != identities:
-            raise UntraceableError("it changes its own attributes, or makes constant tensors")
-        if _randomness() != randomness:
-            raise UntraceableError("it draws random numbers in Python")
-    except UntraceableError:
-        raise
-    except Exception as error:  # a forward can fail in any way on a stand-in for a tensor
-        first_line = str(error).partition("\n")[0]
-        raise UntraceableError(f"{type(error).__name__}: {first_line}") from error
-    finally:
-        for table, original in zip(tables, originals, strict=True):
-            table.clear()
-            table.update(original)
-
-
-@contextlib.contextmanager
-def _watching(root: nn.Module, reads: Reads) -> Iterator[None]:
-    """Records the attributes that are read, and refuses one that could change unnoticed."""
-    watched = set(root.modules())
-
-    def read(module: nn.Module, name: str) -> Any:
-        value = object.__getattribute__(module, name)
-        own = name not in _BOOKKEEPING and not name.startswith("__")
-        if own and not hasattr(nn.Module, name) and module in watched:
-            if not _is_plain(value):
-                raise UntraceableError(f"it uses {name}, a {type(value).__name__}")
-            reads[module, name] = value
-        return value
-
-    with mock.patch.object(nn.Module, "__getattribute__", read):
-        yield
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, _PLAIN) or inspect.isroutine(value)
-
-
-def _check_names(function: Any) -> None:
-    code = getattr(function, "__code__", None)
-    if code and not function.__module__.startswith("torch."):
-        for name in sorted(_QUESTIONS.intersection(code.co_names)):
-            raise UntraceableError(f"it calls {name}")
-
-
-def _refuse_function(*arguments: Any, **keywords: Any) -> NoReturn:
-    raise UntraceableError("it uses an autograd.Function")
-
-
-def _identities(tables: list[dict[str, Any]]) -> list[list[int]]:
-    return [list(map(id, table.values())) for table in tables]
-
-
-def _randomness() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+@lru_cache(256)
+def _reader(function: FunctionType, name: str) -> Any:
+    """Reads a global or a builtin as the function does, in a way that torch.compile can guard."""
+    return eval(f"lambda: {name}", function.__globals__)

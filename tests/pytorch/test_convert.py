@@ -1,9 +1,8 @@
-"""convert, with and without fusion."""
+"""convert. Fusion has its own file."""
 
-import copy
-import inspect
+import abc
 import pickle
-import random
+import typing
 
 import pytest
 import torch
@@ -11,37 +10,13 @@ from torch import nn
 from torch.nn import functional
 
 import amd_backend.torch as abt
+from tests.pytorch.blocks import Preset
 from tests.pytorch.support import Block, assert_same, resnet, transformer, with_converted
-
-RESNET_FUSIONS = [
-    "1 + relu",
-    "3.bn1 + relu",
-    "3.bn2 + add + relu",
-    "4.bn1 + relu",
-    "4.bn2 + add + relu",
-]
-
-
-class Preset(nn.BatchNorm2d):
-    def __init__(self):
-        super().__init__(8, eps=1e-3)
 
 
 class Doubling(nn.LayerNorm):
     def forward(self, x):
         return 2 * super().forward(x)
-
-
-class Written(nn.Module):
-    """A batch norm and a convolution, put together by a function."""
-
-    def __init__(self, body):
-        super().__init__()
-        self.bn, self.conv, self.body = nn.BatchNorm2d(8), nn.Conv2d(8, 8, 1), body
-        self.tail = nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.BatchNorm2d(8), nn.Identity())
-
-    def forward(self, x):
-        return self.body(self, x)
 
 
 def images(place):
@@ -105,136 +80,96 @@ def test_training_gives_the_same_losses(place, make, shape, fuse):
     assert found[-1] < 0.8 * found[0]
 
 
-def test_fusion_says_what_it_did_and_does_it(place, capsys):
-    stock = resnet().to(place, memory_format=torch.channels_last)
-    ours = abt.convert(copy.deepcopy(stock), fuse=True)
-    assert capsys.readouterr().out.strip().split("\n  ")[1:] == RESNET_FUSIONS
-    assert isinstance(ours[3], Block)
-    x = torch.randn(4, 3, 6, 6, device=place).contiguous(memory_format=torch.channels_last)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        ours(x), stock[:2](x)
-    assert not [event for event in profile.events() if "relu" in event.name]
-    ours.load_state_dict(stock.state_dict())
-    for training in (True, False):
-        assert_same(stock.train(training), ours.train(training), x)
+class Colliding(nn.BatchNorm2d):
+    _group = 4
+
+    def _normalize(self):
+        return "mine"
 
 
-def test_fusion_survives_copies_and_a_second_conversion(host):
-    stock, ours = with_converted(resnet(), fuse=True)
-    again = abt.convert(copy.deepcopy(ours), fuse=True, verbose=False)
-    for twin in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)), again):
-        assert abt.fusions(twin) == RESNET_FUSIONS
-        assert_same(copy.deepcopy(stock), twin, torch.randn(4, 3, 6, 6))
+class Strict(nn.SyncBatchNorm):
+    def _check_input_dim(self, input):
+        if input.dim() != 4:
+            raise ValueError("images only")
 
 
-def test_later_hooks_and_replacements_undo_a_fusion(host):
-    models, lowest = with_converted(Block(8, 8), fuse=True), []
-    hook = models[1].bn1.register_forward_hook(lambda _, __, y: lowest.append(y.min().item()))
-    assert_same(*models, images("cpu"))
-    assert lowest[0] < 0
-    hook.remove()
-    assert len(abt.fusions(models[1])) == 2
-    for model in models:
-        model.relu = nn.Tanh()
-    assert_same(*models, images("cpu"))
+class Abstract(abc.ABC, nn.BatchNorm2d):
+    pass
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda m: m.tail.append(nn.Tanh()),
-        lambda m: m.tail.pop(1),
-        lambda m: setattr(m, "gain", 0.5),
-        lambda m: setattr(m.conv, "padding_mode", "reflect"),
-        lambda m: setattr(m.tail[1], "forward", torch.tanh),
-    ],
-)
-def test_later_changes_take_effect(host, change):
-    stock = Written(lambda m, x: (m.tail(x) + x).relu() * m.gain * len(m.conv.padding_mode))
-    stock.gain = 2
-    models = with_converted(stock, fuse=True)
-    assert "tail.2 + add + relu" in abt.fusions(models[1])
-    for model in models:
-        change(model)
-    assert_same(*models, images("cpu"))
+class Typed(typing.Generic[typing.AnyStr], nn.BatchNorm2d):
+    pass
 
 
-def test_an_add_in_place_keeps_its_type(host):
-    stock, ours = with_converted(Block(8, 8), fuse=True)
-    with torch.autocast("cpu"):
-        assert ours(images("cpu")).dtype == stock(images("cpu")).dtype == torch.bfloat16
+def test_a_subclass_keeps_its_overrides(host):
+    stock, ours = with_converted(nn.Sequential(Colliding(8), Strict(8), Abstract(8), Typed(8)))
+    assert (ours[0]._group, ours[0]._normalize()) == (4, "mine")
+    assert all(type(norm).forward is abt.BatchNorm2d.forward for norm in ours)
+    with pytest.raises(ValueError, match="images only"):
+        ours[1](torch.ones(4, 8))
+    assert_same(stock, ours, images("cpu"))
 
 
-def test_a_fused_module_passes_for_its_class(host):
-    class Skip(Written):
-        def forward(self, x, skip):
-            return self.bn(x if skip is None else x + skip).relu()
-
-    (stock, ours), x = with_converted(Skip(None), fuse=True), images("cpu")
-    assert list(inspect.signature(ours.forward).parameters) == ["x", "skip"]
-    for skip in (None, x):
-        torch.testing.assert_close(ours(x, skip=skip), stock(x, skip=skip))
-    torch.testing.assert_close(ours.tail[:2](x), stock.tail[:2](x))
+def test_a_forward_given_to_a_subclass_later_is_used(host, monkeypatch):
+    ours = abt.convert(Preset())
+    monkeypatch.setattr(Preset, "forward", lambda self, x: "mine")
+    assert ours(images("cpu")) == "mine"
 
 
-def _without_gradient(m, x):
-    with torch.no_grad():
-        shortcut = m.conv(x)
-    return (m.bn(x) + shortcut).relu()
+def test_a_registry_of_subclasses_hears_nothing(host):
+    class Registered(nn.Module):
+        def __init_subclass__(cls, *, key):
+            registry[key] = cls
+
+    registry = {}
+
+    class Norm(Registered, nn.BatchNorm2d, key="norm"):
+        pass
+
+    class Stem(Registered, nn.Sequential, key="stem"):
+        pass
+
+    ours = abt.convert(Stem(Norm(8), nn.ReLU()), fuse=True, verbose=False)
+    assert abt.fusions(ours) == ["0 + relu"]
+    assert registry == {"norm": Norm, "stem": Stem}
 
 
-def _counting(m, x):
-    m.calls = getattr(m, "calls", 0) + 1
-    return m.bn(x).relu() * m.calls
+class Versioned(Block):
+    def __getstate__(self):
+        return 2, super().__getstate__()
+
+    def __setstate__(self, state):
+        self.version = state[0]
+        super().__setstate__(state[1])
 
 
-def _aliased(m, x):
-    y = kept = m.conv(x)
-    y += m.bn(x).relu()
-    return kept * y
+def test_a_fused_class_keeps_its_own_state_format(host):
+    stock, ours = with_converted(Versioned(8, 8), fuse=True)
+    twin = pickle.loads(pickle.dumps(ours))
+    assert (twin.version, len(abt.fusions(twin))) == (2, 2)
+    assert_same(stock, twin, images("cpu"))
 
 
-def _sets_data(m, x):
-    m.conv.bias.data = m.conv.bias.data * 2
-    return m.conv(m.bn(x).relu())
-
-
-class Reversal(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x)
-    backward = staticmethod(lambda ctx, dy: -dy)
+class Meta(type):
+    pass
 
 
 @pytest.mark.parametrize(
-    ("body", "fused"),
+    ("make", "reason"),
     [
-        (lambda m, x: functional.relu(m.bn(x)), "bn + relu"),
-        (lambda m, x: torch.add(m.conv(x), m.bn(x)), "bn + add"),
-        (lambda m, x: (m.bn(x) + x.mean((2, 3), True)).relu(), None),  # x might change meanwhile
-        (lambda m, x: (x.mean((2, 3), True) + m.bn(x)).relu(), "bn + add + relu"),
-        (lambda m, x: (m.bn(m.conv(x)) + m.bn(x)).relu(), "bn + add + relu"),
-        (lambda m, x: torch.relu(m.tail(x) + x), "tail.2 + add + relu"),
-        (lambda m, x: (y := m.bn(x)).relu() * y, None),
-        (lambda m, x: torch.add(m.bn(x), x, alpha=2), None),
-        (lambda m, x: m.bn(x).relu() if x.sum() > 0 else x, None),
-        (lambda m, x: m.bn(x).relu() * (2 if m.training else 3), None),
-        (_without_gradient, None),
-        (_counting, None),
-        (_sets_data, None),
-        (_aliased, "bn + relu"),
-        (lambda m, x: Reversal.apply(m.bn(x).relu()), None),
-        (lambda m, x: m.bn(x).relu() * isinstance(x, torch.Tensor), None),
-        (lambda m, x: m.bn(x).relu() * (random.random() < 2), None),
-        (lambda m, x: m.bn(x).relu() * (2 if m.conv.training else 3), None),
-        (lambda m, x: m.bn(m.tail[3](x)) + m.conv(x), None),  # its input may be a view
+        (lambda base: Meta("Own", (base,), {}), "the metaclass Meta"),
+        (lambda base: type("Own", (base,), {"__reduce__": lambda _: (int, ())}), "own __reduce__"),
     ],
 )
-def test_patterns(host, body, fused):
-    stock, ours = with_converted(Written(body), fuse=True)
-    assert set(abt.fusions(ours)) - {"tail.0 + relu"} == ({fused} if fused else set())
-    for training in (True, False):
-        assert_same(stock.train(training), ours.train(training), images("cpu") + 1)
+def test_a_class_that_cannot_be_extended_is_left_alone(capsys, make, reason):
+    norm, block = make(nn.BatchNorm2d), make(Block)
+    model = abt.convert(nn.Sequential(norm(8), block(8, 8)), fuse=True)
+    assert [type(module) for module in model] == [norm, block]
+    assert reason in capsys.readouterr().out
 
 
-def test_it_says_what_it_could_not_trace(capsys):
-    abt.convert(nn.Sequential(Written(_counting)), fuse=True)
-    assert "not traced: 0, because it changes its own attributes" in capsys.readouterr().out
+def test_an_attribute_with_the_name_of_fusions_is_kept(capsys):
+    block = Block(8, 8)
+    block._rewrite = "mine"
+    assert abt.convert(block, fuse=True)._rewrite == "mine"
+    assert "it has its own _rewrite" in capsys.readouterr().out

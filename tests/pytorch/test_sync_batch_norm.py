@@ -1,13 +1,17 @@
 """SyncBatchNorm."""
 
+import copy
+import pickle
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import parametrize
 
 import amd_backend.torch as abt
-from tests.pytorch.support import assert_same, with_converted
+from tests.pytorch.support import Block, assert_same, with_converted
 from tests.support import finish, start_python
 
 
@@ -29,12 +33,103 @@ def test_without_a_process_group_it_is_a_batch_norm(place):
     assert_same(stock, ours, torch.randn(4, 8, 6, 6, device=place))
 
 
-def test_a_norm_that_cannot_be_synchronized_is_refused_before_any_change():
-    class Own(nn.BatchNorm2d):
-        def forward(self, x):
-            return super().forward(x).relu()
+synchronize = abt.SyncBatchNorm.convert_sync_batchnorm
 
-    model = nn.Sequential(nn.BatchNorm2d(8), Own(8))
-    with pytest.raises(TypeError, match="1 is a Own"):
-        abt.SyncBatchNorm.convert_sync_batchnorm(model)
-    assert type(model[0]) is nn.BatchNorm2d
+
+class Frozen:
+    def train(self, mode=True):
+        return super().train(False)
+
+    def reset_parameters(self):
+        super().reset_parameters()
+        nn.init.constant_(self.weight, 3)
+
+    def _check_input_dim(self, input):
+        if input.dim() != 4:
+            raise ValueError("images only")
+
+    def _load_from_state_dict(self, *arguments):
+        self.loaded = True
+        super()._load_from_state_dict(*arguments)
+
+
+class FrozenStock(Frozen, nn.BatchNorm2d):
+    pass
+
+
+class FrozenSync(Frozen, nn.SyncBatchNorm):
+    pass
+
+
+class FrozenOurs(Frozen, abt.BatchNorm2d):
+    pass
+
+
+class FrozenOurSync(Frozen, abt.SyncBatchNorm):
+    pass
+
+
+class FrozenBase(Frozen, _BatchNorm):
+    pass
+
+
+@pytest.mark.parametrize("kind", [FrozenStock, FrozenSync, FrozenOurs, FrozenOurSync, FrozenBase])
+@pytest.mark.parametrize("fused_first", [False, True])
+def test_overrides_are_kept(host, kind, fused_first):
+    model = nn.Sequential(kind(8), nn.ReLU())
+    synchronize(abt.convert(model, fuse=True, verbose=False) if fused_first else model, "group")
+    for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        norm, x = twin.train()[0], torch.randn(4, 8, 6, 6)
+        assert isinstance(norm, kind)
+        assert isinstance(norm, abt.SyncBatchNorm)
+        assert (type(norm).forward, norm.process_group) == (abt.SyncBatchNorm.forward, "group")
+        assert abt.fusions(twin) == ["0 + relu"] * (fused_first and kind is not FrozenBase)
+        norm.load_state_dict(norm.state_dict())
+        norm.reset_parameters()
+        torch.testing.assert_close(twin(x), (3 * x).relu(), rtol=1e-4, atol=1e-4)
+        assert norm.loaded
+        with pytest.raises(ValueError, match="images only"):
+            twin(torch.ones(4, 8))
+
+
+def test_synchronized_norms_keep_their_order(host):
+    """Or a process in which a hook undoes the fusion would pair the wrong collectives."""
+    stock, ours = with_converted(Block(8, 16), fuse=True)
+    assert abt.fusions(synchronize(ours)) == ["bn1 + relu"]
+    assert_same(stock, ours, torch.randn(4, 8, 6, 6))
+
+
+class Own(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+class Grouped(nn.BatchNorm2d):
+    process_group = "mine"
+
+
+class Rebuilt(nn.BatchNorm2d):
+    def __reduce__(self):
+        return Rebuilt, (self.num_features,)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (Own, "1 is a Own, which cannot be synchronized because it has its own forward$"),
+        (nn.LazyBatchNorm2d, "it is lazy and has not run yet$"),
+        (
+            lambda n: parametrize.register_parametrization(nn.BatchNorm2d(n), "bias", nn.Tanh()),
+            "it has a parametrization$",
+        ),
+        (Grouped, "it has its own process_group$"),
+        (Rebuilt, "its own __reduce__"),
+    ],
+)
+def test_a_norm_that_cannot_be_synchronized_is_refused_before_any_change(make, reason):
+    model = nn.Sequential(nn.BatchNorm2d(8), make(8))
+    classes = [type(module) for module in model]
+    with pytest.raises(TypeError, match=reason):
+        synchronize(model)
+    assert [type(module) for module in model] == classes
+    assert not hasattr(model[0], "process_group")
