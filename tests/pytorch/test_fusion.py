@@ -501,6 +501,8 @@ def test_later_changes_take_effect(monkeypatch, change):
 @pytest.mark.slow
 @pytest.mark.parametrize("change", [c for c in CHANGES if "hook" not in c])
 def test_changes_after_compiling_take_effect(monkeypatch, change):
+    if change == "ReLU's class" and torch.__version__ < "2.13":
+        pytest.skip("an older torch.compile can miss this in a stock model too")
     models, x = with_converted(changeable(), fuse=True), images()
     runs = models[0], torch.compile(models[1], fullgraph=True, backend="eager")
     with torch.no_grad():
