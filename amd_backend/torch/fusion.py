@@ -58,9 +58,9 @@ def fuse(model: nn.Module) -> list[str]:
 def fusions(model: nn.Module) -> list[str]:
     """Each fused batch norm and what it takes in, such as "layer1.0.bn3 + add + relu"."""
     found: dict[str, str] = {}
-    for name, module in model.named_modules():  # an outer rewrite comes first, and has the say
-        rewrites = module._rewrite or () if isinstance(module, Fused) else ()
-        for fusion in next((r.fusions for r in rewrites if r and r.holds(module)), ()):
+    fused = {name: m for name, m in model.named_modules() if isinstance(m, Fused)}
+    for name, module in fused.items():  # an outer rewrite comes first, and has the say
+        for fusion in next((r.fusions for r in module._rewrite or () if r and r.holds(module)), ()):
             fusion = f"{name}.{fusion}".lstrip(".")
             norm = fusion.partition(" + ")[0]
             found[norm] = found.pop(norm, fusion)

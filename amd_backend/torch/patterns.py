@@ -22,16 +22,17 @@ def merge(program: Program) -> Iterator[str]:
     program.guards += [f"torch.Tensor.{n} is torch._C.TensorBase.{n}" for n in _METHODS]
     program.guards += [f"torch.{n} is torch._C._VariableFunctions.{n}" for n in ("relu", "relu_")]
     for norm in [step for step in program.steps if step.operation == "BatchNorm" and step.direct]:
-        add = _follower(program, norm, norm, 2, "add", "iadd", "add_")
-        relu = _follower(program, norm, add or norm, 1, "relu", "relu_")
-        if not (add or relu):
-            continue
+        add = _follower(program, norm, norm, "add", "iadd", "add_")
+        relu = _follower(program, norm, add or norm, "relu", "relu_")
         *earlier, last = [step for step in (norm, add, relu) if step]
+        if not earlier:
+            continue
         (module, x), residual = norm.inputs, [s for s in add.inputs if s is not norm] if add else []
         options = [f"residual={r.name}" for r in residual] + ["activation='relu'"] * bool(relu)
         unfused = "; ".join(step.source for step in (*earlier, last))
+        fits = f"{program.constant(_can_fuse)}({', '.join(t.name for t in (x, *residual))})"
         last.source = (
-            f"if {program.constant(_can_fuse)}({', '.join(t.name for t in (x, *residual))}):\n"
+            f"if {' and '.join([*last.recheck, fits])}:\n"
             f"    {last.name} = {module.name}({x.name}, {', '.join(options)})\n"
             f"else: {unfused}; del {', '.join(step.name for step in earlier)}"
         )
@@ -40,15 +41,15 @@ def merge(program: Program) -> Iterator[str]:
         yield module.path + " + add" * bool(add) + " + relu" * bool(relu)
 
 
-def _follower(program: Program, norm: Step, step: Step, operands: int, *names: str) -> Step | None:
+def _follower(program: Program, norm: Step, step: Step, *names: str) -> Step | None:
     """The step's only use, if that is one of these operations and the norm can run as late."""
     uses = [user for user in program.steps for used in user.inputs if used is step]
-    if len(uses) != 1 or (user := uses[0]).operation not in names or len(user.inputs) != operands:
+    if len(uses) != 1 or (user := uses[0]).operation not in names:
         return None
-    if operands == 2 and not (user.direct and (user.operation == "add" or user.inputs[0] is step)):
-        return None  # it has an alpha, or writes to the residual
-    own, position = norm.inputs[0], program.steps.index
-    for other in program.steps[position(norm) + 1 : position(user)]:
+    if "add" in names and not (user.direct and (user.operation == "add" or user.inputs[0] is step)):
+        return None  # it has an alpha or a number, or writes to the residual
+    own, steps = norm.inputs[0], program.steps
+    for other in steps[steps.index(norm) + 1 : steps.index(user)]:
         if other.operation.endswith("BatchNorm") and _commute(own.module, other.inputs[0].module):
             program.guards += [f"{program.constant(_commute)}({own.name}, {other.inputs[0].name})"]
         elif other is not step and not _READ_ONLY.fullmatch(other.operation):

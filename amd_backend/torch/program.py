@@ -14,6 +14,7 @@ class Step:
     operation: str = ""  # the name of the function or of the layer's class, if it is a known one
     inputs: tuple["Step", ...] = ()
     direct: bool = False  # whether its arguments are just its inputs, in order
+    recheck: tuple[str, ...] = ()  # guards that an earlier call may have broken
     module: Any = None  # the one that it looks up, and its dotted name
     path: str = ""
 
@@ -48,10 +49,10 @@ class Program:
         self.guards.append(equal if type(value) in LITERALS else f"{expression} is {known}")
 
     def compile(self, kind: type, fusions: tuple[str, ...]) -> Rewrite:
-        last_use = {used: step for step in self.steps for used in (step, *step.inputs)}
+        last = {used: step for step in self.steps for used in (step, *step.inputs)}
         lines = [f"def forward(self, {', '.join(x.name for x in self.arguments)}):"]
         for step in self.steps:
-            dead = {x.name for x in (step, *step.inputs) if last_use[x] is step and not x.path}
+            dead = {x.name for x in (step, *step.inputs) if last[x] is step and x.module is None}
             lines += [*step.source.splitlines(), *(f"del {name}" for name in sorted(dead))]
         guards = dict.fromkeys([f"type(self) is {self.constant(kind)}", *self.guards])
         holds = f"def holds(self): return {' and '.join(guards)}\n"

@@ -19,12 +19,11 @@ _INSTRUCTIONS = re.compile(
 
 def check(code: CodeType) -> set[str]:
     """Refuses code that could get round a stand-in. Returns the attributes it tests for None."""
-    if code.co_freevars:
-        raise TypeError(f"{code.co_name} uses super() or a closure")
     tested, attribute = set(), ""
     for instruction in dis.get_instructions(code):
         if not _INSTRUCTIONS.fullmatch(opname := instruction.opname):
-            raise TypeError(f"{code.co_name} has Python's {opname} instruction")
+            cause = "super() or a closure" if code.co_freevars else f"Python's {opname} instruction"
+            raise TypeError(f"{code.co_name} has {cause}")
         if opname.endswith("_NONE"):
             if not attribute or instruction.is_jump_target:
                 raise TypeError(f"{code.co_name} tests for None what is not an attribute")
@@ -45,7 +44,7 @@ class StandIn:
     def __init__(self, step: Any = None, **methods: Any) -> None:
         self._traced_step, self._traced_methods = step, methods
 
-    __eq__ = __hash__ = __index__ = __len__ = __repr__ = _refuse
+    __eq__ = __hash__ = __index__ = __repr__ = _refuse
 
 
 def _special(name: str) -> Any:
@@ -62,5 +61,5 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
     setattr(StandIn, f"__r{_name}__", _operator(_name, order=-1))
 for _name in ("neg", "lt", "le", "gt", "ge"):
     setattr(StandIn, f"__{_name}__", _operator(_name))
-for _name in ("call", "getattr", "getitem", "iter", "bool"):
+for _name in ("call", "getattr", "getitem", "iter", "len"):
     setattr(StandIn, f"__{_name}__", _special(_name))

@@ -27,7 +27,7 @@ class Tracer(Program):
         forward = unmixed(type(module)).forward
         super().__init__(forward.__code__.co_argcount - len(forward.__defaults__ or ()) - 1)
         self._training, self._tested_for_none, self._names = training, set[str](), dict[str, str]()
-        self._unproven = ""  # the last submodule called that may have done anything at all
+        self._unproven, self._late = "", slice(0)  # a call that may do anything; guards after it
         result = self._forward(Step("self", module=module))(*map(self._value, self.arguments))
         self._record("", "", None, result)
 
@@ -53,7 +53,7 @@ class Tracer(Program):
         name, kind = f"v{len(self.steps)}", "" if "out" in kw else kind
         source = f"{name} = {callee}({words})" if callee else f"return {words}"
         direct = not kw and all(isinstance(x, StandIn) for x in args)
-        self.steps.append(Step(name, source, kind, tuple(inputs), direct))
+        self.steps.append(Step(name, source, kind, (*inputs,), direct, (*self.guards[self._late],)))
         return self._value(self.steps[-1])
 
     def _apply(self, function: Any, /, *args: Any, **kw: Any) -> Any:
@@ -93,13 +93,14 @@ class Tracer(Program):
     def _run(self, function: FunctionType, /, *args: Any, **kw: Any) -> Any:
         class Globals(dict[str, Any]):
             def __missing__(_, name: str) -> Any:  # noqa: N805
-                if type(value := (read := _reader(function, name))()) in (*_PLAIN, tuple):
+                kind = type(value := (read := _reader(function, name))())
+                if kind in (*_PLAIN, tuple) or (self._unproven and inspect.isroutine(value)):
                     raise TypeError(f"it uses the global variable {name}")
                 return self._admit(name, f"{self.constant(read)}()", value)
 
         self._tested_for_none |= check(function.__code__)
-        where = f"{self.constant(function)}.__defaults__"
-        defaults = function.__defaults__ and self._admit("a default", where, function.__defaults__)
+        if defaults := function.__defaults__:
+            defaults = self._admit("a default", f"{self.constant(function)}.__defaults__", defaults)
         return FunctionType(function.__code__, Globals(), None, defaults)(*args, **kw)
 
     def _attribute(self, owner: Step, name: str) -> Any:
@@ -113,12 +114,12 @@ class Tracer(Program):
         if isinstance(value, Tensor) and not isinstance(module, BatchNorm):
             self.guards.append(f"{expression} is not None")
             return self._apply(getattr, StandIn(owner), name)
+        if self._unproven and kind is not nn.ReLU:
+            raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         if type(value) is FunctionType and name not in vars(module):  # a method
             self.guards.append(f"callable({expression}) and {name!r} not in {owner.name}.__dict__")
             method = self._admit(name, f"type({owner.name}).{name}", value)
             return StandIn(call=partial(method, self._module(owner)))
-        if self._unproven and kind is not nn.ReLU:
-            raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         return self._admit(name, expression, self._training if name == "training" else value)
 
     def _submodule(self, owner: Step, name: str, expression: str, module: Any) -> StandIn:
@@ -129,46 +130,46 @@ class Tracer(Program):
         return self._module(self.steps[-1])
 
     def _module(self, step: Step) -> StandIn:
-        return StandIn(
-            step,
-            getattr=partial(self._attribute, step),
-            call=partial(self._call, step),
-            iter=lambda: iter(self._children(step, "__iter__")),
-            getitem=lambda index: self._children(step, "__getitem__")[index],
-            bool=lambda: bool(self._children(step, "__len__")),
-        )
+        uses = {f.__name__: partial(self._items, step, f) for f in (iter, len, operator.getitem)}
+        uses |= {"getattr": partial(self._attribute, step), "call": partial(self._call, step)}
+        return StandIn(step, **uses)
 
-    def _children(self, owner: Step, method: str) -> list[StandIn]:
+    def _items(self, owner: Step, use: Any, *args: Any) -> Any:
+        """Applies iter, len or getitem to a container's modules, each looked up as it is used."""
         kind, children, table = type(owner.module), owner.module._modules, f"{owner.name}._modules"
-        stock = [getattr(container, method) for container in _CONTAINERS]
+        stock = [getattr(container, method := f"__{use.__name__}__") for container in _CONTAINERS]
         if getattr(kind, method, None) not in stock or hasattr(kind, "__bool__"):
             raise TypeError(f"it uses a {kind.__name__} as a sequence or a condition")
         self.expect(f"type({owner.name}).{method}", getattr(kind, method))
         self.guards.append(f"list({table}) == {list(children)}")
-        return [self._submodule(owner, k, f"{table}[{k!r}]", m) for k, m in children.items()]
+        found = (self._submodule(owner, k, f"{table}[{k!r}]", m) for k, m in children.items())
+        return found if use is iter else use(list(found), *args)
 
     def _forward(self, callee: Step) -> Any:
-        kind, written = type(callee.module), unmixed(type(callee.module))
-        self.expect(f"{self.constant(kind)}.forward", kind.forward)
-        forward = self._admit("forward", f"{self.constant(written)}.forward", written.forward)
-        return partial(forward, self._module(callee))
+        where = f"{self.constant(written := unmixed(type(callee.module)))}.forward"
+        return partial(self._admit("forward", where, written.forward), self._module(callee))
 
     def _call(self, callee: Step, /, *args: Any, **kw: Any) -> Any:
         """Inlines the module, unless it is a layer of PyTorch's or ours, or is not proven."""
-        module, kind, before = callee.module, type(callee.module), (self.steps[:], self.guards[:])
+        name, kind, before = callee.name, type(callee.module), (self.steps[:], self.guards[:])
         try:
-            if not _is_plain_call(module) or overrides(kind, "__call__", "_call_impl"):
+            if not _is_plain_call(callee.module) or overrides(kind, "__call__", "_call_impl"):
                 raise TypeError("it has a hook, or is not called in the usual way")
-            self.guards.append(f"{self.constant(_is_plain_call)}({callee.name})")
-            self.expect(f"{self.constant(kind)}.__call__", kind.__call__)
-            forward, layer = self._forward(callee), _layer_name(module)
-            run = partial(self._record, layer, callee.name, callee) if layer else forward
-            return run(*args, **kw)
+            self.guards.append(f"{self.constant(_is_plain_call)}({name})")
+            self.expect(f"type({name}).__call__", kind.__call__)
+            self.expect(f"type({name}).forward", kind.forward)
+            run, layer = self._forward(callee), _layer_name(callee.module)
+            if kind is nn.ReLU:  # it stays a call, named for the one operation that it comes to
+                [only] = {run(*args, **kw)._traced_step, *self.steps[len(before[0]) :]}
+                layer, self.steps = only.operation, before[0][:]
+            if layer or not self._unproven:
+                return self._record(layer, name, callee, *args, **kw) if layer else run(*args, **kw)
         except Exception as error:  # a forward can fail in any way on a stand-in
-            if isinstance(module, BatchNorm | nn.ReLU):
+            if issubclass(kind, BatchNorm | nn.ReLU):
                 self.obstacles.append(f"{callee.path}, because {error}")
-            (self.steps, self.guards), self._unproven = before, callee.path
-            return self._record("", callee.name, callee, *args, **kw)
+        self.steps, self.guards = before
+        self._unproven, self._late = callee.path, slice(len(self.guards), None)
+        return self._record("", name, callee, *args, **kw)
 
 
 def _is_plain_call(module: nn.Module) -> bool:
@@ -182,7 +183,7 @@ def _is_plain_call(module: nn.Module) -> bool:
 
 def _layer_name(module: nn.Module) -> str:
     """That of its class, if that is known to change no attribute and is better not inlined."""
-    if module._modules or issubclass(kind := type(module), (nn.ReLU, nn.Identity, *_CONTAINERS)):
+    if module._modules or issubclass(kind := type(module), (nn.Identity, *_CONTAINERS)):
         return ""
     homes = kind.__module__, kind.forward.__globals__["__name__"]
     known = all(home.startswith(("torch.nn.modules.", "amd_backend.torch")) for home in homes)

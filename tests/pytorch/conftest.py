@@ -24,3 +24,12 @@ def place(request):
         pytest.skip("PyTorch sees no GPU")
     torch.backends.cudnn.allow_tf32 = False
     return "cuda"
+
+
+@pytest.fixture
+def fresh():
+    """The same random numbers, and nothing compiled."""
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()

@@ -1,99 +1,33 @@
 """Fusion never changes what a model computes."""
 
 import copy
-import functools
-import gc
-import inspect
-import pickle
 import random
 import sys
 import types
-import weakref
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.nn.utils import parametrize
 
 import amd_backend.torch as abt
 from amd_backend.torch import stand_ins
 from tests.pytorch.blocks import TimmNet, TransformersBlock
 from tests.pytorch.support import Block, assert_same, resnet, with_converted
+from tests.pytorch.written import (
+    RESNET_FUSIONS,
+    Calls,
+    Written,
+    doubled,
+    images,
+    own_fusions,
+    pair,
+    relus_run,
+    settings,
+)
 
-RESNET_FUSIONS = [
-    "1 + relu",
-    "3.bn1 + relu",
-    "3.bn2 + add + relu",
-    "4.bn1 + relu",
-    "4.bn2 + add + relu",
-]
-HERE = sys.modules[__name__]
-SCALE, settings, collected = 1.0, types.SimpleNamespace(scale=1.0), []
-
-
-@pytest.fixture(autouse=True)
-def _fresh(host):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    collected.clear()
-
-
-class Written(nn.Module):
-    """Some layers, put together by a function."""
-
-    offset = 0.0
-
-    def __init__(self, body, **attributes):
-        super().__init__()
-        self.bn, self.conv, self.body = nn.BatchNorm2d(8), nn.Conv2d(8, 8, 1), body
-        self.tail = nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.BatchNorm2d(8), nn.Identity())
-        for name, value in attributes.items():
-            setattr(self, name, value)
-
-    def forward(self, x):
-        return self.body(self, x)
-
-    def shifted(self, x, by=1):
-        return x + by
-
-    @property
-    def live_scale(self):
-        return settings.scale
-
-
-class Calls(nn.Module):
-    """A submodule that does whatever it is told, which fusion cannot see into."""
-
-    def __init__(self, action):
-        super().__init__()
-        self.action, self.calls = action, 0
-
-    def forward(self, *arguments):
-        self.calls += 1
-        return self.action(*arguments)
-
-
-def images(place="cpu"):
-    return torch.randn(4, 8, 6, 6, device=place) + 0.5
-
-
-def pair(make):
-    """A stock model and a fused one, made separately so that neither refers to the other."""
-    torch.manual_seed(0)
-    stock = make()
-    torch.manual_seed(0)
-    return stock, abt.convert(make(), fuse=True, verbose=False)
-
-
-def own_fusions(model):
-    return ", ".join(fusion for fusion in abt.fusions(model) if fusion != "tail.0 + relu")
-
-
-def relus_run(model, x):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        model(x)
-    return sum("relu" in event.name for event in profile.events())
+pytestmark = pytest.mark.usefixtures("host", "fresh")
+SCALE, collected = 1.0, []
 
 
 def test_fusion_says_what_it_did_and_does_it(place, capsys):
@@ -205,10 +139,6 @@ def _unwrap(value):
     return value if isinstance(value, torch.Tensor) else value[0]
 
 
-def _doubled(x):
-    return 2 * x
-
-
 class Reversal(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x)
     backward = staticmethod(lambda ctx, dy: -dy)
@@ -226,7 +156,7 @@ class Reversal(torch.autograd.Function):
         (lambda m, x: torch.relu(m.tail(x) + x), "tail.2 + add + relu"),
         (lambda m, x: m.tail[2](x).relu_() * 1 if m.tail else x, "tail.2 + relu"),
         (lambda m, x: torch.cat([m.bn(x).relu(), x[:, ::2, ...]], dim=1), "bn + relu"),
-        (lambda m, x: m.shifted(_doubled(m.bn(x).relu())) * m.conv.weight.sum(), "bn + relu"),
+        (lambda m, x: m.shifted(doubled(m.bn(x).relu())) * m.conv.weight.sum(), "bn + relu"),
         (lambda m, x: m.bn(x).relu() * (2 if m.training else 3), "bn + relu"),
         (lambda m, x: m.bn(x).relu() * (2 if m.conv.training else 3), "bn + relu"),
         (lambda m, x: m.bn(x).relu() * torch.is_grad_enabled(), "bn + relu"),
@@ -279,11 +209,11 @@ def test_a_closure_is_not_frozen():
 
 
 def test_an_unknown_instruction_is_refused(monkeypatch):
-    real = list(stand_ins.dis.get_instructions(_doubled))
+    real = list(stand_ins.dis.get_instructions(doubled))
     future = [real[0]._replace(opname="LOAD_FAST_AND_SOMETHING_NEW"), *real]
     monkeypatch.setattr(stand_ins.dis, "get_instructions", lambda code: future)
     with pytest.raises(TypeError, match="LOAD_FAST_AND_SOMETHING_NEW"):
-        stand_ins.check(_doubled.__code__)
+        stand_ins.check(doubled.__code__)
 
 
 def test_a_class_with_no_source_file():
@@ -430,212 +360,3 @@ def test_random_numbers_come_in_the_same_order():
         torch.manual_seed(1)
         results.append(model(x))
     torch.testing.assert_close(*results)
-
-
-# --- Later changes ---
-
-
-def _changeable(m, x):
-    y = m.act(m.tail(x) + m.side(x)) * m.gain + m.offset
-    y = functional.relu(m.bn(m.shifted(y)))
-    return _doubled(y) if m.conv.bias is None else y + m.conv.bias[0]
-
-
-def changeable():
-    side = nn.Sequential(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8))
-    return Written(_changeable, act=nn.ReLU(), side=side, gain=2)
-
-
-def _tanh(self, x):
-    return x.tanh()
-
-
-def _halved(x, inplace=False):
-    return x / 2
-
-
-CHANGES = {
-    "attribute": lambda m, patch: patch(m, "gain", 0.5),
-    "class attribute": lambda m, patch: patch(Written, "offset", 1.0),
-    "forward": lambda m, patch: patch(Written, "forward", _tanh),
-    "forward's code": lambda m, patch: patch(Written.forward, "__code__", _tanh.__code__),
-    "method": lambda m, patch: patch(type(m), "shifted", _tanh),
-    "method on the instance": lambda m, patch: patch(m, "shifted", torch.tanh),
-    "default": lambda m, patch: patch(Written.shifted, "__defaults__", (-1,)),
-    "ReLU's forward": lambda m, patch: patch(nn.ReLU, "forward", _tanh),
-    "Identity's forward": lambda m, patch: patch(nn.Identity, "forward", _tanh),
-    "Sequential's forward": lambda m, patch: patch(nn.Sequential, "forward", _tanh),
-    "ReLU's class": lambda m, patch: setattr(m.act, "__class__", nn.Tanh),
-    "ReLU's own forward": lambda m, patch: setattr(m.tail[1], "forward", torch.tanh),
-    "functional.relu": lambda m, patch: patch(functional, "relu", _halved),
-    "torch.relu": lambda m, patch: patch(torch, "relu", _halved),
-    "global": lambda m, patch: patch(HERE, "functional", types.SimpleNamespace(relu=_halved)),
-    "submodule": lambda m, patch: setattr(m, "act", nn.Tanh()),
-    "append": lambda m, patch: m.tail.append(nn.Tanh()),
-    "pop": lambda m, patch: m.tail.pop(1),
-    "parameter": lambda m, patch: setattr(m.conv, "bias", None),
-    "parametrization": lambda m, patch: parametrize.register_parametrization(
-        m.bn, "weight", nn.Tanh()
-    ),
-    "shared statistics": lambda m, patch: setattr(
-        m.side[1], "running_mean", m.tail[2].running_mean
-    ),
-    "norm's hook": lambda m, patch: m.bn.register_forward_hook(lambda _, x, y: -y),
-    "container's hook": lambda m, patch: m.tail.register_forward_hook(lambda _, x, y: -y),
-    "hook in between": lambda m, patch: m.side[0].register_forward_pre_hook(
-        lambda *_: setattr(m, "gain", 5)
-    ),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_later_changes_take_effect(monkeypatch, change):
-    models = with_converted(changeable(), fuse=True)
-    assert own_fusions(models[1]) == "tail.2 + add + relu, bn + relu"
-    for model in reversed(models):
-        CHANGES[change](model, monkeypatch.setattr)
-    assert_same(*models, images())
-
-
-# As with a stock model, torch.compile looks for hooks only when it compiles.
-@pytest.mark.slow
-@pytest.mark.parametrize("change", [c for c in CHANGES if "hook" not in c])
-def test_changes_after_compiling_take_effect(monkeypatch, change):
-    if change == "ReLU's class" and torch.__version__ < "2.13":
-        pytest.skip("an older torch.compile can miss this in a stock model too")
-    models, x = with_converted(changeable(), fuse=True), images()
-    runs = models[0], torch.compile(models[1], fullgraph=True, backend="eager")
-    with torch.no_grad():
-        torch.testing.assert_close(runs[1](x), runs[0](x), rtol=2e-4, atol=2e-4)
-        for model in reversed(models):
-            CHANGES[change](model, monkeypatch.setattr)
-        torch.testing.assert_close(runs[1](x), runs[0](x), rtol=2e-4, atol=2e-4)
-    torch.testing.assert_close(models[1].state_dict(), models[0].state_dict())
-
-
-@pytest.mark.slow
-def test_equal_blocks_compile_fused_and_only_once():
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    graphs = []
-    stock, ours = with_converted(nn.Sequential(*(Block(8, 8) for _ in range(3))), fuse=True)
-    for block in ours:
-        block.compile(fullgraph=True, backend=backend)
-    assert_same(stock, ours, images())
-    assert len(graphs) == 1
-    assert not [node for node in graphs[0].graph.nodes if "relu" in str(node.target)]
-
-
-def test_hooks_undo_a_fusion_while_they_last():
-    stock, ours = with_converted(Block(8, 8), fuse=True)
-    lowest = []
-    for register in (
-        ours.bn1.register_forward_hook,
-        nn.modules.module.register_module_forward_hook,
-    ):
-        with register(lambda m, _, y: lowest.append(y.min().item()) if m is ours.bn1 else None):
-            assert_same(stock, ours, images())
-            assert not abt.fusions(ours)
-        assert lowest.pop() < 0
-        assert len(abt.fusions(ours)) == 2
-
-
-def test_a_patched_tensor_method_is_used(monkeypatch):
-    models = with_converted(Written(lambda m, x: m.bn(x).relu()), fuse=True)
-    monkeypatch.setattr(torch.Tensor, "relu", torch.Tensor.tanh)
-    assert_same(*models, images())
-
-
-def test_converting_again_fuses_anew():
-    stock, ours = with_converted(changeable(), fuse=True)
-    stock.gain = ours.gain = 3
-    assert not own_fusions(ours)
-    assert own_fusions(abt.convert(ours, fuse=True, verbose=False))
-    assert_same(stock, ours, images())
-
-
-# --- Arguments, copies and memory ---
-
-
-class Skip(Written):
-    def forward(self, x, skip, gain=1):
-        return (skip + self.bn(x)).relu() * gain
-
-
-class Subtracting(torch.Tensor):
-    @classmethod
-    def __torch_function__(cls, function, types, arguments=(), keywords=None):
-        function = torch.sub if function.__name__ == "add" else function
-        return super().__torch_function__(function, types, arguments, keywords or {})
-
-
-@pytest.mark.parametrize(
-    "residual",
-    [
-        lambda x: x,
-        lambda x: 2,
-        lambda x: x[:1],
-        lambda x: x.double(),
-        lambda x: x.contiguous(memory_format=torch.channels_last),
-        lambda x: x.as_subclass(Subtracting),
-    ],
-)
-def test_any_residual(residual):
-    (stock, ours), x, skip = with_converted(Skip(None), fuse=True), images(), residual(images())
-    assert own_fusions(ours) == "bn + add + relu"
-    found, wanted = ours(x, skip), stock(x, skip)
-    torch.testing.assert_close(found, wanted, check_stride=True, rtol=1e-5, atol=1e-5)
-    assert type(found) is type(wanted)
-
-
-def test_an_add_in_place_keeps_its_type():
-    stock, ours = with_converted(Block(8, 8), fuse=True)
-    with torch.autocast("cpu"):
-        assert ours(images()).dtype == stock(images()).dtype == torch.bfloat16
-
-
-def test_a_fused_module_passes_for_its_class():
-    (stock, ours), x = with_converted(Skip(None), fuse=True), images()
-    assert list(inspect.signature(ours.forward).parameters) == ["x", "skip", "gain"]
-    torch.testing.assert_close(ours(x, skip=x), stock(x, skip=x))
-    torch.testing.assert_close(ours(x, x, 3), stock(x, x, 3))
-    torch.testing.assert_close(ours.tail[:2](x), stock.tail[:2](x))
-
-
-def test_fusion_survives_copies_and_a_second_conversion():
-    stock, ours = with_converted(resnet(), fuse=True)
-    again = abt.convert(copy.deepcopy(ours), fuse=True, verbose=False)
-    shallow = copy.copy(copy.deepcopy(ours))
-    for twin in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)), again, shallow):
-        assert abt.fusions(twin) == RESNET_FUSIONS
-        assert_same(copy.deepcopy(stock), twin, torch.randn(4, 3, 6, 6))
-
-
-def test_a_replica_runs_its_own_submodules():
-    (_, ours), (stock, other) = (with_converted(Block(8, 8), fuse=True) for _ in range(2))
-    replica = ours._replicate_for_data_parallel()
-    replica._modules.update(other._modules)
-    assert len(abt.fusions(replica)) == 2
-    torch.testing.assert_close(replica(x := images()), stock(x), rtol=1e-5, atol=1e-5)
-
-
-def _keeps_nothing(m, x):
-    return m.second(m.bn(m.first(x)).relu())
-
-
-def test_results_are_freed_after_their_last_use():
-    def first(x):
-        collected.append(weakref.ref(y := x * 2))
-        return y
-
-    make = functools.partial(Written, _keeps_nothing, first=Calls(first))
-    ours = abt.convert(make(second=Calls(lambda x: collected[0]())), fuse=True, verbose=False)
-    assert own_fusions(ours) == "bn + relu"
-    with torch.no_grad():
-        assert ours(images()) is None
-    model = weakref.ref(ours)
-    del ours
-    gc.collect()
-    assert model() is None
