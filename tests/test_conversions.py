@@ -14,7 +14,7 @@ FP8 = (
     ml_dtypes.float8_e4m3fnuz,
     ml_dtypes.float8_e5m2fnuz,
 )
-INTEGERS = (np.int32, np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
+INTEGERS = (np.int32, np.int16, np.uint16, np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
 TYPES = (np.float64, np.float32, *HALVES, *FP8, *INTEGERS)
 
 

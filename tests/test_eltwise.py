@@ -106,7 +106,7 @@ def test_a_flat_slope_stops_any_gradient_and_nan_goes_on(device):
         (ValueError, "op is 'gelu'", lambda x: ab.eltwise(x, "gelu")),
         (ValueError, "tanh has no alpha", lambda x: ab.eltwise(x, "tanh", alpha=2)),
         (ValueError, r"alpha is 1e\+60", lambda x: ab.eltwise(x, "relu", alpha=1e60)),
-        (TypeError, "x has type int64", lambda x: ab.eltwise(x.astype(np.int64), "abs")),
+        (TypeError, "x has type uint64", lambda x: ab.eltwise(x.astype(np.uint64), "abs")),
         (ValueError, "out overlaps x", lambda x: ab.eltwise(x, "abs", out=x[::-1])),
         (ValueError, "no backward", lambda x: ab.eltwise_backward(x, x, "round")),
         (ValueError, "neither x nor y", lambda x: ab.eltwise_backward(x, op="relu")),

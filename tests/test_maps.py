@@ -24,9 +24,9 @@ def test_binary_agrees_with_pytorch(device, op):
         ("f16", "f16", "f16"),
         ("f16", "f64", "f64"),
         ("f16", "bf16", "f32"),
-        ("s32", "f16", "f16"),
+        ("s32", "f16", "f64"),
         ("s8", "u8", "s32"),
-        ("u8", "u8", "u8"),
+        ("u8", "u8", "s64"),
         ("f8_e4m3", "bf16", "bf16"),
     ],
 )
@@ -48,7 +48,9 @@ def test_a_transposed_input_goes_through_tiles_wherever_it_stands(host):
 
 def test_integers_are_scaled_exactly_and_saturate(device):
     a, b = put(device, [2**30 + 1, -7, 2**31 - 1], np.int32), put(device, [1, 3, 1], np.uint8)
-    assert get(device, ab.binary(a, b, "add", b_scale=2)).tolist() == [2**30 + 3, -1, 2**31 - 1]
+    assert get(device, ab.binary(a, b, "add", b_scale=2)).tolist() == [2**30 + 3, -1, 2**31 + 1]
+    y = ab.binary(a, b, "add", b_scale=2, dtype="s32")
+    assert get(device, y).tolist() == [2**30 + 3, -1, 2**31 - 1]
 
 
 def test_a_number_may_come_first_and_a_mask_may_multiply(host):

@@ -80,7 +80,8 @@ def test_an_array_without_axes(device):
 
 def test_integers_are_exact_and_saturate(device):
     x = np.array([[2**30 + 1, 2**30 - 4], [2**30, 2**30], [-(2**31), -1]], np.int32)
-    assert reduce(device, x, "sum", [1]).tolist() == [2**31 - 3, 2**31 - 1, -(2**31)]
+    assert reduce(device, x, "sum", [1]).tolist() == [2**31 - 3, 2**31, -(2**31) - 1]
+    assert reduce(device, x, "sum", [1], dtype="s32").tolist() == [2**31 - 3, 2**31 - 1, -(2**31)]
 
 
 def test_the_result_keeps_the_memory_order(host):

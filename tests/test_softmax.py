@@ -87,7 +87,7 @@ def test_scales_apply_to_the_result(device):
         (TypeError, r"axis is \(0, 1\)", lambda x: ab.softmax(x, (0, 1))),
         (ValueError, "x has no axes", lambda x: ab.softmax(x[0, 0, ...])),
         (TypeError, "log is 1", lambda x: ab.softmax(x, log=1)),
-        (TypeError, "x has type s32", lambda x: ab.softmax(x.view(np.int32))),
+        (TypeError, "x has type uint32", lambda x: ab.softmax(x.view(np.uint32))),
         (TypeError, "dtype is s32", lambda x: ab.softmax(x, dtype="s32")),
         (TypeError, "dst_scale is a str", lambda x: ab.softmax(x, dst_scale="dynamic")),
         (ValueError, "out overlaps x", lambda x: ab.softmax(x, out=x[::-1])),
