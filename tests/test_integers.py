@@ -192,3 +192,24 @@ def test_any_byte_but_0_is_true(device):
 def test_a_layout_pickled_before_s64_had_a_name():
     stored = b"camd_backend\nLayout\n((I4\ntcnumpy\ndtype\n(Vi8\ntRVa\ntR."
     assert pickle.loads(stored) == ab.Layout(4, "int64") == ab.Layout(4, "s64")
+
+
+@pytest.mark.parametrize("value", [np.int16(4097), np.uint16(65535), np.int32(2**31 - 1)])
+def test_a_product_is_exact_on_the_way_to_a_comparison(device, value):
+    x, square = put(device, [value] * 3), int(value) ** 2
+    near = put(device, [square - 1, square, square + 1], np.int64)
+    y = ab.binary(x, x, "mul", post_ops=[ab.post.binary("gt", square - 1)])
+    assert get(device, y).tolist() == [1, 1, 1]
+    y = ab.binary(x, x, "mul", post_ops=[ab.post.binary("eq", near)])
+    assert get(device, y).tolist() == [0, 1, 0]
+
+
+def test_post_ops_that_come_back_into_the_type(device):
+    x, steps = put(device, [1, 255], np.uint8), [ab.post.binary(op, 2**30) for op in ("add", "sub")]
+    for y in (ab.eltwise(x, "relu", post_ops=steps), ab.reorder(x, post_ops=steps)):
+        assert get(device, y).tolist() == [1, 255]
+
+
+def test_a_bound_keeps_every_digit(device):
+    y = ab.eltwise(put(device, PAST_F64), "clip", alpha=0, beta=2**60 - 1)
+    assert np.array_equal(get(device, y), PAST_F64.clip(0, 2**60 - 1))

@@ -161,3 +161,46 @@ def test_a_tiny_running_variance(device):
     ab.batch_norm_forward(put(device, x), running_mean=mean, running_variance=variance)
     wanted = 0.9 * 2e-38 + 0.1 * np.float64(x).var(0, ddof=1)
     np.testing.assert_allclose(get(device, variance), wanted, 2e-6)
+
+
+@pytest.mark.parametrize("way", ["forward", "backward"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "layer_norm_{} x=f32:2x4",
+        "layer_norm_{} x=f32:2x40000",
+        "batch_norm_{} x=f32:1x2x4",
+        "batch_norm_{} x=f32:1x2x40000",
+        "group_norm_{} x=f32:2x2x4 groups=1",
+        "group_norm_{} x=f32:2x2x40000 groups=1",
+    ],
+)
+def test_a_deviation_beyond_the_range(device, line, way):
+    shape = [int(n) for n in line.split()[1].partition(":")[2].split("x")]
+    x = np.resize(np.float32([3e38, 3e38, -3e38, 3e38]), shape)
+    values = {"dy": np.float32(1e20 * normal(*shape))} if way == "backward" else {}
+    assert check(line.format(way), device, x=x, **values).share <= 1
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1e30, 1e-20), (1e-37, 100)])
+@pytest.mark.parametrize("width", [4, 40000])
+def test_a_scale_over_a_deviation_that_is_out_of_range(device, width, size, scale):
+    unit = np.resize(np.float32([1, -1]), (1, 2, width))
+    x, scales = put(device, unit * np.float32(size)), put(device, [scale] * 2, np.float32)
+    for y in (ab.batch_norm(x, scale=scales, eps=0), ab.group_norm(x, 1, scale=scales, eps=0)):
+        np.testing.assert_allclose(get(device, y), unit * scale, 1e-5)
+
+
+def test_a_denormal_deviation_counts_as_none(device):
+    y = ab.layer_norm(put(device, [1e-37, 1.01e-37, 1.02e-37], np.float32), eps=0)
+    assert get(device, y).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("size", [5, 13])
+def test_lrn_gradients_of_any_size(device, size):
+    sizes, options = np.array([3e-25, 1e-19, 1, 3e20, 1e22, 1e30])[:, None], {"k": 0, "beta": 0.5}
+    x, dy = np.float32(sizes * normal(6, 16)), normal(6, 16, seed=1)
+    _, saved = ab.lrn_forward(put(device, x), size, **options)
+    dx = get(device, ab.lrn_backward(put(device, dy), saved).dx)
+    wanted = reference.lrn_backward(dy, x, size, **options)["dx"]
+    np.testing.assert_allclose(dx * sizes, wanted * sizes, 1e-4, 1e-3)

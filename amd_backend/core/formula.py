@@ -18,14 +18,17 @@ CARRIED = Formula("struct Carried", (), ())
 def read(operand: Operand | float) -> Formula:
     if isinstance(operand, Operand):
         return Formula("Read", (), (operand,))
-    # An integer keeps all its digits. A Python int would be taken for an Index.
-    whole = isinstance(operand, int | np.integer) and -(2**63) <= int(operand) < 2**63
-    number = np.int64(operand) if whole else float(operand)
-    return Formula("Read", (), (Instance("Number", (), (number,)),))
+    return Formula("Read", (), (Instance("Number", (), (_number(operand),)),))
+
+
+def _number(value: float) -> Any:
+    """An integer keeps all its digits. A Python int would be taken for an Index."""
+    whole = isinstance(value, int | np.integer) and -(2**63) <= int(value) < 2**63
+    return np.int64(value) if whole else float(value)
 
 
 def eltwise(algorithm: str, numbers: tuple[float, ...], x: Formula = CARRIED) -> Formula:
-    return Formula("EltwiseOp", (f"struct eltwise_{algorithm}",), (*numbers, x))
+    return Formula("EltwiseOp", (f"struct eltwise_{algorithm}",), (*map(_number, numbers), x))
 
 
 def binary(algorithm: str, a: Formula, b: Formula) -> Formula:

@@ -58,18 +58,18 @@ class PostOp:
 def eltwise(op: str, *, alpha: float | None = None, beta: float | None = None) -> PostOp:
     """One of oneDNN's 21 algorithms. `alpha` and `beta` have the algorithm's customary defaults."""
     defaults = ELTWISE[as_choice("op", op, ELTWISE)]
-    numbers = [*defaults, 0.0, 0.0][:2]
+    numbers = [*map(float, defaults), 0.0, 0.0][:2]
     for index, (name, value) in enumerate({"alpha": alpha, "beta": beta}.items()):
         if value is None or (is_number(value) and python_number(value) == numbers[index]):
             continue
-        numbers[index] = as_number(name, value)
+        numbers[index] = _exact(name, value)
         if index >= len(defaults):
             raise ValueError(f"{name} is {value}, but {op} has no {name}; leave it out")
     if op.startswith("clip") and numbers[0] > numbers[1]:
         raise ValueError(f"alpha is {alpha} and beta is {beta}; {op} needs alpha <= beta")
     if op == "soft_relu" and not numbers[0]:
         raise ValueError("alpha is 0; soft_relu divides by it")
-    return PostOp("eltwise", op, tuple(map(float, numbers)))
+    return PostOp("eltwise", op, tuple(numbers))
 
 
 def binary(op: str, array: Any) -> PostOp:
@@ -92,10 +92,13 @@ def _with_operand(algorithm: str, name: str, operand: Any) -> PostOp:
         return PostOp("binary", algorithm, (), operand)
     if not is_number(operand):
         raise TypeError(f"{name} is a {type(operand).__name__}; it must be an array or a number")
-    number, exact = as_number(name, operand), python_number(operand)
-    return PostOp(
-        "binary", algorithm, (exact if type(exact) is int and exact != number else number,)
-    )
+    return PostOp("binary", algorithm, (_exact(name, operand),))
+
+
+def _exact(name: str, value: Any) -> float:
+    """As a float, unless it is an integer that a float would round."""
+    number, exact = as_number(name, value), python_number(value)
+    return exact if type(exact) is int and exact != number else number
 
 
 def as_post_ops(post_ops: Any) -> tuple[PostOp, ...]:

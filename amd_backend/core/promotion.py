@@ -36,6 +36,13 @@ class Whole(NamedTuple):
     high: int
     exact: bool = True
     """Whether all that it came from were integers too, so that s64 arithmetic can give it."""
+    peak: int = 0
+    """The largest magnitude among the values that it came from."""
+
+    @property
+    def magnitude(self) -> int:
+        """The largest that it, or any value on the way to it, can have."""
+        return max(self.peak, -self.low, self.high)
 
     @staticmethod
     def of_type(element: DType) -> "Whole | None":
@@ -65,9 +72,14 @@ def default_type(inputs: Collection[DType], result: Whole | None) -> DType:
 
 def compute_type(inputs: Collection[DType], stored: DType, result: Whole | None) -> DType:
     """The arithmetic that takes these inputs to a result that is `stored` in a type."""
-    types = (*inputs, stored)
-    exact = result and result.exact and (is_integer(stored) or result.fits(S64))
-    return S64 if exact and S64 in types else float_type(types)
+    real = float_type(types := (*inputs, stored))
+    if not (result and result.exact):
+        return real
+    if S64 in types and (is_integer(stored) or result.fits(S64)):
+        return S64
+    if result.magnitude <= 2 ** (np.finfo(real.numpy).nmant + 1):
+        return real
+    return S64 if result.magnitude <= 2**63 else F64
 
 
 def window_types(
@@ -153,8 +165,9 @@ def _eltwise(algorithm: str, alpha: float, beta: float, x: Whole | None) -> Whol
 
 def _binary(algorithm: str, a: Whole | None, b: Whole | None) -> Whole | None:
     exact = bool(a and b and a.exact and b.exact)
+    peak = max(value.magnitude if value else 0 for value in (a, b))
     if algorithm in COMPARISONS:
-        return Whole(0, 1, exact)
+        return Whole(0, 1, exact, peak)
     if a is None or b is None or algorithm == "div":
         return None
     ends = [(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -167,4 +180,4 @@ def _binary(algorithm: str, a: Whole | None, b: Whole | None) -> Whole | None:
         "prelu": [a.high, 0, *(min(x, 0) * y for x, y in ends)],
         "either": [a.low, a.high, b.low, b.high],
     }[algorithm]
-    return Whole(min(values), max(values), exact)
+    return Whole(min(values), max(values), exact, peak)

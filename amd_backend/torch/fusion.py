@@ -40,10 +40,13 @@ def _fuse_one(module: nn.Module) -> tracing.Tracer:
 def fuse(model: nn.Module) -> list[str]:
     """Rewrites the model's modules, inner ones first. Returns why any norm is not fused."""
     obstacles, ends_in_norm = [], {m for m in model.modules() if isinstance(m, modules.BatchNorm)}
+    tested = {m for p in model.modules() if mixing.asks_for_classes(p) for m in p.children()}
     for name, module in sorted(model.named_modules(), key=lambda m: len(list(m[1].modules()))):
         if ends_in_norm.isdisjoint(module.children()):
             continue
         try:
+            if module in tested:
+                raise TypeError("its parent's forward may test its class")
             if mixing.overrides(type(module), "forward"):  # unlike a ModuleList
                 program = _fuse_one(module)
                 obstacles += [f"{name}.{obstacle}".lstrip(".") for obstacle in program.obstacles]
@@ -58,10 +61,9 @@ def fuse(model: nn.Module) -> list[str]:
 def fusions(model: nn.Module) -> list[str]:
     """Each fused batch norm and what it takes in, such as "layer1.0.bn3 + add + relu"."""
     found: dict[str, str] = {}
-    fused = {name: m for name, m in model.named_modules() if isinstance(m, Fused)}
-    for name, module in fused.items():  # an outer rewrite comes first, and has the say
-        for fusion in next((r.fusions for r in module._rewrite or () if r and r.holds(module)), ()):
-            fusion = f"{name}.{fusion}".lstrip(".")
-            norm = fusion.partition(" + ")[0]
+    for name, module in model.named_modules():  # an outer rewrite comes first, and has the say
+        rewrites = module._rewrite if isinstance(module, Fused) else ()
+        for fusion in next((r.fusions for r in rewrites or () if r and r.holds(module)), ()):
+            norm = (fusion := f"{name}.{fusion}".lstrip(".")).partition(" + ")[0]
             found[norm] = found.pop(norm, fusion)
     return list(found.values())

@@ -1,7 +1,9 @@
 """Gives a module of a user's class some methods of ours, in a way that copies and pickles."""
 
 import abc
+import dis
 import functools
+import inspect
 from typing import Any
 
 from torch import nn
@@ -24,6 +26,13 @@ def obstacle(module: nn.Module, ours: type, *added: str) -> str:
         return "its forward has been replaced"
     taken = [name for name in added if name in dir(module) and not isinstance(module, ours)]
     return f"it has its own {taken[0]}" if taken else ""
+
+
+def asks_for_classes(module: nn.Module) -> bool:
+    """Whether its forward could tell a mixture from the class that it passes for."""
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    asking = ("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__")
+    return any((i.opname, i.argval) in asking for i in (dis.get_instructions(code) if code else ()))
 
 
 def overrides(kind: type, *names: str) -> bool:

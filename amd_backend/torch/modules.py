@@ -11,12 +11,13 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
+from torch.utils._device import DeviceContext
 
 from amd_backend.torch import functional
 from amd_backend.torch.operators import real_type
 
 # Any other subclass may have its own add or ReLU. The last two are what tracers pass.
-PLAIN_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+_PLAIN_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -44,7 +45,7 @@ class BatchNorm(_BatchNorm):
         if activation not in (None, "relu"):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         self._check_input_dim(input)
-        if residual is None or is_like(residual, input):
+        if residual is None or _is_like(residual, input):
             return _normalize(self, input, residual, activation is not None)
         total = _normalize(self, input, None, False) + residual  # which broadcasts or promotes
         return total if activation is None else total.relu()
@@ -75,9 +76,25 @@ def _group(norm: BatchNorm) -> Any:
     return group if distributed.get_world_size(group) > 1 else None
 
 
-def is_like(other: Any, x: Tensor) -> bool:
+def can_take_in(x: Tensor, *residual: Tensor) -> bool:
+    """Whether a norm of x that adds and rectifies is, for this call, the same as separate steps.
+
+    A sum's strides depend on the order of its operands, and a frozen norm saves nothing for a
+    residual's gradient. A mode may change any operator, unless it only sets the default device.
+    """
+    modes = torch.overrides._get_current_function_mode_stack()
+    watched = not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack()
+    if type(x) not in _PLAIN_TENSORS or watched or any(type(m) is not DeviceContext for m in modes):
+        return False
+    return all(
+        _is_like(r, x) and r.stride() == x.stride() and (x.requires_grad or not r.requires_grad)
+        for r in residual
+    )
+
+
+def _is_like(other: Any, x: Tensor) -> bool:
     """Whether the kernel's add of it is PyTorch's: it is dense, and is not broadcast or cast."""
-    dense = type(other) in PLAIN_TENSORS and other.layout == torch.strided and not other.is_nested
+    dense = type(other) in _PLAIN_TENSORS and other.layout == torch.strided and not other.is_nested
     return dense and other.shape == x.shape and other.dtype == x.dtype and other.device == x.device
 
 

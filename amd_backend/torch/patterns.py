@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from amd_backend.torch.modules import PLAIN_TENSORS, BatchNorm, SyncBatchNorm, is_like
+from amd_backend.torch.modules import BatchNorm, SyncBatchNorm, can_take_in
 from amd_backend.torch.program import Program, Step
 
 # These write to no tensor, so a norm can run after them as well as before.
@@ -30,7 +30,7 @@ def merge(program: Program) -> Iterator[str]:
         (module, x), residual = norm.inputs, [s for s in add.inputs if s is not norm] if add else []
         options = [f"residual={r.name}" for r in residual] + ["activation='relu'"] * bool(relu)
         unfused = "; ".join(step.source for step in (*earlier, last))
-        fits = f"{program.constant(_can_fuse)}({', '.join(t.name for t in (x, *residual))})"
+        fits = f"{program.constant(can_take_in)}({', '.join(t.name for t in (x, *residual))})"
         last.source = (
             f"if {' and '.join([*last.recheck, fits])}:\n"
             f"    {last.name} = {module.name}({x.name}, {', '.join(options)})\n"
@@ -56,11 +56,6 @@ def _follower(program: Program, norm: Step, step: Step, *names: str) -> Step | N
             program.obstacles += [f"{own.path}, because it is unsafe to delay to its {names[0]}"]
             return None
     return user
-
-
-def _can_fuse(x: torch.Tensor, *add: torch.Tensor) -> bool:
-    """Checked at each call. Strides count, since a sum's depend on the order of its operands."""
-    return type(x) in PLAIN_TENSORS and all(is_like(r, x) and r.stride() == x.stride() for r in add)
 
 
 def _commute(first: BatchNorm, second: BatchNorm) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import _is_alias_of
 
 from amd_backend.torch.mixing import overrides, unmixed
 from amd_backend.torch.modules import BatchNorm
@@ -17,7 +18,7 @@ from amd_backend.torch.stand_ins import StandIn, check
 _PLAIN = (*LITERALS, type(None), type(...), torch.dtype, torch.memory_format)
 _BUILTINS = (enumerate, float, int, max, min, range, zip)
 _CONTAINERS = (nn.Sequential, nn.ModuleList)
-_OPERATION_HOMES = ("torch", "torch._C._nn", "torch.functional", "torch.nn.functional")
+_HOMES = ("torch", "torch._C._nn", "torch._jit_internal", "torch.functional", "torch.nn.functional")
 
 
 class Tracer(Program):
@@ -28,6 +29,7 @@ class Tracer(Program):
         super().__init__(forward.__code__.co_argcount - len(forward.__defaults__ or ()) - 1)
         self._training, self._tested_for_none, self._names = training, set[str](), dict[str, str]()
         self._unproven, self._late = "", slice(0)  # a call that may do anything; guards after it
+        self._stats = [b for m in module.modules() if isinstance(m, BatchNorm) for b in m.buffers()]
         result = self._forward(Step("self", module=module))(*map(self._value, self.arguments))
         self._record("", "", None, result)
 
@@ -84,9 +86,9 @@ class Tracer(Program):
             return StandIn(getattr=lambda a: self._admit(a, f"{known}.{a}", getattr(value, a)))
         if type(value) is FunctionType:
             self.expect(f"{known}.__code__", value.__code__)
-            if value.__globals__.get("__name__") not in _OPERATION_HOMES:
+            if value.__globals__.get("__name__") not in _HOMES:
                 return StandIn(call=partial(self._run, value))
-        elif type(value) is not BuiltinFunctionType or value.__module__ not in _OPERATION_HOMES:
+        elif type(value) is not BuiltinFunctionType or value.__module__ not in _HOMES:
             raise TypeError(f"it uses {name}, a {type(value).__name__}")
         return StandIn(call=partial(self._apply, value))
 
@@ -109,13 +111,14 @@ class Tracer(Program):
             raise TypeError(f"{kind.__name__} has its own attribute lookup")
         if (value := inspect.getattr_static(module, name, self)) is self:
             value = getattr(module, name)  # a submodule, a parameter or a buffer
+        late = isinstance(value, nn.Module | Tensor) and name not in self._tested_for_none
+        if self._unproven and not late and kind is not nn.ReLU:
+            raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         if isinstance(value, nn.Module):
             return self._submodule(owner, name, expression, value)
-        if isinstance(value, Tensor) and not isinstance(module, BatchNorm):
+        if isinstance(value, Tensor) and not any(_is_alias_of(value, b) for b in self._stats):
             self.guards.append(f"{expression} is not None")
             return self._apply(getattr, StandIn(owner), name)
-        if self._unproven and kind is not nn.ReLU:
-            raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         if type(value) is FunctionType and name not in vars(module):  # a method
             self.guards.append(f"callable({expression}) and {name!r} not in {owner.name}.__dict__")
             method = self._admit(name, f"type({owner.name}).{name}", value)
@@ -138,8 +141,8 @@ class Tracer(Program):
         """Applies iter, len or getitem to a container's modules, each looked up as it is used."""
         kind, children, table = type(owner.module), owner.module._modules, f"{owner.name}._modules"
         stock = [getattr(container, method := f"__{use.__name__}__") for container in _CONTAINERS]
-        if getattr(kind, method, None) not in stock or hasattr(kind, "__bool__"):
-            raise TypeError(f"it uses a {kind.__name__} as a sequence or a condition")
+        if getattr(kind, method, None) not in stock or hasattr(kind, "__bool__") or self._unproven:
+            raise TypeError(f"it uses a {kind.__name__} whose items may change or are unknown")
         self.expect(f"type({owner.name}).{method}", getattr(kind, method))
         self.guards.append(f"list({table}) == {list(children)}")
         found = (self._submodule(owner, k, f"{table}[{k!r}]", m) for k, m in children.items())

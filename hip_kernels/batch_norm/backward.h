@@ -5,6 +5,7 @@
 //   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
 #pragma once
 #include "batch_norm/relu.h"
+#include "common/range.h"
 #include "common/walk.h"
 #include "norm/gradient.h"
 
@@ -12,7 +13,10 @@ struct Channel {
   Real mean;
   Real inverse_deviation;
 
-  DEVICE Real normalize(Real x) const { return (x - mean) * inverse_deviation; }
+  DEVICE Real normalize(Real x) const {
+    if constexpr (RESCALES) return scale_deviation(x, mean, inverse_deviation, 0);
+    else return (x - mean) * inverse_deviation;
+  }
 };
 
 // A channel's whole formula, as dx = (g - mean_g - (x - centre) * slope) * gain.
@@ -23,7 +27,9 @@ struct alignas(16) ChannelSummary {
   Real gain;
 
   DEVICE Real dx(Real g, Real x) const {
-    return (GLOBAL_STATISTICS ? g : multiply_add(centre - x, slope, g - mean_g)) * gain;
+    if constexpr (GLOBAL_STATISTICS) return g * gain;
+    else if constexpr (RESCALES) return scale_deviation(x, centre, -slope, g - mean_g) * gain;
+    else return multiply_add(centre - x, slope, g - mean_g) * gain;
   }
 };
 

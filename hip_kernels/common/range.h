@@ -29,6 +29,13 @@ DEVICE int exponent_of(Float x) {
 // The scale that takes x to about 1.
 DEVICE Float normalizing_scale(Float x) { return power_of_two(-exponent_of(x)); }
 
+// (x - centre) * factor + addend, for a factor below 2^(EXPONENT_BIAS - 1). The difference is taken
+// of quarters, so it cannot overflow, and four times the inverse of a deviation is never denormal.
+DEVICE Float scale_deviation(Float x, Float centre, Float factor, Float addend) {
+  const Float quarter = multiply_add(x, Float(0.25), exact_product(centre, Float(-0.25)));
+  return multiply_add(quarter, exact_product(factor, Float(4)), addend);
+}
+
 // Whether a mean of squares is finite, and so large that no term that matters can have underflowed.
 DEVICE bool within_range(Float mean_square) {
   return mean_square >= power_of_two(-MAX_EXPONENT) && mean_square <= math::LARGEST_FINITE;

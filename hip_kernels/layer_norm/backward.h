@@ -77,7 +77,7 @@ struct Backward {
       const Real variance = total.hh * population.inverse_count - mean_h * mean_h;
       const Real eps = population.eps * rough * rough;
       const Real correction = statistics_from(0, variance, eps).inverse_deviation;
-      statistics.inverse_deviation *= correction;
+      statistics.inverse_deviation = exact_product(rough, correction);
       projection.mean_gh *= correction;
       projection.offset *= correction;
     }

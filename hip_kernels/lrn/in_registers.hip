@@ -11,12 +11,13 @@ struct Args : Lrn {
 
 DEVICE At pack_at(const Spot& spot, Index pack) { return {spot.packs[0], pack * VEC}; }
 
-DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Real scale) {
+template <class Terms>
+DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Terms terms_at) {
   constexpr int LOW = (BEFORE + VEC - 1) / VEC, HIGH = (AFTER + VEC - 1) / VEC;  // in packs
   const auto held = vec_of<LOW + 1 + HIGH>([&](int k) {
     const Index pack = spot.position + k - LOW;
     const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
-    const Vec<Real, VEC> terms = a.terms(pack_at(spot, exists ? pack : spot.position), scale);
+    const Vec<Real, VEC> terms = terms_at(pack_at(spot, exists ? pack : spot.position));
     return vec_of<VEC>([&](int i) { return math::pick(exists, terms[i], Real(0)); });
   });
   return vec_of<VEC>([&](int i) {
@@ -29,7 +30,8 @@ DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Real scale) {
 
 KERNEL normalize_channels(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    a.write_result(pack_at(spot, spot.position), window_sums(a, spot, 1),
-                   [&](Real scale) { return window_sums(a, spot.afresh(), scale); });
+    const Vec<Real, VEC> sums = window_sums(a, spot, [&](At at) { return a.terms(at); });
+    a.write_result(pack_at(spot, spot.position), sums,
+                   [&](auto terms) { return window_sums(a, spot.afresh(), terms); });
   });
 }

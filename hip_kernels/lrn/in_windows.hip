@@ -14,15 +14,11 @@ struct Args : Lrn {
 
 KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto sums_at = [&](const Spot& where, Real scale) {
-      return sum_over_taps(a, where, [&](At at) { return a.terms(at, scale); });
-    };
-    const Results sums = sums_at(spot, 1);
+    const Results sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
     spot.each([&](int b, At at) {
-      const auto again = [&](Real scale) {
-        return Vec<Real, VEC>(sums_at(spot.afresh(), scale)[b]);
-      };
-      a.write_result(at, sums[b], again);
+      a.write_result(at, sums[b], [&](auto terms) {
+        return Vec<Real, VEC>(sum_over_taps(a, spot.afresh(), terms)[b]);
+      });
     });
   });
 }

@@ -12,56 +12,89 @@
 struct Lrn {
   X x;
   Dy dy;
-  Base base;  // written in training, and read backward
+  Base base;  // written in training, and read backward. One that is out of range is -sqrt(base)
   Result result;
   Real k;
   Real alpha_over_n;
   Real beta;
 
+  // NaN for a negative base, even under a whole beta.
   DEVICE Real power(Real base) const {
-    if constexpr (!THREE_QUARTERS) return math::pow(base, -beta);
+    if constexpr (!THREE_QUARTERS) return base < 0 ? math::sqrt(base) : math::pow(base, -beta);
     const Real root = inverse_root(base);
     return root * math::sqrt(root);
   }
 
-  // What the elements here add to the sums of their windows, with x scaled.
-  DEVICE Vec<Real, VEC> terms(At at, Real scale) const {
-    const Vec<Real, VEC> input = x.read<VEC>(at) * scale;
+  // What the elements here add to the sums of their windows.
+  DEVICE Vec<Real, VEC> terms(At at) const {
+    const Vec<Real, VEC> input = x.read<VEC>(at);
     if constexpr (!BACKWARD) return input * input;
     const Vec<Real, VEC> g = dy.read<VEC>(at), b = base.read<VEC>(at);
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  // `sums` are those of the pack's windows, and window_sums(scale) takes them again.
+  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows.
   template <class WindowSums>
   DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSums window_sums) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);
     const Vec<Real, VEC> b = BACKWARD ? base.read<VEC>(at) : sums * alpha_over_n + k;
-    const Vec<Real, VEC> factor = vec_of<VEC>([&](int i) { return power(b[i]); });
+    const auto factor = vec_of<VEC>([&](int i) { return power(b[i]); });
     if constexpr (BACKWARD) {
-      result.write(at, dy.read<VEC>(at) * factor - input * sums * (2 * beta * alpha_over_n));
+      const auto dx = dy.read<VEC>(at) * factor - input * sums * (2 * beta * alpha_over_n);
+      result.write(at, dx);
+      // A term that matters is no smaller than the factor's cube, and one too large spoils dx.
+      const auto again = [&](int i) { backward_again(at, i, window_sums); };
+      where_out_of_range(factor * factor * factor + dx * Real(0), again);
     } else {
       result.write(at, input * factor);
       base.write(at, b);
-      if constexpr (RESCALES) mend_range(at, b, window_sums);
+      where_out_of_range(b, [&](int i) { forward_again(at, i, item(b, i), window_sums); });
     }
   }
 
-  // Where a base is out of range, works it out again from scaled values, and y from its root.
-  template <class WindowSums>
-  DEVICE void mend_range(At at, const Vec<Real, VEC>& bases, WindowSums window_sums) const {
-    bool all = true;
-    UNROLL for (int i = 0; i < VEC; ++i) all &= within_range(bases[i]);
-    if (all) return;
-    NO_UNROLL for (int i = 0; i < VEC; ++i) {
-      const Real b = item(bases, i), scale = rescuing_scale(b), unit = reciprocal(scale);
-      if (within_range(b)) continue;
-      const Real scaled = item(window_sums(scale), i) * alpha_over_n + k * scale * scale;
-      const At one{at.outer, at.inner + i};
-      const Real root = inverse_root(scaled), share = x.read<1>(one)[0] * scale * root;
-      result.write(one, Vec<Real, 1>{{share * math::pow(root * scale, 2 * beta - 1)}});
-      base.write(one, Vec<Real, 1>{{scaled * unit * unit}});
+  template <class Again>
+  DEVICE static void where_out_of_range(const Vec<Real, VEC>& values, Again again) {
+    if constexpr (RESCALES) {
+      bool all = true;
+      UNROLL for (int i = 0; i < VEC; ++i) all &= within_range(values[i]);
+      if (all) return;
+      NO_UNROLL for (int i = 0; i < VEC; ++i) {
+        if (!within_range(item(values, i))) again(i);
+      }
     }
+  }
+
+  // Works out the base from scaled values, and y from its root.
+  template <class WindowSums>
+  DEVICE void forward_again(At at, int i, Real lost, WindowSums window_sums) const {
+    const Real scale = rescuing_scale(lost);
+    const Vec<Real, VEC> sums = window_sums([&](At other) {
+      const Vec<Real, VEC> input = x.read<VEC>(other) * scale;
+      return input * input;
+    });
+    const Real scaled = item(sums, i) * alpha_over_n + k * scale * scale;
+    const At one{at.outer, at.inner + i};
+    const Real root = inverse_root(scaled), share = x.read<1>(one)[0] * scale * root;
+    result.write(one, Vec<Real, 1>{{share * math::pow(root * scale, 2 * beta - 1)}});
+    base.write(one, Vec<Real, 1>{{-math::sqrt(scaled) * reciprocal(scale)}});
+  }
+
+  // Divides both of a term's values of x by the root of its base, which bounds them.
+  template <class WindowSums>
+  DEVICE void backward_again(At at, int i, WindowSums window_sums) const {
+    const auto root_of = [](Real saved) { return saved < 0 ? -saved : math::sqrt(saved); };
+    const At one{at.outer, at.inner + i};
+    const Real own = x.read<1>(one)[0];
+    const Vec<Real, VEC> sums = window_sums([&](At other) {
+      const Vec<Real, VEC> g = dy.read<VEC>(other), input = x.read<VEC>(other);
+      const Vec<Real, VEC> saved = base.read<VEC>(other);
+      return vec_of<VEC>([&](int j) {
+        const Real root = root_of(saved[j]), shares = (own / root) * (input[j] / root);
+        return g[j] * (shares * alpha_over_n) * math::pow(root, -2 * beta);
+      });
+    });
+    const Real factor = math::pow(root_of(base.read<1>(one)[0]), -2 * beta);
+    result.write(one, Vec<Real, 1>{{dy.read<1>(one)[0] * factor - 2 * beta * item(sums, i)}});
   }
 
   // By an index that is known only at run time, which would otherwise put the Vec in memory.

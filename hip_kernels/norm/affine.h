@@ -1,20 +1,36 @@
-// Affine: a channel's whole formula, as y = (x - centre) * gain + bias.
+// Affine: a channel's whole formula, as y = (x * scale() - centre) * gain + bias.
 #pragma once
 #include "norm/statistics.h"
 
-struct alignas(16) Affine {
+struct alignas(16) Affine : Scaled<RESCALES> {
   Real centre;
   Real gain;
   Real bias;
+
+  DEVICE Real operator()(Real x) const {
+    return multiply_add(RESCALES ? multiply_add(x, scale(), -centre) : x - centre, gain, bias);
+  }
 };
 
+// Where y fits, x - mean or scale * inverse_deviation still may not. So x takes the exponent of
+// that product, as far as the mean stays finite, and the gain is what is left.
 DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
+  const Real mean = statistics.mean, inverse = statistics.inverse_deviation;
   const Real bias = shift - (GLOBAL_STATISTICS ? 0 : statistics.offset * scale);
-  return {statistics.mean, exact_product(scale, statistics.inverse_deviation), bias};
+  if constexpr (!RESCALES) return {{}, mean, exact_product(scale, inverse), bias};
+  const int whole = exponent_of(scale) + exponent_of(inverse);
+  const int most = MAX_EXPONENT - 2 - math::larger(exponent_of(mean), 0);
+  const int taken = math::larger(math::smaller(whole, most), -MAX_EXPONENT);
+  const Real left = power_of_two(math::smaller(whole - taken, EXPONENT_BIAS));
+  const Real fractions = scale * normalizing_scale(scale) *
+                         exact_product(inverse, normalizing_scale(inverse));
+  Affine result{{}, exact_product(mean, power_of_two(taken)), exact_product(fractions, left), bias};
+  result.set_scale(power_of_two(taken));
+  return result;
 }
 
 // A pack is of one channel, or of N.
 template <int N, int CHANNELS>
 DEVICE Vec<Real, N> transformed(const Vec<Real, N>& x, const Vec<Affine, CHANNELS>& f) {
-  return vec_of<N>([&](int i) { return multiply_add(x[i] - f[i].centre, f[i].gain, f[i].bias); });
+  return vec_of<N>([&](int i) { return f[i](x[i]); });
 }

@@ -20,8 +20,9 @@ struct alignas(16) Statistics {
 
   // Near the top of the range, the inverse deviation is denormal.
   DEVICE Real normalize(Real x) const {
-    if constexpr (CENTRED) return multiply_add(x - mean, inverse_deviation, -offset);
-    else return exact_product(x, inverse_deviation);
+    if constexpr (!CENTRED) return exact_product(x, inverse_deviation);
+    else if constexpr (RESCALES) return scale_deviation(x, mean, inverse_deviation, -offset);
+    else return multiply_add(x - mean, inverse_deviation, -offset);
   }
 
   template <int N>
@@ -110,7 +111,9 @@ struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
     Statistics result = statistics_from(mean * unit, variance * unit * unit, population.eps);
     if (scale() != 1 && variance > 0 && !within_range(result.variance + population.eps)) {
       const Real spread = variance + population.eps * scale() * scale();
-      result.inverse_deviation = exact_product(inverse_root(spread), scale());
+      const Real inverse = exact_product(inverse_root(spread), scale());
+      const bool denormal_deviation = inverse >= power_of_two(EXPONENT_BIAS - 1);
+      result.inverse_deviation = denormal_deviation ? 0 : inverse;  // flushed, the data is constant
     }
     result.offset = (rest - (mean - pivot)) * unit * result.inverse_deviation;
     return result;

@@ -14,7 +14,7 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives.elementwise.map import Map, Terms, in_range
+from amd_backend.primitives.elementwise.map import Map, Terms, check_range
 
 FROM_Y = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
 FLAT_IN_PLACES = ("clip", "clip_v2", "hardsigmoid", "hardswish", "relu")
@@ -87,9 +87,9 @@ def _numbers(op: str, alpha: float | None, beta: float | None, x: Layout) -> tup
     numbers, real = steps.eltwise(op, alpha=alpha, beta=beta).numbers, arithmetic_type(x.element)
     if op == "soft_relu" and abs(numbers[0]) < np.finfo(real.numpy).smallest_normal:
         raise ValueError(f"alpha is {alpha}, which is 0 in {real}; soft_relu divides by it")
-    return tuple(
-        in_range(name, n, real) for name, n in zip(("alpha", "beta"), numbers, strict=True)
-    )
+    for name, number in zip(("alpha", "beta"), numbers, strict=True):
+        check_range(name, number, real)
+    return numbers
 
 
 _forward = Operation(Eltwise, "y", ("x",), ("op", "alpha", "beta", "dtype"))

@@ -50,7 +50,7 @@ class Map(Executor):
         shape = _broadcast({name: a for name, a in arrays.items() if name not in first_axes})
         operands = {n: Operand.of(n, a, shape, first_axes.get(n)) for n, a in arrays.items()}
         for name, number in numbers.items():
-            in_range(name, number, F64)
+            check_range(name, number, F64)
         terms = {name: formula.read(operand) for name, operand in operands.items()}
         terms |= {name: formula.read(number) for name, number in numbers.items()}
         whole = promotion.after_post_ops(promotion.of_formula(compute(terms)), post_ops, ports)
@@ -64,7 +64,7 @@ class Map(Executor):
 
         real = promotion.compute_type([a.element for a in arrays.values()], element, whole)
         for name, number in numbers.items():
-            in_range(name, number, real)
+            check_range(name, number, real)
         leader = _leader(operands, arrays, y)
         terms[leader.port] = CARRIED
         epilogue = Epilogue(ports, real, post_ops, {}, first=compute(terms))
@@ -92,10 +92,10 @@ def required(name: str, value: Any) -> Any:
     return value
 
 
-def in_range(name: str, value: float, real: DType) -> float:
+def check_range(name: str, value: float, real: DType) -> None:
     """Infinities and NaN are in any."""
-    special = value != value or abs(python_number(value)) == math.inf
-    return value if special else as_number(name, value, *value_range(real))
+    if value == value and abs(python_number(value)) != math.inf:
+        as_number(name, value, *value_range(real))
 
 
 def _broadcast(arrays: Mapping[str, Layout]) -> tuple[int, ...]:

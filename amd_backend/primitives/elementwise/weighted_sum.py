@@ -15,7 +15,7 @@ from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.options import as_number
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.devices import DeviceLike
-from amd_backend.primitives.elementwise.map import Map, Terms, in_range
+from amd_backend.primitives.elementwise.map import Map, Terms, check_range
 
 # Their descriptions must fit in the arguments of one launch.
 MAX_ARRAYS = 16
@@ -127,7 +127,7 @@ def _in_turns(
     dtype = ports.result_type(dtype, promotion.default_type(types, None), NUMERIC)
     real = promotion.compute_type(types, dtype, None)
     for index, weight in enumerate(weights):
-        in_range(f"weights[{index}]", weight, real)
+        check_range(f"weights[{index}]", weight, real)
     planning = DryRun(None) if isinstance(out, DryRun) else None
     total = weighted_sum(arrays[:MAX_ARRAYS], weights[:MAX_ARRAYS], dtype=real, out=planning)
     *middle, last = range(MAX_ARRAYS, len(arrays), step := MAX_ARRAYS - 1)

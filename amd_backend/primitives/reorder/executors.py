@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amd_backend.core.dtypes import CONVERTIBLE, S64, DTypeLike, arithmetic_type
+from amd_backend.core import promotion
+from amd_backend.core.dtypes import CONVERTIBLE, NUMERIC, DType, DTypeLike, arithmetic_type
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Operand
 from amd_backend.core.options import as_flag, as_integers
 from amd_backend.core.ports import OutLayouts, Ports
-from amd_backend.core.post_ops import PostOp, as_post_ops
+from amd_backend.core.post_ops import PostOp
 from amd_backend.core.tags import parse_tag
 from amd_backend.devices import DeviceLike
 from amd_backend.primitives.reorder import variants
@@ -53,8 +54,7 @@ class Reorder(Executor):
             "dst_scale": dst_scale,
             "dst_zero_point": dst_zero_point,
         }
-        plain = not as_post_ops(post_ops) and all(value is None for value in quantities.values())
-        real = S64 if plain and x.element == S64 else arithmetic_type(x.element)
+        real = _arithmetic_type(ports, post_ops, quantities)
         epilogue = Epilogue(ports, real, post_ops, quantities, _as_group(group, x, quantities))
         moves_bits = x.element == y.element and not epilogue
         if not moves_bits and x.element not in CONVERTIBLE:
@@ -66,6 +66,17 @@ class Reorder(Executor):
         source, saturate = Operand.of("x", x, x.shape), as_flag("saturate", saturate)
         problem = ReorderProblem.of(source, "y", y, epilogue, real, moves_bits, saturate)
         super().__init__(problem, ports, device)
+
+
+def _arithmetic_type(
+    ports: Ports, post_ops: Sequence[PostOp], quantities: dict[str, Quantity]
+) -> DType:
+    """x's own, unless whole values would lose digits in that."""
+    x = ports.layouts["x"].element
+    if x not in NUMERIC or any(value is not None for value in quantities.values()):
+        return arithmetic_type(x)
+    result = promotion.after_post_ops(promotion.Whole.of_type(x), post_ops, ports)
+    return promotion.compute_type([x], x, result)
 
 
 def _as_group(group: Any, x: Layout, quantities: dict[str, Quantity]) -> tuple[int, ...]:
