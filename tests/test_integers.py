@@ -213,3 +213,9 @@ def test_post_ops_that_come_back_into_the_type(device):
 def test_a_bound_keeps_every_digit(device):
     y = ab.eltwise(put(device, PAST_F64), "clip", alpha=0, beta=2**60 - 1)
     assert np.array_equal(get(device, y), PAST_F64.clip(0, 2**60 - 1))
+
+
+def test_a_reorder_wraps_round_only_into_s64(device):
+    x, steps = put(device, [2**62], np.int64), [ab.post.binary("mul", 4)]
+    found = [get(device, ab.reorder(x, dtype=t, post_ops=steps))[0] for t in ("f32", "s32", "s64")]
+    assert found == [2.0**64, 2**31 - 1, 0]

@@ -204,3 +204,10 @@ def test_lrn_gradients_of_any_size(device, size):
     dx = get(device, ab.lrn_backward(put(device, dy), saved).dx)
     wanted = reference.lrn_backward(dy, x, size, **options)["dx"]
     np.testing.assert_allclose(dx * sizes, wanted * sizes, 1e-4, 1e-3)
+
+
+def test_lrn_whose_power_underflows_or_whose_squares_do_not_count(device):
+    x, dy = np.float32([[1e36, 2e36, 3e36]]), np.float32([[1e30] * 3])
+    dx = ab.lrn_backward(put(device, dy), ab.lrn_forward(put(device, x), 3)[1]).dx
+    np.testing.assert_allclose(get(device, dx), reference.lrn_backward(dy, x, 3)["dx"], 1e-3)
+    np.testing.assert_allclose(get(device, ab.lrn(put(device, x), 3, alpha=0)), x, 1e-6)

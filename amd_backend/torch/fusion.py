@@ -40,7 +40,7 @@ def _fuse_one(module: nn.Module) -> tracing.Tracer:
 def fuse(model: nn.Module) -> list[str]:
     """Rewrites the model's modules, inner ones first. Returns why any norm is not fused."""
     obstacles, ends_in_norm = [], {m for m in model.modules() if isinstance(m, modules.BatchNorm)}
-    tested = {m for p in model.modules() if mixing.asks_for_classes(p) for m in p.children()}
+    tested = mixing.open_to_class_tests(model)
     for name, module in sorted(model.named_modules(), key=lambda m: len(list(m[1].modules()))):
         if ends_in_norm.isdisjoint(module.children()):
             continue

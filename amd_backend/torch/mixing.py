@@ -4,10 +4,13 @@ import abc
 import dis
 import functools
 import inspect
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from torch import nn
 
+_ASKING = ("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__")
 _mixtures: dict[tuple[type, type], type] = {}
 
 
@@ -28,11 +31,41 @@ def obstacle(module: nn.Module, ours: type, *added: str) -> str:
     return f"it has its own {taken[0]}" if taken else ""
 
 
-def asks_for_classes(module: nn.Module) -> bool:
-    """Whether its forward could tell a mixture from the class that it passes for."""
-    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    asking = ("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__")
-    return any((i.opname, i.argval) in asking for i in (dis.get_instructions(code) if code else ()))
+def open_to_class_tests(model: nn.Module) -> set[nn.Module]:
+    """The modules whose parent's forward could tell a mixture from the class that it passes for."""
+    parents = [m for m in model.modules() if _asks_for_classes(type(m))]
+    found = [child for parent in parents for child in parent.children()]
+    for module in found:
+        if isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict):
+            found += module.children()
+    return set(found)
+
+
+def _asks_for_classes(kind: type) -> bool:
+    """Looks in its forward, and in the methods and functions that this names, but not PyTorch's."""
+    names: list[tuple[str, dict[str, Any]]] = [("forward", {})]
+    seen = set()
+    for name, scope in names:
+        for value in (*(vars(base).get(name) for base in kind.__mro__), scope.get(name)):
+            function = inspect.unwrap(value) if inspect.isfunction(value) else None
+            if not inspect.isfunction(function) or function in seen or _is_library(function):
+                continue
+            seen.add(function)
+            for step in _instructions(function.__code__):
+                if (step.opname, step.argval) in _ASKING:
+                    return True
+                names += [(step.argval, function.__globals__)] * (step.opcode in dis.hasname)
+    return False
+
+
+def _is_library(function: Any) -> bool:
+    return str(function.__module__).startswith(("torch.", "amd_backend."))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _instructions(inner)
 
 
 def overrides(kind: type, *names: str) -> bool:

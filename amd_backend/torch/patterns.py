@@ -10,10 +10,8 @@ from amd_backend.torch.modules import BatchNorm, SyncBatchNorm, can_take_in
 from amd_backend.torch.program import Program, Step
 
 # These write to no tensor, so a norm can run after them as well as before.
-_READ_ONLY = re.compile(
-    r"""(?x) Linear | (Conv|ConvTranspose|(Adaptive)?(Avg|Max)Pool)\dd | Upsample | getattr
+_READ_ONLY = r"""(?x) Linear | (Conv|ConvTranspose|(Adaptive)?(Avg|Max)Pool)\dd | Upsample | getattr
     | getitem | add | mul | mean | sigmoid | size | view | cat | pad | interpolate | avg_pool\dd"""
-)
 _METHODS = ("add", "add_", "__add__", "__iadd__", "relu", "relu_")
 
 
@@ -24,9 +22,9 @@ def merge(program: Program) -> Iterator[str]:
     for norm in [step for step in program.steps if step.operation == "BatchNorm" and step.direct]:
         add = _follower(program, norm, norm, "add", "iadd", "add_")
         relu = _follower(program, norm, add or norm, "relu", "relu_")
-        *earlier, last = [step for step in (norm, add, relu) if step]
-        if not earlier:
+        if not (add or relu):
             continue
+        *earlier, last = [step for step in (norm, add, relu) if step]
         (module, x), residual = norm.inputs, [s for s in add.inputs if s is not norm] if add else []
         options = [f"residual={r.name}" for r in residual] + ["activation='relu'"] * bool(relu)
         unfused = "; ".join(step.source for step in (*earlier, last))
@@ -50,9 +48,10 @@ def _follower(program: Program, norm: Step, step: Step, *names: str) -> Step | N
         return None  # it has an alpha or a number, or writes to the residual
     own, steps = norm.inputs[0], program.steps
     for other in steps[steps.index(norm) + 1 : steps.index(user)]:
-        if other.operation.endswith("BatchNorm") and _commute(own.module, other.inputs[0].module):
+        kind = "" if program.keeps_order and other.module is None else other.operation
+        if kind.endswith("BatchNorm") and _commute(own.module, other.inputs[0].module):
             program.guards += [f"{program.constant(_commute)}({own.name}, {other.inputs[0].name})"]
-        elif other is not step and not _READ_ONLY.fullmatch(other.operation):
+        elif other is not step and not re.fullmatch(_READ_ONLY, kind):
             program.obstacles += [f"{own.path}, because it is unsafe to delay to its {names[0]}"]
             return None
     return user

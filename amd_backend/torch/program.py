@@ -35,6 +35,7 @@ class Program:
         self.steps: list[Step] = []  # the last one returns
         self.guards: list[str] = []
         self.obstacles: list[str] = []  # each is a submodule's name, and why it is not fused
+        self.keeps_order = False  # whether no norm may be delayed past another step
         self._constants: dict[int, tuple[str, Any]] = {}
 
     def constant(self, value: Any) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_alias_of
 
 from amd_backend.torch.mixing import overrides, unmixed
 from amd_backend.torch.modules import BatchNorm
@@ -29,7 +28,6 @@ class Tracer(Program):
         super().__init__(forward.__code__.co_argcount - len(forward.__defaults__ or ()) - 1)
         self._training, self._tested_for_none, self._names = training, set[str](), dict[str, str]()
         self._unproven, self._late = "", slice(0)  # a call that may do anything; guards after it
-        self._stats = [b for m in module.modules() if isinstance(m, BatchNorm) for b in m.buffers()]
         result = self._forward(Step("self", module=module))(*map(self._value, self.arguments))
         self._record("", "", None, result)
 
@@ -116,8 +114,9 @@ class Tracer(Program):
             raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         if isinstance(value, nn.Module):
             return self._submodule(owner, name, expression, value)
-        if isinstance(value, Tensor) and not any(_is_alias_of(value, b) for b in self._stats):
-            self.guards.append(f"{expression} is not None")
+        if isinstance(value, Tensor):  # a buffer may be, or become, a norm's running statistic
+            self.keeps_order |= not issubclass(held := type(value), nn.Parameter)
+            self.guards.append(f"isinstance({expression}, {self.constant(held)})")
             return self._apply(getattr, StandIn(owner), name)
         if type(value) is FunctionType and name not in vars(module):  # a method
             self.guards.append(f"callable({expression}) and {name!r} not in {owner.name}.__dict__")

@@ -67,9 +67,9 @@ struct Lrn {
   // Works out the base from scaled values, and y from its root.
   template <class WindowSums>
   DEVICE void forward_again(At at, int i, Real lost, WindowSums window_sums) const {
-    const Real scale = rescuing_scale(lost);
+    const Real scale = alpha_over_n > 0 ? rescuing_scale(lost) : 1;
     const Vec<Real, VEC> sums = window_sums([&](At other) {
-      const Vec<Real, VEC> input = x.read<VEC>(other) * scale;
+      const Vec<Real, VEC> input = x.read<VEC>(other) * (alpha_over_n > 0 ? scale : 0);
       return input * input;
     });
     const Real scaled = item(sums, i) * alpha_over_n + k * scale * scale;
@@ -83,18 +83,22 @@ struct Lrn {
   template <class WindowSums>
   DEVICE void backward_again(At at, int i, WindowSums window_sums) const {
     const auto root_of = [](Real saved) { return saved < 0 ? -saved : math::sqrt(saved); };
+    const auto weighted = [&](Real g, Real root) {  // in halves, as the whole power may underflow
+      const Real half = math::pow(root, -beta);
+      return g * half * half;
+    };
     const At one{at.outer, at.inner + i};
     const Real own = x.read<1>(one)[0];
     const Vec<Real, VEC> sums = window_sums([&](At other) {
       const Vec<Real, VEC> g = dy.read<VEC>(other), input = x.read<VEC>(other);
       const Vec<Real, VEC> saved = base.read<VEC>(other);
       return vec_of<VEC>([&](int j) {
-        const Real root = root_of(saved[j]), shares = (own / root) * (input[j] / root);
-        return g[j] * (shares * alpha_over_n) * math::pow(root, -2 * beta);
+        const Real root = root_of(saved[j]);
+        return weighted(g[j], root) * (own / root * alpha_over_n * (input[j] / root));
       });
     });
-    const Real factor = math::pow(root_of(base.read<1>(one)[0]), -2 * beta);
-    result.write(one, Vec<Real, 1>{{dy.read<1>(one)[0] * factor - 2 * beta * item(sums, i)}});
+    const Real direct = weighted(dy.read<1>(one)[0], root_of(base.read<1>(one)[0]));
+    result.write(one, Vec<Real, 1>{{direct - 2 * beta * item(sums, i)}});
   }
 
   // By an index that is known only at run time, which would otherwise put the Vec in memory.

@@ -168,7 +168,7 @@ class Reversal(torch.autograd.Function):
         (lambda m, x: (y := m.bn(x)) + y, ""),
         (lambda m, x: torch.add(m.bn(x), x, alpha=2), ""),
         (lambda m, x: m.bn(x).relu() if x.sum() > 0 else x, ""),
-        (lambda m, x: m.bn.running_mean.view(8, 1, 1).expand_as(x) + m.bn(x), ""),
+        (lambda m, x: m.bn.running_mean.view(8, 1, 1).expand_as(x) + m.bn(x), "bn + add"),
         (lambda m, x: Reversal.apply(m.bn(x).relu()), ""),
         (lambda m, x: m.bn(x).relu() + _unwrap(x), ""),
         (lambda m, x: m.bn(x).relu() * (type(x) == torch.Tensor), ""),  # noqa: E721

@@ -75,28 +75,47 @@ def _reads_tied_statistics(m, x):
     return (m.bn(x) + x * m.tied.mean()).relu()
 
 
-def test_a_buffer_that_is_a_norms_statistic_is_read_after_the_update():
-    def make():
-        model = Written(_reads_tied_statistics)
-        model.register_buffer("tied", model.bn.running_mean)
-        return model
-
-    assert_same(*pair(make), images())
+def test_a_buffer_that_becomes_a_norms_statistic_is_read_after_the_update():
+    models = pair(lambda: Written(_reads_tied_statistics, tied=torch.ones(8)))
+    for model in models:
+        model.tied = model.bn.running_mean
+    assert_same(*models, images())
 
 
-class Dispatching(nn.Module):
+class Stack(nn.Module):
     def __init__(self):
         super().__init__()
-        self.block = Block(8, 8)
+        self.blocks = nn.ModuleList([Block(8, 8)])
 
     def forward(self, x):
-        return self.block(x) if type(self.block) is Block else x
+        for block in self.chosen():
+            x = block(x)
+        return x
+
+    def chosen(self):
+        return self.blocks
 
 
-def test_a_child_whose_class_is_tested_keeps_it(capsys):
-    stock, ours = with_converted(Dispatching())
+class Dispatching(Stack):
+    def chosen(self):
+        return [block for block in self.blocks if type(block) is Block]
+
+
+@pytest.mark.parametrize(("kind", "fusions"), [(Stack, 2), (Dispatching, 0)])
+def test_a_child_whose_class_is_tested_keeps_it(capsys, kind, fusions):
+    stock, ours = with_converted(kind())
     assert_same(stock, abt.convert(ours, fuse=True), images())
-    assert "may test its class" in capsys.readouterr().out
+    assert len(abt.fusions(ours)) == fusions
+    assert ("may test its class" in capsys.readouterr().out) == (not fusions)
+
+
+def test_a_scripted_layer_is_simply_called():
+    def make():
+        return nn.Sequential(torch.jit.script(nn.Conv2d(8, 8, 1)), nn.BatchNorm2d(8), nn.ReLU())
+
+    stock, ours = pair(make)
+    assert abt.fusions(ours) == ["1 + relu"]
+    assert_same(stock, ours, images())
 
 
 def test_functional_max_pooling_is_pytorchs_own():

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from amd_backend.core import promotion
-from amd_backend.core.dtypes import CONVERTIBLE, NUMERIC, DType, DTypeLike, arithmetic_type
+from amd_backend.core.dtypes import (
+    CONVERTIBLE,
+    F64,
+    NUMERIC,
+    S64,
+    DType,
+    DTypeLike,
+    arithmetic_type,
+)
 from amd_backend.core.epilogue import Epilogue, Quantity
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
@@ -72,10 +80,12 @@ def _arithmetic_type(
     ports: Ports, post_ops: Sequence[PostOp], quantities: dict[str, Quantity]
 ) -> DType:
     """x's own, unless whole values would lose digits in that."""
-    x = ports.layouts["x"].element
+    x, y = (ports.layouts[port].element for port in "xy")
     if x not in NUMERIC or any(value is not None for value in quantities.values()):
         return arithmetic_type(x)
     result = promotion.after_post_ops(promotion.Whole.of_type(x), post_ops, ports)
+    if result and result.exact and result.magnitude > 2**63 and y != S64:
+        return F64  # only an s64 result wraps round
     return promotion.compute_type([x], x, result)
 
 
