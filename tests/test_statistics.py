@@ -136,3 +136,9 @@ def test_rms_norm_of_values_whose_squares_overflow(device, width):
     x = normal(2, width)
     x[0, 0] = x[1, -1] = 1e20
     assert check(f"rms_norm_forward x=f32:2x{width}", device, x=x).share <= 1
+
+
+def test_an_infinity_spoils_the_mean_wherever_it_is(device):
+    x = np.float16(normal(2, 200))
+    x[0, 0] = x[1, 99] = np.inf
+    assert np.isnan(get(device, ab.layer_norm_forward(put(device, x))[1].mean)).all()

@@ -19,7 +19,8 @@ struct Channel {
   }
 };
 
-// A channel's whole formula, as dx = (g - mean_g - (x - centre) * slope) * gain.
+// A channel's whole formula, as dx = (g - mean_g + (x - centre) * slope) * gain. The slope and the
+// gain may be denormal.
 struct alignas(16) ChannelSummary {
   Real centre;
   Real slope;
@@ -27,9 +28,10 @@ struct alignas(16) ChannelSummary {
   Real gain;
 
   DEVICE Real dx(Real g, Real x) const {
-    if constexpr (GLOBAL_STATISTICS) return g * gain;
-    else if constexpr (RESCALES) return scale_deviation(x, centre, -slope, g - mean_g) * gain;
-    else return multiply_add(centre - x, slope, g - mean_g) * gain;
+    if constexpr (GLOBAL_STATISTICS) return exact_product(g, gain);
+    const Real projected = RESCALES ? scale_deviation(x, centre, slope, g - mean_g)
+                                    : multiply_add(x - centre, slope, g - mean_g);
+    return exact_product(projected, gain);
   }
 };
 
@@ -64,9 +66,9 @@ struct Backward {
   }
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Projection& p) const {
-    const Real slope = exact_product(channel.inverse_deviation, p.mean_gh);  // it may be denormal
+    const Real slope = exact_product(channel.inverse_deviation, -p.mean_gh);
     return {channel.mean, slope, p.mean_g - p.offset * p.mean_gh,
-            scale.get(c) * channel.inverse_deviation};
+            exact_product(scale.get(c), channel.inverse_deviation)};
   }
 
   DEVICE void save(Index c, const Sums& total, Real inverse_count) const {

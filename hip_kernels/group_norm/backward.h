@@ -30,7 +30,8 @@ struct Channel {
 
   DEVICE Real dx(Real dy, Real x, const Projection& projection) const {
     const Real h = statistics.normalize(x);
-    return projection(before_activation(dy, h) * scale, h) * statistics.inverse_deviation;
+    const Real projected = projection(before_activation(dy, h) * scale, h);
+    return exact_product(projected, statistics.inverse_deviation);
   }
 };
 

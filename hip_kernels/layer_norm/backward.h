@@ -91,9 +91,12 @@ struct Backward {
                            const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
                            const RowSummary& row, Vec<ColumnSums, VEC>& columns) const {
     const Vec<Real, VEC> g = scaled(dy, scale), h = row.statistics.normalize(x);
-    const auto projected = vec_of<VEC>([&](int i) { return row.projection(g[i], h[i]); });
-    Vec<Real, VEC> total = projected * row.statistics.inverse_deviation;
-    if constexpr (present<AddToDx>) total = total + widen(addend);
+    const Real inverse = row.statistics.inverse_deviation;  // which may be denormal
+    const auto total = vec_of<VEC>([&](int i) {
+      const Real projected = row.projection(g[i], h[i]);
+      if constexpr (present<AddToDx>) return multiply_add(projected, inverse, widen(addend)[i]);
+      else return exact_product(projected, inverse);
+    });
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
     UNROLL for (int i = 0; i < VEC; ++i) {

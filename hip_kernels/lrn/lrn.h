@@ -43,23 +43,25 @@ struct Lrn {
       const auto dx = dy.read<VEC>(at) * factor - input * sums * (2 * beta * alpha_over_n);
       result.write(at, dx);
       // A term that matters is no smaller than the factor's cube, and one too large spoils dx.
-      const auto again = [&](int i) { backward_again(at, i, window_sums); };
-      where_out_of_range(factor * factor * factor + dx * Real(0), again);
+      const Real least = power_of_two(-MAX_EXPONENT / 3);
+      mend_unless(factor + dx * Real(0), [&](Real probe) { return probe >= least; },
+                  [&](int i) { backward_again(at, i, window_sums); });
     } else {
       result.write(at, input * factor);
       base.write(at, b);
-      where_out_of_range(b, [&](int i) { forward_again(at, i, item(b, i), window_sums); });
+      mend_unless(b, [](Real probe) { return within_range(probe); },
+                  [&](int i) { forward_again(at, i, item(b, i), window_sums); });
     }
   }
 
-  template <class Again>
-  DEVICE static void where_out_of_range(const Vec<Real, VEC>& values, Again again) {
+  template <class Passes, class Again>
+  DEVICE static void mend_unless(const Vec<Real, VEC>& probes, Passes passes, Again again) {
     if constexpr (RESCALES) {
       bool all = true;
-      UNROLL for (int i = 0; i < VEC; ++i) all &= within_range(values[i]);
+      UNROLL for (int i = 0; i < VEC; ++i) all &= passes(probes[i]);
       if (all) return;
       NO_UNROLL for (int i = 0; i < VEC; ++i) {
-        if (!within_range(item(values, i))) again(i);
+        if (!passes(item(probes, i))) again(i);
       }
     }
   }

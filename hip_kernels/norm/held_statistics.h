@@ -61,9 +61,10 @@ DEVICE Real guess_error(const Moments& moments, const Population& population) {
   return moments.sum * population.inverse_count;
 }
 
-// A guess within 1.5 deviations costs the variance less than two bits.
+// A guess within 1.5 deviations costs the variance less than two bits. Infinite sums fail.
 DEVICE bool guessed_well(const Moments& moments, const Population& population) {
-  return !CENTRED || guess_error(moments, population) * moments.sum <= Real(0.7) * moments.squares;
+  const Real bound = Real(0.7) * moments.squares;
+  return !CENTRED || math::fma(guess_error(moments, population), moments.sum, -bound) <= 0;
 }
 
 // Whether the squares overflowed, or may have underflowed. They cannot have done that about a
