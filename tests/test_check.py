@@ -133,7 +133,10 @@ def test_a_batch_goes_on_past_what_is_beyond_us(host, capsys, batch, tmp_path, m
 def test_ctrl_c_stops_the_workers_and_leaves_nothing_behind(batch, tmp_path, whole_group):
     compiler, cache = tmp_path / "compiler", tmp_path / "cache"
     compiler.write_text(f'[ "$1" = --version ] && exit; touch {tmp_path}/pid$$; exec sleep 60')
-    program = "import os, amd_backend.cli as c; os.setsid(); raise SystemExit(c.main())"
+    program = (  # a shell's background job starts with Ctrl-C ignored
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "import os, amd_backend.cli as c; os.setsid(); raise SystemExit(c.main())"
+    )
     process = start_python(
         "-c", program, *batch, "--jobs=2", CXX=f"sh {compiler}", AMD_BACKEND_CACHE_DIR=cache
     )
