@@ -18,9 +18,9 @@ _HERE = Path(__file__).resolve().parent
 HOME = Path(os.environ.get("AMD_BACKEND_TOOLCHAINS") or _HERE.parents[1] / ".toolchains")
 _LLVM = HOME / "clang-22/usr/lib/llvm-22"
 
-# Ours, and then the one that CuPy adds.
+# Ours, and then those that CuPy adds.
 _HIP_OPTIONS = (*COMPILER_OPTIONS["rocm"], "-fcuda-flush-denormals-to-zero")
-_CUDA_OPTIONS = (*COMPILER_OPTIONS["cuda"], "-ftz=true")
+_CUDA_OPTIONS = (*COMPILER_OPTIONS["cuda"], "-ftz=true", "--device-as-default-execution-space")
 _TEXTS_IN_A_MODULE = 16
 
 
