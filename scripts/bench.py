@@ -7,13 +7,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from amd_backend import BackendError
 from amd_backend.checking.problem import Problem
-from amd_backend.devices import gpu_device
+from amd_backend.devices import GpuDevice, gpu_device
 from benchmark import Groups, brief, families, matching, peers, reason, results, tables, warm
 from benchmark.host_time import host_times
 from benchmark.measure import time_case, time_unchecked
@@ -21,14 +20,11 @@ from benchmark.options import make_parser, refuse_conflicts
 from benchmark.results import Results, Row
 from benchmark.sweep import sweep_problems
 
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
-
 
 class Run:
     """Gathers results, and keeps the JSON file up to date."""
 
-    def __init__(self, gpu: "GpuDevice", options: argparse.Namespace) -> None:
+    def __init__(self, gpu: GpuDevice, options: argparse.Namespace) -> None:
         self.gpu, self.options = gpu, options
         self.results = results.blank(gpu.product, gpu.kind)
         self.results["versions"] = results.versions()
@@ -36,7 +32,7 @@ class Run:
     def cases(self, groups: Groups, peer_names: list[str]) -> None:
         chosen = {name: peers.load(name) for name in peer_names}
         if self.options.jobs:
-            warm.warm(warm.case_tasks(_flat(groups), chosen), self.options.jobs)
+            warm.warm(warm.case_tasks(_flat(groups), chosen), self.gpu, self.options.jobs)
         if "compile" in chosen:
             # A global `torch` here would enter its cache keys, which then differ from the workers'.
             import torch._inductor.compile_fx  # noqa: F401
@@ -53,7 +49,7 @@ class Run:
 
     def sweep(self, groups: Groups) -> None:
         if self.options.jobs:
-            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.options.jobs)
+            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
         for progress, series, row in self._each(groups, lambda p: time_unchecked(p, self.gpu)):
             self.add("sweep", {"series": series} | row)
             if row["problem"] == groups[series][-1].line:
@@ -95,10 +91,10 @@ def _flat(groups: Groups) -> list[Problem]:
     return [problem for problems in groups.values() for problem in problems]
 
 
-def choose_peers(options: argparse.Namespace) -> list[str]:
+def choose_peers(options: argparse.Namespace, gpu: GpuDevice) -> list[str]:
     if options.no_peers or options.sweep or options.models:
         return []
-    obstacles = {name: peers.obstacle(name) for name in options.peers or peers.PACKAGES}
+    obstacles = {name: peers.obstacle(name, gpu) for name in options.peers or peers.PACKAGES}
     for name, obstacle in obstacles.items():
         if obstacle and options.peers:
             raise ValueError(f"--peers names {name}, but {obstacle}")
@@ -127,8 +123,8 @@ def main(arguments: list[str] | None = None) -> int:
             present(stored, options.chart, every_case=True)
             return 0
         groups = matching(sweep_problems() if options.sweep else families(), options.match)
-        run = Run(gpu_device(), options)
-        peer_names = choose_peers(options)
+        run = Run(gpu_device(library=options.library), options)
+        peer_names = choose_peers(options, run.gpu)
     except re.error as error:
         parser.error(f"--match is not a regular expression: {error}")
     except (OSError, ValueError, BackendError) as error:

@@ -14,13 +14,31 @@ find_python() {
   return 1
 }
 
-# Prints the extra for this machine's GPU, or nothing.
-gpu_extra() {
-  local cuda
-  if [ -e /dev/kfd ] && { [ -d "${ROCM_HOME:-/opt/rocm}" ] || command -v hipcc >/dev/null; }; then
-    echo rocm
-  elif cuda=$(nvidia-smi 2>/dev/null | grep -oE 'CUDA Version: [0-9]+' | grep -oE '[0-9]+$'); then
+# Prints the folder that holds a PyTorch which is already installed and sees a GPU, or nothing.
+gpu_torch_folder() {
+  "$(find_python)" - 2>/dev/null <<'END' || true
+import pathlib, torch
+if torch.cuda.is_available():
+    print(pathlib.Path(torch.__file__).parents[1])
+END
+}
+
+rocm_root() { echo "${ROCM_HOME:-${ROCM_PATH:-$(hipconfig --rocmpath 2>/dev/null || echo /opt/rocm)}}"; }
+
+# cupy_extra DEVICES prints the extra that brings CuPy for the GPU in that folder, or nothing.
+# WSL has no kfd, and its dxg stands for any vendor's GPU.
+cupy_extra() {
+  local cuda devices=$1
+  if cuda=$(nvidia-smi 2>/dev/null | grep -oE 'CUDA Version: [0-9]+' | grep -oE '[0-9]+$') &&
+    [ ! -e "$devices/kfd" ]; then
     if [ "$cuda" -ge 13 ]; then echo cuda13; elif [ "$cuda" -eq 12 ]; then echo cuda12; fi
+  elif [ -e "$devices/kfd" ] || [ -e "$devices/dxg" ]; then
+    if [ -e "$(rocm_root)/lib/libamdhip64.so.7" ]; then
+      echo rocm
+    elif [ -e "$devices/kfd" ] || [ -d "$(rocm_root)" ]; then
+      echo "CuPy needs ROCm 7, which is not in $(rocm_root). To use the GPU with another ROCm, or" \
+        "with none, first install PyTorch's ROCm build: see pytorch.org." >&2
+    fi
   fi
 }
 
@@ -34,23 +52,34 @@ compiler_extra() {
   echo compiler
 }
 
+# Sets gpu_torch and gpu_extra. An installed PyTorch is all that the GPU needs. Else CuPy is wanted.
+find_gpu() {
+  gpu_torch=$(gpu_torch_folder)
+  gpu_extra=$([ -n "$gpu_torch" ] || cupy_extra /dev)
+}
+
 # use_environment FOLDER "EXTRA ..." [REQUIREMENT ...] installs the checkout, with these extras and
 # those that the machine calls for, and activates it. It installs again only after a change.
+# Call find_gpu first.
 use_environment() {
-  local folder=$root/$1 extras=$2 python wanted
+  local folder=$root/$1 extras=$2 python wanted packages
   shift 2
-  extras=$(echo $extras $(gpu_extra) $(compiler_extra) | tr ' ' ,)
-  wanted="$root [$extras] $* $(cksum <"$root/pyproject.toml")"
+  extras=$(echo $extras $gpu_extra $(compiler_extra) | tr ' ' ,)
+  wanted="$root [$extras] $* $gpu_torch $(cksum <"$root/pyproject.toml")"
   if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
     python=$(find_python)
     echo "Installing amd-backend${extras:+[$extras]} into $folder" >&2
     "$python" -m venv "$folder"
+    # PyTorch's folder comes after the environment's own, and pip changes nothing in it.
+    packages=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    [ "$gpu_torch" = "$packages" ] || echo "$gpu_torch" >"$packages/gpu_torch.pth"
     "$folder/bin/python" -m pip install --quiet --no-compile --editable "$root${extras:+[$extras]}" "$@"
     echo "$wanted" >"$folder/installed"
   fi
   export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
-  if [[ $extras == *rocm* ]]; then
-    export ROCM_HOME=${ROCM_HOME:-$(hipconfig --rocmpath 2>/dev/null || echo /opt/rocm)}
-    export PATH=$PATH:$ROCM_HOME/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$ROCM_HOME/lib
+  if [ "$gpu_extra" = rocm ]; then
+    ROCM_HOME=$(rocm_root)
+    export ROCM_HOME PATH=$PATH:$ROCM_HOME/bin
+    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$ROCM_HOME/lib
   fi
 }

@@ -74,7 +74,7 @@ def main() -> int:
         import cupy
 
         cupy.cuda.set_allocator(None)  # inside a pool's block, a stray access would go unseen
-        run_problems(problems, gpu_device())
+        run_problems(problems, gpu_device(library="cupy"))
         return 0
 
     again = [sys.executable, *sys.argv, "--inside"]

@@ -1,8 +1,8 @@
 """Whether there is the memory to check a problem. The system kills a process that just tries."""
 
 import contextlib
+import math
 import os
-import resource
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
 
     @staticmethod
     def of(device: Device) -> "Capacity":
-        return Capacity(min(_host_limits()), device.bytes_free())
+        return Capacity(min(_host_limits(), default=math.inf), device.bytes_free())
 
     def share(self, problem: Problem) -> float:
         """How much of the scarcer memory the problem takes. Above 1 it does not fit."""
@@ -41,9 +41,12 @@ class Capacity(NamedTuple):
 
 
 def _host_limits() -> Iterator[int]:
-    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        yield limit
+    with contextlib.suppress(ImportError):  # these two are POSIX's
+        import resource
+
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            yield limit
     with contextlib.suppress(OSError, IndexError):
         yield 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
     for path in _GROUP_LIMITS:

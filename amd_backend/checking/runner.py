@@ -74,10 +74,10 @@ def run_in_workers(
     waiting = iter(batches)
     while True:
         lost: list[str] = []
-        yield from _run_in_pool(waiting, device.name, jobs, lost)
+        yield from _run_in_pool(waiting, device.choice, jobs, lost)
         if not lost:
             return
-        yield from _find_the_crash(lost, device.name)
+        yield from _find_the_crash(lost, device.choice)
 
 
 def _run_in_pool(

@@ -6,13 +6,10 @@ of the graph's replays.
 
 import statistics
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.core.arrays import Array
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
+from amd_backend.devices import GpuDevice
 
 REPLAYS = 11
 WORKING_SET_BYTES = 600_000_000
@@ -23,24 +20,26 @@ def count_sets(nbytes: int) -> int:
     return max(MIN_SETS, min(MAX_SETS, -(-WORKING_SET_BYTES // max(nbytes, 1))))
 
 
-def array_sets(trial: Trial, gpu: "GpuDevice") -> list[dict[str, Array]]:
+def array_sets(trial: Trial, gpu: GpuDevice) -> list[dict[str, Array]]:
     """Copies of all of a trial's arrays."""
     sets = range(count_sets(bytes_moved(trial.problem, gpu)))
-    return [{port: m.view(m.buffer.copy()) for port, m in trial.memory.items()} for _ in sets]
+    return [
+        {port: m.view(gpu.duplicate(m.buffer)) for port, m in trial.memory.items()} for _ in sets
+    ]
 
 
-def median_seconds(gpu: "GpuDevice", replay: Callable[[], object], sets: int) -> float:
+def median_seconds(gpu: GpuDevice, replay: Callable[[], object], sets: int) -> float:
     """The time of one call, in a graph that has one for each set."""
     return statistics.median(gpu.time_replays(replay, REPLAYS)) / sets
 
 
-def time_executor(trial: Trial, gpu: "GpuDevice", sets: list[dict[str, Array]]) -> float:
+def time_executor(trial: Trial, gpu: GpuDevice, sets: list[dict[str, Array]]) -> float:
     """The executor must have run before, so that its kernels are loaded."""
     replay = gpu.capture(trial.execute, [{"arrays": arrays} for arrays in sets])
     return median_seconds(gpu, replay, len(sets))
 
 
-def time_copy(gpu: "GpuDevice", nbytes: int) -> float:
+def time_copy(gpu: GpuDevice, nbytes: int) -> float:
     """The time of a device copy that reads and writes `nbytes` in all: the limit."""
     half, count = nbytes // 2, count_sets(nbytes)
     sets = [{"x": gpu.buffer(half), "y": gpu.buffer(half)} for _ in range(count)]

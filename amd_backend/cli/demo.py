@@ -1,22 +1,19 @@
 """Run batch norm, layer norm and reorder on ResNet-50 and BERT shapes, and check each result."""
 
 import argparse
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from amd_backend.checking import timing
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import Trial, WrongResultError, bytes_moved
-from amd_backend.cli.report import COULD_NOT_RUN, WRONG_RESULT, explain
-from amd_backend.devices import Device, resolve_device
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
+from amd_backend.cli.report import COULD_NOT_RUN, DEVICE_HELP, WRONG_RESULT, explain
+from amd_backend.devices import Device, GpuDevice, resolve_device
 
 _HOST_BATCH, _GPU_BATCH = 2, 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="host, rocm or cuda (default: a GPU if there is one)")
+    parser.add_argument("--device", help=DEVICE_HELP)
 
 
 def _cases(batch: int) -> list[tuple[str, str]]:
@@ -71,6 +68,6 @@ def _measure(problem: Problem, device: Device) -> str:
     text = f"{error.largest:10.1e}{error.share:12.0%}"
     if device.kind == "host":
         return text
-    gpu, nbytes = cast("GpuDevice", device), bytes_moved(problem, device)
+    gpu, nbytes = cast(GpuDevice, device), bytes_moved(problem, device)
     ours = timing.time_executor(trial, gpu, timing.array_sets(trial, gpu))
     return f"{text}{nbytes / ours / 1e9:8.0f}{nbytes / timing.time_copy(gpu, nbytes) / 1e9:8.0f}"

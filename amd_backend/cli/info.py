@@ -8,12 +8,14 @@ from importlib import metadata
 from pathlib import Path
 
 from amd_backend import BackendError, __version__
-from amd_backend.devices import gpu_count, gpu_device, host_device
+from amd_backend.devices import discovery, gpu_device, host_device
 from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, cupy_cache_directory
 from amd_backend.devices.disk_cache import CACHE_VARIABLE, cache_directory
+from amd_backend.devices.errors import NoGpuError
 from amd_backend.devices.toolchain import find_compiler
 
 _PACKAGES = ("numpy", "ml_dtypes", "cupy", "hip_python", "cuda_bindings", "torch", "ziglang")
+_TITLES = {"cupy": "CuPy", "torch": "PyTorch"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +40,20 @@ def report() -> Iterator[str]:
 
 
 def _devices() -> Iterator[str]:
-    try:
-        for index in range(gpu_count()):
-            gpu = gpu_device(index)
-            gpu.check_compiler()
-            yield f"{gpu.summary}, {gpu.runtime_version}"
-    except BackendError as error:
-        yield f"GPU: unavailable. {error}"
+    runtimes = set()
+    for library in discovery.preferred_libraries():
+        try:
+            for index in range(discovery.count_gpus(library)):
+                gpu = gpu_device(index, library)
+                runtimes.add(gpu.runtime)
+                yield f"{gpu.summary}, {gpu.runtime_version}"
+                gpu.check_compiler()
+        except NoGpuError as error:
+            yield f"GPU through {_TITLES[library]}: none. {error}"
+        except BackendError as error:
+            yield f"GPU through {_TITLES[library]}: BROKEN. {error}"
+    if len(runtimes) > 1:
+        yield "The two have different runtimes, so no call can take both tensors and CuPy's arrays."
     try:
         yield f"{host_device().summary}, built by {find_compiler().version}"
     except (BackendError, ValueError) as error:
@@ -57,14 +66,14 @@ def _packages() -> list[str]:
         f"{distribution.name} {distribution.version}"
         for package in _PACKAGES
         for name, distribution in installed.items()
-        if name == package or (package == "cupy" and name.startswith("cupy_"))
+        if name == package or (package == "cupy" and "cupy" in name.split("_"))
     ]
 
 
 def _caches() -> Iterator[str]:
     for name, find, variable in (
-        ("host kernels", cache_directory, CACHE_VARIABLE),
-        ("GPU kernels (CuPy's)", cupy_cache_directory, CUPY_CACHE_VARIABLE),
+        ("host kernels, and GPU kernels for tensors", cache_directory, CACHE_VARIABLE),
+        ("GPU kernels for CuPy's arrays", cupy_cache_directory, CUPY_CACHE_VARIABLE),
     ):
         try:
             yield f"{name}: {_describe(find(), variable)}"

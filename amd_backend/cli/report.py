@@ -22,6 +22,11 @@ _HEADINGS = {False: "FAILED", True: "COULD NOT RUN"}
 _BAR_WIDTH = 30
 _LOG_SECONDS = 30
 
+DEVICE_HELP = (
+    "host, rocm or cuda, or rocm:1 and so on; torch or cupy also picks the library "
+    "(default: a GPU if there is one)"
+)
+
 WRONG_RESULT, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
 """Exit statuses."""
 
@@ -48,7 +53,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--device", help="host, rocm or cuda, or rocm:1 and so on (default: a GPU if there is one)")
+    add("--device", help=DEVICE_HELP)
     add("--seed", type=int, default=0, help="for whatever is random (default: 0)")
     jobs = min(os.cpu_count() or 1, 8)
     add("--jobs", type=positive, default=jobs, help=f"processes to run in (default: {jobs})")
@@ -120,7 +125,9 @@ class Report:
         if verdict.command:
             return f"{self._setting}{verdict.command}"
         problem = shlex.quote(verdict.line)
-        return f"{self._setting}amd-backend check --device {self._device} --problem {problem}"
+        return (
+            f"{self._setting}amd-backend check --device {self._device.choice} --problem {problem}"
+        )
 
     @property
     def _setting(self) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.dlpack import DLPack
 from amd_backend.core.libraries.library import Array, Description, Library
-from amd_backend.core.libraries.native import CuPy, NumPy
+from amd_backend.core.libraries.native import CuPy, DeviceArrays, NumPy
+from amd_backend.devices import Device
+from amd_backend.devices.device_array import DeviceArray
 
 __all__ = [
     "Array",
     "Description",
+    "common_device",
     "describe",
     "is_array",
     "libraries",
@@ -21,7 +25,7 @@ __all__ = [
     "stream_handle",
 ]
 
-libraries: dict[type, Library] = {}
+libraries: dict[type, Library] = {DeviceArray: DeviceArrays()}
 """For each class of array that has been seen."""
 
 _NUMPY, _CUPY, _DLPACK = NumPy(), CuPy(), DLPack()
@@ -32,6 +36,24 @@ def describe(array: Array, argument: str) -> tuple[Description, int]:
     if dynamo.is_active():
         return dynamo.outside(describe)(array, argument)
     return library_of(array, argument).describe(array, argument)
+
+
+def common_device(devices: Mapping[str, Device]) -> Device:
+    """That of the first array, if it can reach all the others. The keys are the arrays' names."""
+    (first, device), *others = devices.items()
+    for name, other in others:
+        if other.name != device.name:
+            raise ValueError(
+                f"{name} is on {other}, but {first} is on {device}; all the arrays must be on one "
+                "device"
+            )
+        if other.runtime != device.runtime:
+            raise ValueError(
+                f"{name} belongs to the runtime {other.runtime}, but {first} to {device.runtime}, "
+                "and neither knows the other's memory; import torch before cupy, so that they "
+                "share one"
+            )
+    return device
 
 
 def library_of(array: Array, argument: str) -> Library:

@@ -9,7 +9,7 @@ from amd_backend.core.arrays import Array, libraries
 from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.plan import SCRATCH_ALIGNMENT
 from amd_backend.core.program import Program
-from amd_backend.devices.device import Queue
+from amd_backend.devices.device import Device, Queue
 
 if TYPE_CHECKING:
     from amd_backend.core.executor import Executor
@@ -21,8 +21,12 @@ class Binding:
     All that can be is worked out here, once, because the rest is on the path of every call.
     """
 
-    def __init__(self, executor: "Executor", given: Sequence[str], fresh: Sequence[str] = ()):
+    def __init__(
+        self, executor: "Executor", device: Device, given: Sequence[str], fresh: Sequence[str] = ()
+    ) -> None:
+        """`device` is the arrays'. On a GPU, their library launches, whichever one planned."""
         self._executor, ports = executor, executor._ports
+        self._device = executor._device if device.kind == "host" else device
         self.ports = (*given, *fresh)
         self._hazards = ports.hazards(given)
         self.written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]
@@ -71,7 +75,7 @@ class Binding:
     def _bind(self, misaligned: tuple[Place, ...]) -> Queue:
         """For misaligned addresses the plan is the same: only its accesses are narrower."""
         executor = self._executor
-        device, plan = executor._device, executor._choice.plan
+        device, plan = self._device, executor._choice.plan
         main = Program(plan, device.target, misaligned) if misaligned else executor._aligned
         clearing = [program for port, program in executor._clearing if port in self.ports]
         queues = [program.bind(device, self.ports) for program in (main, *clearing)]

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amd_backend.core.arrays import Array, describe, is_array, libraries, library_of
+from amd_backend.core.arrays import Array, common_device, describe, is_array, libraries, library_of
 from amd_backend.core.binding import Binding
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
@@ -81,6 +81,7 @@ class Operation:
         self.options = options
         self.kept = kept
         self.required = inputs[:required]
+        self._only_out = _Extras(out=(main_result,))
 
     def run(
         self,
@@ -131,8 +132,8 @@ class Operation:
         stream = call.current_stream and call.current_stream()
         if call.counts_writes:
             binding.count_writes(arrays)
-        if call.borrows:
-            with call.executor._device.borrowing(arrays, stream):
+        if call.lender:
+            with call.lender.borrowing(arrays, stream):
                 queue(addresses, stream)
         else:
             queue(addresses, stream)
@@ -144,6 +145,8 @@ class Operation:
         self, out: Out, post_ops: Any, quantities: Mapping[str, Any]
     ) -> tuple[_Extras, list[Array], dict[str, Array]]:
         """These arguments' arrays, and the rest of them in a hashable form."""
+        if type(out) in libraries and not quantities and type(post_ops) is tuple and not post_ops:
+            return self._only_out, [], {self.main_result: out}
         operands, numbers = {}, []
         for name, value in quantities.items():
             if is_array(value):
@@ -220,13 +223,8 @@ class Call:
         described = {label: describe(array, label)[0] for label, array in named.items()}
         for label, array in named.items():
             library_of(array, label).check_usable(array, label)
-        device = described[first][0]
-        for label, (other, *_) in described.items():
-            if other.name != device.name:
-                raise ValueError(
-                    f"{label} is on {other}, but {first} is on {device}; all the arrays must be "
-                    "on one device"
-                )
+        devices = {label: description[0] for label, description in described.items()}
+        device = common_device(devices)
         keywords: dict[str, Any] = {
             label: layout_from(description, label)
             for label, description in described.items()
@@ -256,7 +254,7 @@ class Call:
         for port, description in zip(given, described.values(), strict=True):
             executor._accept(port, description)
         fresh = {n: executor._ports.layouts[port] for n, port in produced.items() if n not in out}
-        self.binding = Binding(executor, given, [produced[name] for name in fresh])
+        self.binding = Binding(executor, device, given, [produced[name] for name in fresh])
         library = home_library(named[first])
         self.allocators = [
             (name, library.allocator(device, new.storage, new.nbytes))
@@ -266,7 +264,8 @@ class Call:
         kinds = {type(library_of(array, label)) for label, array in named.items()}
         self.claims = any(kind.claim is not Library.claim for kind in kinds)
         homes = {home_library(array) for array in named.values()}
-        self.borrows = any(home.lends for home in homes)
+        lenders = (devices[label] for label, array in named.items() if home_library(array).lends)
+        self.lender = next(lenders, None)
         self.has_versions = any(home.has_versions for home in homes)
         self.counts_writes = self.has_versions and self.binding.writes_callers_memory
         self.packed = [(name, layout) for name, layout in fresh.items() if layout.is_packed]

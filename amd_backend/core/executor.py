@@ -1,11 +1,11 @@
 """Executor: a primitive planned once for some layouts and a device, and run many times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import MappingProxyType
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
-from amd_backend.core.arrays import Array, Description, library_of, stream_handle
+from amd_backend.core.arrays import Array, Description, common_device, library_of, stream_handle
 from amd_backend.core.binding import Binding
 from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.libraries import dynamo
@@ -15,9 +15,18 @@ from amd_backend.core.padding import clearing_plans
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Variant, choose
 from amd_backend.core.ports import Ports
 from amd_backend.core.program import Program
-from amd_backend.devices import DeviceLike, resolve_device
+from amd_backend.devices import Device, DeviceLike, resolve_device
 
 _MAX_REMEMBERED = 256
+
+
+class _Accepted(NamedTuple):
+    """How to run on one set of arrays, or on others like them."""
+
+    binding: Binding
+    current_stream: Callable[[], int] | None
+    lender: Device | None
+    has_versions: bool
 
 
 class Executor:
@@ -55,8 +64,8 @@ class Executor:
             if not self._writes_padding
             for clearing in clearing_plans(port, layout)
         ]
-        self._accepted: set[tuple[str, Description]] = set()
-        self._bindings: dict[tuple[str, ...], Binding] = {}
+        self._accepted: dict[tuple[Any, ...], _Accepted] = {}
+        self._bindings: dict[tuple[Any, ...], Binding] = {}
 
     @property
     def device(self) -> str:
@@ -95,30 +104,44 @@ class Executor:
         if dynamo.is_active():
             return dynamo.outside(Executor.execute)(self, *inputs, stream=stream, **arrays)
         given = self._ports.bind(type(self).__name__, inputs, arrays)
-        addresses = []
-        for name, array in given.items():
-            library = library_of(array, name)
-            description, address = library.describe(array, name)
-            library.check_usable(array, name)
-            addresses.append(address)
-            if (name, description) not in self._accepted:
-                self._accept(name, description)
-        if (binding := self._bindings.get(ports := tuple(given))) is None:
-            binding = Binding(self, ports)
-            if len(self._bindings) < _MAX_REMEMBERED:
-                self._bindings[ports] = binding
+        key: list[Any] = [*given]
+        addresses = [library_of(a, name).extend_key(a, key) for name, a in given.items()]
+        try:
+            binding, current_stream, lender, has_versions = self._accepted[tuple(key)]
+        except (KeyError, TypeError):
+            binding, current_stream, lender, has_versions = self._accept_all(given, key)
         binding.check_memory(list(given.values()), addresses)
-        handle = stream_handle(stream)
-        if handle is None:
-            first = home_library(given[next(iter(self._ports.layouts))])
-            handle = (current := first.current_stream(self._device)) and current()
-        borrows = has_versions = False
-        for home in map(home_library, given.values()):
-            borrows, has_versions = borrows or home.lends, has_versions or home.has_versions
+        if (handle := stream_handle(stream)) is None:
+            handle = current_stream and current_stream()
         if has_versions:
             binding.count_writes(given.values())
-        with self._device.borrowing(given, handle) if borrows else nullcontext():
+        with lender.borrowing(given, handle) if lender else nullcontext():
             binding.run(addresses, handle)
+
+    def _accept_all(self, given: Mapping[str, Array], key: list[Any]) -> _Accepted:
+        """Refuses arrays that are not as planned, and remembers those that are by their key."""
+        first, devices = next(iter(self._ports.layouts)), {}
+        for name, array in given.items():
+            library = library_of(array, name)
+            description = library.describe(array, name)[0]
+            library.check_usable(array, name)
+            self._accept(name, description)
+            devices[name] = description[0]
+        device = common_device({first: devices[first], **devices})
+        if (binding := self._bindings.get((device, *given))) is None:
+            binding = self._bindings[device, *given] = Binding(self, device, list(given))
+        homes = {name: home_library(array) for name, array in given.items()}
+        accepted = _Accepted(
+            binding,
+            homes[first].current_stream(device),
+            next((devices[name] for name, home in homes.items() if home.lends), None),
+            any(home.has_versions for home in homes.values()),
+        )
+        for remembered in (self._accepted, self._bindings):
+            if len(remembered) >= _MAX_REMEMBERED:
+                remembered.clear()
+        self._accepted[tuple(key)] = accepted
+        return accepted
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -141,8 +164,6 @@ class Executor:
         if device.name != self._device.name:
             raise ValueError(f"{name} is on {device}; it must be on {self._device}, like the rest")
         self._ports.accept(name, layout_from(description, name))
-        if len(self._accepted) < _MAX_REMEMBERED:
-            self._accepted.add((name, description))
 
     @property
     def _programs(self) -> list[Program]:

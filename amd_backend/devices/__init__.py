@@ -1,25 +1,24 @@
-"""The three devices, and how to find one. Only this package imports CuPy or hip."""
+"""The devices, and how to find one. Only this package imports CuPy or hip."""
 
 import functools
+import logging
 import os
 import re
-from typing import TYPE_CHECKING
+import sys
 
-from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, import_cupy
+from amd_backend.devices import discovery
 from amd_backend.devices.device import Device
-from amd_backend.devices.errors import BackendError
+from amd_backend.devices.errors import BackendError, NoGpuError
+from amd_backend.devices.gpu import GpuDevice
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS, Target
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 __all__ = [
     "BackendError",
     "Device",
     "DeviceLike",
+    "GpuDevice",
     "Target",
-    "gpu_count",
     "gpu_device",
     "host_device",
     "resolve_device",
@@ -28,7 +27,6 @@ __all__ = [
 DeviceLike = Device | str | None
 
 HOST_TARGET_VARIABLE = "AMD_BACKEND_HOST_TARGET"
-_CUPY_REMEDY = 'Install this package with the extra for your GPU: "rocm", "cuda12" or "cuda13".'
 
 
 def host_device() -> Device:
@@ -45,44 +43,51 @@ def _host_device(architecture: str) -> Device:
     return HostDevice(TARGETS[architecture])
 
 
-def gpu_count() -> int:
-    """How many GPUs CuPy sees. With none, a BackendError says why."""
-    try:
-        cupy = import_cupy()
-    except OSError as error:
-        raise BackendError(
-            f"CuPy cannot be imported: {error}. {CUPY_CACHE_VARIABLE} must be a writable folder."
-        ) from error
-    except ImportError as error:
-        reason = "is not installed" if error.name == "cupy" else f"cannot be imported: {error}"
-        raise BackendError(f"CuPy {reason}. {_CUPY_REMEDY}") from error
-    try:
-        count: int = cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise BackendError(f"CuPy finds no GPU ({error}). Check the GPU's driver.") from error
-    if not count:
-        raise BackendError("CuPy finds no GPU. Check the GPU's driver.")
-    return count
+_gpus: dict[tuple[str | None, int | None], GpuDevice] = {}
 
 
-_gpus: dict[int | None, "GpuDevice"] = {}
+def gpu_device(index: int | None = None, library: str | None = None) -> GpuDevice:
+    """A GPU through "cupy" or "torch". By default, the current one of the first that has any."""
+    if gpu := _gpus.get((library, index)):
+        return gpu
+    if library is None:
+        return _through_any_library(index)
+    count = discovery.count_gpus(library)
+    if index is None:
+        cuda = sys.modules[library].cuda
+        return gpu_device(
+            cuda.runtime.getDevice() if library == "cupy" else cuda.current_device(), library
+        )
+    if index >= count:
+        raise ValueError(f"device names GPU {index}, but this machine has {count}")
+    return _gpus.get((library, index)) or _gpus.setdefault((library, index), _open(library, index))
 
 
-def gpu_device(index: int | None = None) -> "GpuDevice":
-    """One of CuPy's GPUs: by default its current one."""
-    if index in _gpus:
-        return _gpus[index]
-    count = gpu_count()
-    from cupy.cuda import runtime
+def _open(library: str, index: int) -> GpuDevice:
+    if library == "torch":
+        from amd_backend.devices.torch_gpu import TorchGpu
 
+        return TorchGpu(index)
     from amd_backend.devices.cuda import CudaDevice
     from amd_backend.devices.rocm import RocmDevice
 
-    if index is None:
-        return gpu_device(runtime.getDevice())
-    if index >= count:
-        raise ValueError(f"device names GPU {index}, but this machine has {count}")
-    return _gpus.setdefault(index, RocmDevice(index) if runtime.is_hip else CudaDevice(index))
+    return RocmDevice(index) if sys.modules["cupy"].cuda.runtime.is_hip else CudaDevice(index)
+
+
+def _through_any_library(index: int | None) -> GpuDevice:
+    """If neither works, the error is of the gravest kind among theirs."""
+    errors = []
+    for library in discovery.preferred_libraries():
+        try:
+            return gpu_device(index, library)
+        except BackendError as error:
+            errors.append(error)
+    if broken := [error for error in errors if not isinstance(error, NoGpuError)]:
+        raise BackendError(f'{broken[0]}\nTo use the CPU, give the device as "host".') from broken[
+            0
+        ]
+    idle = [error for error in errors if isinstance(error, discovery.IdleLibraryError)]
+    raise idle[0] if idle else NoGpuError(" ".join(map(str, errors)))
 
 
 def resolve_device(device: DeviceLike) -> Device:
@@ -91,19 +96,30 @@ def resolve_device(device: DeviceLike) -> Device:
         return device
     if device is None:
         try:
-            gpu_count()
-        except BackendError:
+            return gpu_device()
+        except NoGpuError as error:
+            if isinstance(error, discovery.IdleLibraryError):
+                _warn_once(f"amd_backend is using the CPU: {error}")
             return host_device()
-        return gpu_device()
-    wanted = '"host", "rocm" or "cuda", the last two with an optional index as in "rocm:1"'
+    wanted = (
+        '"host", or else "rocm", "cuda", "torch" or "cupy" with an optional index as in "rocm:1"'
+    )
     if not isinstance(device, str):
         raise TypeError(f"device is a {type(device).__name__}; it must be {wanted}")
     if device == "host":
         return host_device()
-    match = re.fullmatch(r"(rocm|cuda)(?::([0-9]+))?", device)
+    match = re.fullmatch(r"(?:(rocm|cuda)|(torch|cupy))(?::([0-9]+))?", device)
     if match is None:
         raise ValueError(f"device is {device!r}; it must be {wanted}")
-    gpu = gpu_device(None if match[2] is None else int(match[2]))
-    if gpu.kind != match[1]:
-        raise ValueError(f"device is {device!r}, but the installed CuPy is built for {gpu.kind}")
+    kind, library, index = match.groups()
+    gpu = gpu_device(None if index is None else int(index), library)
+    if kind and gpu.kind != kind:
+        raise ValueError(
+            f"device is {device!r}, but the installed {gpu.library} is built for {gpu.kind}"
+        )
     return gpu
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("amd_backend").warning(message)

@@ -8,7 +8,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from amd_backend.devices.folders import in_home, is_writable, make_folder, temporary_cache
+from amd_backend.devices.folders import (
+    OTHERS_WRITE,
+    in_home,
+    is_writable,
+    make_folder,
+    temporary_cache,
+)
 from amd_backend.devices.locks import Lock
 
 CUPY_CACHE_VARIABLE = "CUPY_CACHE_DIR"
@@ -20,7 +26,9 @@ def cupy_cache_directory() -> Path | None:
     if chosen := os.environ.get(CUPY_CACHE_VARIABLE):
         return Path(chosen).absolute()
     folder = in_home(".cupy/kernel_cache")
-    is_open = folder and os.path.isdir(folder) and folder.stat().st_mode & stat.S_IWOTH
+    is_open = (
+        folder and os.path.isdir(folder) and folder.stat().st_mode & stat.S_IWOTH & OTHERS_WRITE
+    )
     return None if is_open else folder
 
 

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,9 +51,13 @@ class Device(ABC):
     kind: str
     """"rocm", "cuda" or "host"."""
     index = 0
+    runtime: Path | None = None
+    """The file of a GPU's runtime."""
 
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
+        self.choice = name
+        """What `device=` takes for this very device. Its name leaves a GPU's library open."""
         self.target = target
         self._modules: dict[Source, Any] = {}
         self._compiling = Lock()
@@ -126,6 +131,10 @@ class Device(ABC):
     @abstractmethod
     def queue_copy(self, x: Any, y: Any) -> None:
         """Copies the buffer x to the start of the buffer y."""
+
+    def duplicate(self, buffer: Any) -> Any:
+        self.queue_copy(buffer, twin := self.buffer(buffer.size))
+        return twin
 
     def own_stream(self) -> AbstractContextManager[Any]:
         """A context in which a new stream is the current one."""

@@ -22,6 +22,7 @@ from amd_backend.devices.folders import (
     make_folder,
     new_folder,
     temporary_cache,
+    this_user,
 )
 
 CACHE_VARIABLE = "AMD_BACKEND_CACHE_DIR"
@@ -62,13 +63,13 @@ def _protect(cache: Path, is_chosen: bool) -> None:
     """Stops others from swapping our entries. A chosen folder may be shared, so it turns sticky."""
     with contextlib.suppress(OSError):  # it may be missing, or read-only
         status = cache.stat()
-        if status.st_uid == os.geteuid() and status.st_mode & OTHERS_WRITE:
+        if status.st_uid == this_user() and status.st_mode & OTHERS_WRITE:
             mode = status.st_mode
             cache.chmod(mode | stat.S_ISVTX if is_chosen else mode & ~OTHERS_WRITE)
 
 
 def _find(cache: Path, name: str, suffix: str) -> Path | None:
-    for user in {os.geteuid(), 0}:
+    for user in {this_user(), 0}:
         entry = cache / f"{name}-{user}"
         with contextlib.suppress(OSError):
             for path in entry.glob(f"*{suffix}") if _is_only_for(user, entry) else ():
@@ -78,7 +79,7 @@ def _find(cache: Path, name: str, suffix: str) -> Path | None:
 
 
 def _store(cache: Path, name: str, suffix: str, make: Callable[[Path], None]) -> Path:
-    user, process = os.geteuid(), os.getpid()
+    user, process = this_user(), os.getpid()
     entry = cache / f"{name}-{user}"
     with contextlib.suppress(FileNotFoundError):
         if not _is_only_for(user, entry):

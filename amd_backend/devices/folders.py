@@ -11,7 +11,12 @@ from pathlib import Path
 
 from amd_backend.devices.locks import delaying_forks
 
-OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+# Elsewhere, a file's mode and owner say nothing of who may write to it.
+OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH if os.name == "posix" else 0
+
+
+def this_user() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 def in_home(name: str) -> Path | None:

@@ -36,9 +36,10 @@ def _free_locks() -> None:
 # pipe of its own: choosing a temporary name, and starting a process.
 delaying_forks = threading.RLock()
 
-os.register_at_fork(after_in_child=_free_locks)
-os.register_at_fork(
-    before=delaying_forks.acquire,
-    after_in_parent=delaying_forks.release,
-    after_in_child=delaying_forks.release,
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)
+    os.register_at_fork(
+        before=delaying_forks.acquire,
+        after_in_parent=delaying_forks.release,
+        after_in_child=delaying_forks.release,
+    )

@@ -13,6 +13,12 @@ COMPILER_OPTIONS = {
     "cuda": ("--std=c++17",),
 }
 
+# CuPy adds these. Whoever compiles without it adds them too, so that the machine code is the same.
+CUPY_OPTIONS = {
+    "rocm": ("-fcuda-flush-denormals-to-zero",),
+    "cuda": ("-ftz=true", "--device-as-default-execution-space"),
+}
+
 _INCLUDE = re.compile(r'#include "(.+)"')
 _PLAN_HEADER = "common/plan.h"
 

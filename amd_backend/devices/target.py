@@ -37,5 +37,5 @@ TARGETS = {
         Target("sm_90", 32, 132, 48 * _KIB, 64 * _KIB),  # H100
     )
 }
-# The smallest register file among current GPUs, assumed of any that is not listed above.
+# The smallest register file among current GPUs, whatever a runtime reports.
 FEWEST_REGISTERS = 64 * _KIB

@@ -1,16 +1,14 @@
 """The benchmark's reorders in CuPy."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from amd_backend.checking.problem import Problem
 from amd_backend.core.dtypes import value_range
+from amd_backend.devices import GpuDevice
 from benchmark.large_trial import LargeTrial
 from benchmark.peers import Arrays, Work, compare
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 
 class CupyPeer:
@@ -25,7 +23,7 @@ class CupyPeer:
         y.transpose(layout.format.order)[...] = x.transpose(layout.format.order)
         return y
 
-    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: "GpuDevice") -> Work:
+    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: GpuDevice) -> Work:
         y = self.run(trial, sets[0])
 
         def queue(arrays: Arrays) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import amd_backend as ab
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import Device
+from amd_backend.devices.device_array import DeviceArray
 from benchmark.large_trial import LargeTrial
 from benchmark.results import Row
 
@@ -29,26 +30,25 @@ def host_times(device: Device, with_torch: bool) -> list[Row]:
     rows, first, last = (
         _arrays(line, device) for line in (_ROWS, _IMAGES.format("nchw"), _IMAGES.format("nhwc"))
     )
-    (x, scale, shift), images = rows, first[0]
-    ours: Calls = {
-        "layer_norm": lambda: ab.layer_norm(x, scale, shift),
-        "reorder": lambda: ab.reorder(images, "nhwc"),
-        "batch_norm_forward, channels first": _our_batch_norm(*first),
-        "batch_norm_forward, channels last": _our_batch_norm(*last),
-    }
-    contenders = {"ours": ours}
-    if with_torch:
-        contenders["torch"] = dict(zip(ours, _torch_calls(rows, first, last), strict=True))
+    contenders = {"ours": _our_calls(rows, first, last)}
+    if with_torch or isinstance(rows[0], DeviceArray):
+        from benchmark.torch_peer import as_tensor
+
+        tensors = [list(map(as_tensor, arrays)) for arrays in (rows, first, last)]
+        if isinstance(rows[0], DeviceArray):  # which no user has
+            contenders["ours"] = _our_calls(*tensors)
+        if with_torch:
+            contenders["torch"] = dict(zip(contenders["ours"], _torch_calls(*tensors), strict=True))
 
     def batch(call: Callable[[], object]) -> float:
-        device.download(x)  # waits for the GPU
+        device.download(rows[0])  # waits for the GPU
         start = time.perf_counter()
         for _ in range(CALLS):
             call()
         return (time.perf_counter() - start) / CALLS * 1e6
 
     results = []
-    for name in ours:
+    for name in contenders["ours"]:
         turns = [{who: batch(c[name]) for who, c in contenders.items()} for _ in range(BATCHES + 1)]
         medians = {who: statistics.median(turn[who] for turn in turns[1:]) for who in contenders}
         results.append({"call": name} | {who: round(us, 2) for who, us in medians.items()})
@@ -58,6 +58,16 @@ def host_times(device: Device, with_torch: bool) -> list[Row]:
 def _arrays(line: str, device: Device) -> list[Any]:
     memory = LargeTrial(Problem.parse(line), device).memory
     return [memory[name].array for name in _OPERANDS if name in memory]
+
+
+def _our_calls(rows: list[Any], first: list[Any], last: list[Any]) -> Calls:
+    (x, scale, shift), images = rows, first[0]
+    return {
+        "layer_norm": lambda: ab.layer_norm(x, scale, shift),
+        "reorder": lambda: ab.reorder(images, "nhwc"),
+        "batch_norm_forward, channels first": _our_batch_norm(*first),
+        "batch_norm_forward, channels last": _our_batch_norm(*last),
+    }
 
 
 def _our_batch_norm(x: Any, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
@@ -70,8 +80,6 @@ def _torch_calls(rows: list[Any], first: list[Any], last: list[Any]) -> list[Any
     """Our reorder is set against F.layer_norm too, as the yardstick of one light call."""
     from torch.nn import functional
 
-    from benchmark.torch_peer import as_tensor
-
     def layer_norm(x: Any, scale: Any, shift: Any) -> Any:
         width = (x.shape[-1],)
         return lambda: functional.layer_norm(x, width, scale, shift)
@@ -79,5 +87,5 @@ def _torch_calls(rows: list[Any], first: list[Any], last: list[Any]) -> list[Any
     def batch_norm(x: Any, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
         return lambda: functional.batch_norm(x, mean, variance, scale, shift, training=True)
 
-    light = layer_norm(*map(as_tensor, rows))
-    return [light, light, *(batch_norm(*map(as_tensor, arrays)) for arrays in (first, last))]
+    light = layer_norm(*rows)
+    return [light, light, batch_norm(*first), batch_norm(*last)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from amd_backend.checking.capacity import Capacity
 from amd_backend.checking.memory import POISON, Guarded, download
 from amd_backend.checking.passes import Pass
 from amd_backend.checking.problem import Alias
@@ -16,6 +17,7 @@ from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import DType
 from amd_backend.core.layout import Layout
 from amd_backend.devices import Device
+from amd_backend.devices.device_array import DeviceArray
 
 _PERIOD = 1_000_003  # a prime, so that it matches no shape
 _ROW_STEP_ON_HOST = 17
@@ -75,17 +77,27 @@ class LargeTrial(Trial):
         """The name of the main result."""
         return self._pass.ports.main_result
 
+    @property
+    def has_arithmetic(self) -> bool:
+        """Whether the reference can compute with its arrays where they are."""
+        return not isinstance(self.memory[self.main_port].buffer, DeviceArray)
+
     def check(self) -> None:
         """Executes, and compares with float64.
 
         CuPy cannot compute with fp8, nor run the reference of a dynamic scale. Such a problem's
-        rows are independent, and a sample of them is checked on the host.
+        rows are independent, and a sample of them is checked on the host. Without CuPy, all of
+        every problem is checked there.
         """
         if self.problem.arguments.get("dst_scale") == "dynamic":
             rows = slice(None, None, _ROW_STEP_ON_HOST)
             self.verify(lambda a: self.rows(download(self.device, a), rows).astype(np.float64))
-        else:
+        elif self.has_arithmetic:
             self.verify(lambda array: array.astype(np.float64))
+        elif Capacity.of(self.device).share(self.problem) <= 1:
+            self.verify()
+        else:
+            raise MemoryError("without CuPy it is checked on the host, which has too little memory")
         self.expected = {}  # several times the size of the problem
 
     def rows(self, array: Array, chosen: slice) -> Array:

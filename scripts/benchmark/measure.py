@@ -4,18 +4,16 @@ import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amd_backend.checking import timing
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import bytes_moved
+from amd_backend.devices import GpuDevice
 from benchmark import reason
 from benchmark.large_trial import LargeTrial
 from benchmark.peers import Peer
 from benchmark.results import Row
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 ROUNDS = 3
 _MAX_IDLE_BYTES = 4 << 30
@@ -24,7 +22,7 @@ _MIN_ROUNDED_BYTES = 32 << 20
 Timers = dict[str, Callable[[], float]]
 
 
-def time_case(problem: Problem, gpu: "GpuDevice", peers: Mapping[str, Peer]) -> Row:
+def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Row:
     """Checks each contender's result, and returns its microseconds or why it has none."""
     with _collector_paused():
         gpu.release_memory()
@@ -42,7 +40,7 @@ def time_case(problem: Problem, gpu: "GpuDevice", peers: Mapping[str, Peer]) -> 
         return _row(problem, gpu, timers) | ({"failures": failures} if failures else {})
 
 
-def time_unchecked(problem: Problem, gpu: "GpuDevice") -> Row:
+def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:
     """Our microseconds, and our scratch as a share of x's bytes."""
     if gpu.bytes_held() > _MAX_IDLE_BYTES:
         gpu.release_memory()
@@ -54,7 +52,7 @@ def time_unchecked(problem: Problem, gpu: "GpuDevice") -> Row:
     }
 
 
-def _our_timers(trial: LargeTrial, gpu: "GpuDevice", sets: list[dict[str, Any]]) -> Timers:
+def _our_timers(trial: LargeTrial, gpu: GpuDevice, sets: list[dict[str, Any]]) -> Timers:
     # The driver copies large odd sizes a fifth slower, which would flatter every contender.
     nbytes = bytes_moved(trial.problem, gpu)
     whole = nbytes >> 20 << 20 if nbytes >= _MIN_ROUNDED_BYTES else nbytes
@@ -64,7 +62,7 @@ def _our_timers(trial: LargeTrial, gpu: "GpuDevice", sets: list[dict[str, Any]])
     }
 
 
-def _row(problem: Problem, gpu: "GpuDevice", timers: Timers) -> Row:
+def _row(problem: Problem, gpu: GpuDevice, timers: Timers) -> Row:
     # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
     best = {name: round(1e6 * min(times[name] for times in rounds), 2) for name in timers}

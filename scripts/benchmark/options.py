@@ -38,6 +38,9 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     )
     who.add_argument("--no-peers", action="store_true", help="time only ourselves")
     parser.add_argument(
+        "--library", choices=("cupy", "torch"), help="whose arrays to use, if both are installed"
+    )
+    parser.add_argument(
         "--match",
         default="",
         metavar="REGEX",
@@ -59,7 +62,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 def refuse_conflicts(options: argparse.Namespace) -> None:
     """A flag that a mode would ignore is a mistake."""
     ignored = {
-        "report": ("match", "json", "jobs", "peers", "no_peers"),
+        "report": ("match", "json", "jobs", "peers", "no_peers", "library"),
         "sweep": ("peers", "chart"),
         "host_time": ("match", "chart"),
         "models": ("match", "chart", "jobs", "peers", "no_peers"),

@@ -2,17 +2,15 @@
 
 import importlib.util
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import ml_dtypes
 
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import WrongResultError
 from amd_backend.core.dtypes import is_integer
+from amd_backend.devices import GpuDevice
 from benchmark.large_trial import LargeTrial
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 Arrays = Mapping[str, Any]
 Work = Callable[[], Any]
@@ -37,17 +35,19 @@ class Peer(Protocol):
     def run(self, trial: LargeTrial, arrays: Arrays) -> Any:
         """Does the problem once, which compiles what it needs, and returns the main result."""
 
-    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: "GpuDevice") -> Work:
+    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: GpuDevice) -> Work:
         """The replay of a graph of the problem on each set, whose result agrees with ours."""
 
 
-def obstacle(name: str) -> str | None:
+def obstacle(name: str, gpu: GpuDevice) -> str | None:
     """Why a peer cannot run here, if it cannot."""
     for package in PACKAGES[name]:
         if importlib.util.find_spec(package) is None:
             return f"{package} is not installed"
     if "torch" in PACKAGES[name] and not importlib.import_module("torch").cuda.is_available():
         return "PyTorch sees no GPU"
+    if name == "cupy" and gpu.library != "CuPy":
+        return "the arrays are PyTorch's"
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +14,12 @@ import torch
 from amd_backend.checking.problem import ArraySpec, Problem
 from amd_backend.checking.records import record_of
 from amd_backend.core.layout import Layout
+from amd_backend.devices import GpuDevice
+from amd_backend.devices.device_array import DeviceArray
 from benchmark import formulas
 from benchmark.formulas import Formula
 from benchmark.large_trial import LargeTrial
 from benchmark.peers import Arrays, Work, compare
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 # Triton's own default. If it is unset, Inductor's first kernel moves Liger's cache elsewhere.
 os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
@@ -34,6 +33,8 @@ def as_tensor(array: Any) -> Any:
     layout = Layout.of(array)
     if isinstance(array, np.ndarray):
         data = array.ravel("K").view(np.uint8)
+    elif isinstance(array, DeviceArray):
+        data = array.owner[array.address - array.owner.data_ptr() :][: layout.nbytes]
     else:
         data = type(array)((layout.nbytes,), np.uint8, array.data)
     elements = torch.from_dlpack(data).view(getattr(torch, array.dtype.name))
@@ -57,7 +58,7 @@ class TorchPeer:
         with self._settings():
             return _work(self._formula(trial.problem), trial, arrays)()
 
-    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: "GpuDevice") -> Work:
+    def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: GpuDevice) -> Work:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         # A backward pass runs on its forward's stream, so both must be on the one that is captured.

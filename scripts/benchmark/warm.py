@@ -12,12 +12,12 @@ import numpy as np
 
 from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
-from amd_backend.devices import Device, gpu_device
+from amd_backend.devices import Device, resolve_device
 from amd_backend.devices.source import Source
 from benchmark import peers, reason
 from benchmark.large_trial import LargeTrial
 
-Task = Callable[[], None]
+Task = Callable[[Device], None]
 
 _SLOWEST_FIRST = ("liger", "compile", "cupy")  # eager PyTorch compiles nothing
 
@@ -37,12 +37,12 @@ def case_tasks(problems: list[Problem], chosen: Mapping[str, peers.Peer]) -> lis
     return tasks
 
 
-def warm(tasks: list[Task], jobs: int) -> None:
+def warm(tasks: list[Task], gpu: Device, jobs: int) -> None:
     """A task that fails is only mentioned: the timed run meets the same failure, and records it."""
     print(f"Compiling: {len(tasks)} tasks in {jobs} processes", flush=True)
     start, step = time.monotonic(), max(1, len(tasks) // 10)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        futures = [pool.submit(_attempt, task) for task in tasks]
+        futures = [pool.submit(_attempt, task, gpu.choice) for task in tasks]
         seen = set()
         for done, future in enumerate(as_completed(futures), start=1):
             failure = reason(error) if (error := future.exception()) else future.result()
@@ -53,33 +53,34 @@ def warm(tasks: list[Task], jobs: int) -> None:
                 print(f"{done:5}/{len(tasks)} after {time.monotonic() - start:.0f} s", flush=True)
 
 
-def _attempt(task: Task) -> str | None:
+def _attempt(task: Task, device: str) -> str | None:
     """Returns a failure as text, since not every exception can be pickled."""
     try:
-        task()
+        task(resolve_device(device))
     except Exception as error:
         return reason(error)
     return None
 
 
-def _compile(source: Source) -> None:
-    gpu_device().module(source)
+def _compile(source: Source, gpu: Device) -> None:
+    gpu.module(source)
 
 
-def _fresh_trial(line: str) -> LargeTrial:
+def _fresh_trial(line: str, gpu: Device) -> LargeTrial:
     gc.collect()
-    gpu_device().release_memory()
-    return LargeTrial(Problem.parse(line), gpu_device())
+    gpu.release_memory()
+    return LargeTrial(Problem.parse(line), gpu)
 
 
-def _run_reference(line: str) -> None:
+def _run_reference(line: str, gpu: Device) -> None:
     """Two rows need the same CuPy kernels as all of them, though they may not check out."""
-    trial = _fresh_trial(line)
+    trial = _fresh_trial(line, gpu)
     trial.execute()
-    with contextlib.suppress(Exception):
-        trial.verify(lambda array: trial.rows(array, slice(2)).astype(np.float64))
+    if trial.has_arithmetic:
+        with contextlib.suppress(Exception):
+            trial.verify(lambda array: trial.rows(array, slice(2)).astype(np.float64))
 
 
-def _run_peer(name: str, line: str) -> None:
-    trial = _fresh_trial(line)
+def _run_peer(name: str, line: str, gpu: Device) -> None:
+    trial = _fresh_trial(line, gpu)
     peers.load(name).run(trial, {port: memory.array for port, memory in trial.memory.items()})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,12 +13,9 @@ from amd_backend.checking.problem import Problem
 from amd_backend.checking.runner import Verdict
 from amd_backend.checking.trial import Trial, WrongResultError, result_bits
 from amd_backend.core.arrays import Array
-from amd_backend.devices import Device
+from amd_backend.devices import Device, GpuDevice
 from stressing.problems import families
 from stressing.run import Run
-
-if TYPE_CHECKING:
-    from amd_backend.devices.gpu import GpuDevice
 
 _FAMILY_SIZE = 5
 _REPEATS = 5
@@ -73,11 +70,11 @@ def threads(run: Run) -> Iterator[Verdict]:
 
 
 def graphs(run: Run) -> Iterator[Verdict]:
-    gpu = cast("GpuDevice", run.device)
+    gpu = cast(GpuDevice, run.device)
 
     def replay_captured(problem: Problem, bits: dict[str, bytes], by_function: bool) -> None:
         trial = Trial(problem, gpu)
-        before = [(memory.buffer.copy(), memory.buffer) for memory in trial.memory.values()]
+        before = [(gpu.duplicate(memory.buffer), memory.buffer) for memory in trial.memory.values()]
         results = trial.results
         queue = (lambda: results.update(trial.call_function())) if by_function else trial.execute
         replay = gpu.capture(queue, [{}])

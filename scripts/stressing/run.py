@@ -34,7 +34,7 @@ class Run:
         """What runs this mode again, as far as its `count`th problem."""
         shard = f"{self.shard[0] + 1}/{self.shard[1]}"
         return (
-            f"scripts/stress.py {self.mode} --device {self.device} --seed {self.seed} "
+            f"scripts/stress.py {self.mode} --device {self.device.choice} --seed {self.seed} "
             f"--count {count} --shard {shard} --max-elements {self.max_elements}"
         )
 

@@ -90,7 +90,7 @@ def _device_of(array: Array, argument: str) -> Device:
         raise TypeError(f"{argument} cannot be exported by DLPack: {error}") from error
     if code in _HOSTS:
         return host_device()
-    if code in _GPUS and (gpu := gpu_device(index)).kind == _GPUS[code]:
+    if code in _GPUS and (gpu := gpu_device(index, "cupy")).kind == _GPUS[code]:
         return gpu
     raise TypeError(
         f"{argument} is on a DLPack device of type {int(code)}; it must be on the CPU, or on a GPU "

@@ -1,4 +1,4 @@
-"""NumPy and CuPy, whose arrays the devices make themselves."""
+"""The arrays that the devices make themselves: NumPy's, CuPy's and DeviceArray."""
 
 from typing import Any
 
@@ -18,9 +18,15 @@ class NumPy(Library):
 class CuPy(Library):
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
         memory = array.data
-        return (gpu_device(memory.device_id), array.shape, array.strides, array.dtype), memory.ptr
+        device = gpu_device(memory.device_id, "cupy")
+        return (device, array.shape, array.strides, array.dtype), memory.ptr
 
     def extend_key(self, array: Array, key: list[Any]) -> Any:
         memory = array.data
         key += memory.device_id, array.shape, array._c_contiguous or array.strides, array.dtype
         return memory.ptr
+
+
+class DeviceArrays(Library):
+    def describe(self, array: Array, argument: str) -> tuple[Description, int]:
+        return (array.device, array.shape, array.strides, array.dtype), array.address

@@ -6,7 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C import _is_torch_function_mode_enabled as _has_function_mode
 from torch.autograd import forward_ad
 
 from amd_backend.core.dtypes import as_dtype
@@ -23,22 +28,27 @@ class PyTorch(Library):
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
         _check_ordinary(array, argument)
         dtype = as_dtype(array.dtype, argument).numpy
-        device = gpu_device(array.get_device()) if array.is_cuda else host_device()
+        device = gpu_device(array.get_device(), "torch") if array.is_cuda else host_device()
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         # This also gives a copy-on-write tensor memory of its own.
         return (device, tuple(array.shape), strides, dtype), array.data_ptr()
 
     def extend_key(self, array: Array, key: list[Any]) -> Any:
-        """Only tells good tensors from the rest. Planning finds out what is wrong with those."""
+        """Only tells good tensors from the rest. Planning finds out what is wrong with those.
+
+        It runs for each tensor of each call, so the usual answers need no call of a helper.
+        """
         try:
-            if (type(array) is Tensor or _is_plain(array)) and not (is_intercepted() and _tracer()):
+            watched = _len_torch_dispatch_stack() or _is_tracing() or _has_function_mode()
+            if (type(array) is Tensor or _is_plain(array)) and not (watched and _tracer()):
                 shape, strides, dtype = array.shape, array.stride(), array.dtype
                 address, size = array.data_ptr(), dtype.itemsize
                 start, span = array.storage_offset() * size, _span(shape, strides) * size
                 # With no memory at all, the address is 0 or the offset from 0.
                 backed = address > start and start + span <= array.untyped_storage().nbytes()
                 lazy = array.is_neg() or (dtype.is_complex and array.is_conj())
-                if (backed or not span) and not (lazy or _tracked(array)):
+                may_be_tracked = array.requires_grad or forward_ad._current_level >= 0
+                if (backed or not span) and not (lazy or (may_be_tracked and _tracked(array))):
                     if array.is_cuda:
                         key += array.get_device(), shape, strides, dtype
                     else:
@@ -74,7 +84,7 @@ class PyTorch(Library):
         return version
 
     def count_write(self, array: Array) -> None:
-        torch.autograd.graph.increment_version(array)
+        torch._C._increment_version((array,))
 
     def allocator(self, device: Device, storage: Storage, nbytes: int) -> Allocator:
         shape, dtype, strides = storage
@@ -92,7 +102,19 @@ class PyTorch(Library):
                 )
             return tensor, address
 
-        return allocate
+        if device.kind == "host":
+            return allocate
+        # What Inductor's code calls. It skips the dispatcher, and always uses the current GPU.
+        empty, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        index, has_others = device.index, torch.cuda.device_count() > 1
+
+        def allocate_quickly() -> tuple[Any, int]:
+            if (has_others and current_gpu() != index) or _are_functorch_transforms_active():
+                return allocate()
+            tensor = empty(shape, steps, kind)
+            return tensor, tensor.data_ptr()
+
+        return allocate_quickly
 
     def current_stream(self, device: Device) -> Callable[[], int] | None:
         # Under this name on ROCm too. The public torch.cuda.current_stream takes 5 us longer.
@@ -119,7 +141,7 @@ def is_intercepted() -> bool:
     if _len_torch_dispatch_stack() or _is_tracing():
         return True
     # Tracing before dispatch also sets a function mode, which is far quicker to ask about.
-    has_mode: bool = _is_torch_function_mode_enabled()
+    has_mode: bool = _has_function_mode()
     return has_mode and torch._ops._len_torch_dispatch_stack_pre_dispatch() > 0
 
 

@@ -1,7 +1,7 @@
-"""A stand-in HIP runtime with two GPUs, which runs kernels on the host and records every call.
+"""A stand-in HIP runtime with two GPUs, which the real one cannot have over a model.
 
-It is no model of AMD's driver. It shows what our ROCm code, CuPy and hip-python ask of one. Work
-waits until its own stream is synchronized, so work on a wrong stream gives wrong results.
+It runs kernels on the host, and records every call with the GPU that was current. Work waits until
+its own stream is synchronized.
 """
 
 import atexit
@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from amd_backend.devices.host import Emulation
+from tests.portability.rocm.stubs import RUNTIME
 
-RUNTIME = "libamdhip64.so.7"
 GPUS = [("gfx942:sramecc+:xnack-", 64), ("gfx1100", 32)]
 _INVALID_VALUE, _INVALID_HANDLE, _NOT_SUPPORTED = 1, 400, 801
-_VERSION = 70051831
+_VERSION = 70253211
 # hipDeviceProp_tR0600: its size, and the offset and format of the fields that are read.
 _PROPERTIES_BYTES = 1472
 _PROPERTIES = {
@@ -41,7 +41,7 @@ _IDLE = [
     "hipGetLastError",
     "hipModuleUnload",
     "hiprtcDestroyProgram",
-    "hipStreamDestroy",
+    "hiprtcCompileProgram",
     "hipEventDestroy",
     "hipEventQuery",
     "hipEventRecord",
@@ -71,8 +71,6 @@ class Runtime:
 
     def __init__(self, root):
         self.calls = []
-        self.refuse = set()
-        """Functions that are to fail."""
         self._gpu = 0
         self._objects = [None]
         self._queues = collections.defaultdict(list)
@@ -94,7 +92,7 @@ class Runtime:
         def call(*values):
             self.calls.append(Call(name, dict(zip(parameters, values, strict=True)), self._gpu))
             try:
-                return _INVALID_VALUE if name in self.refuse else method(*values) or 0
+                return method(*values) or 0
             except Exception:
                 traceback.print_exc()
                 return _NOT_SUPPORTED
@@ -111,9 +109,6 @@ class Runtime:
 
     def named(self, name):
         return [call for call in self.calls if call.name == name]
-
-    def pending(self, stream):
-        return len(self._queues[stream])
 
     # Devices and memory
 
@@ -164,8 +159,15 @@ class Runtime:
     def hipMemcpyAsync(
         self, to: _Address, source: _Address, nbytes: c_size_t, kind: c_int, stream: _Address
     ):
-        data = ctypes.string_at(source, nbytes)  # only uploads come this way
-        self._queues[stream].append(functools.partial(ctypes.memmove, to, data, nbytes))
+        self.hipMemcpyHtoDAsync(to, source, nbytes, stream)  # only uploads come this way
+
+    def hipMemcpyHtoDAsync(
+        self, to: _Address, source: _Address, nbytes: c_size_t, stream: _Address
+    ):
+        self.hipStreamSynchronize(stream)
+        ctypes.memmove(to, source, nbytes)
+
+    hipMemcpyDtoHAsync = hipMemcpyHtoDAsync
 
     def hipMemsetD32Async(self, to: _Address, bits: c_uint, words: c_size_t, stream: _Address):
         data = struct.pack("I", bits) * words
@@ -173,11 +175,8 @@ class Runtime:
 
     # Streams
 
-    def hipStreamCreate(self, stream: _Address):
-        self._hand_out(stream, "stream")
-
-    hipStreamCreateWithFlags = hipStreamCreateWithPriority = hipStreamCreate
-    hipEventCreate = hipEventCreateWithFlags = hipStreamCreate
+    def hipEventCreateWithFlags(self, event: _Address):
+        self._hand_out(event, "event")
 
     def hipStreamIsCapturing(self, stream: _Address, status: _Address):
         _store(status, "i", 0)
@@ -185,10 +184,6 @@ class Runtime:
     def hipStreamSynchronize(self, stream: _Address):
         for work in self._queues.pop(stream, []):
             work()
-
-    def hipDeviceSynchronize(self):
-        for stream in list(self._queues):
-            self.hipStreamSynchronize(stream)
 
     # Compiling and launching. A program's "code" is its source.
 
@@ -198,9 +193,6 @@ class Runtime:
 
     def hiprtcCreateProgram(self, program: _Address, text: c_char_p):
         self._hand_out(program, text + b"\0")
-
-    def hiprtcCompileProgram(self, program: _Address, count: c_int, options: _Address):
-        self.options = [o.decode() for o in (c_char_p * count).from_address(options)]
 
     def hiprtcGetProgramLogSize(self, program: _Address, size: _Address):
         _store(size, "Q", len(self._message))

@@ -1,0 +1,204 @@
+"""A GPU through PyTorch: its memory and streams, and the runtime and compiler that it brought."""
+
+import contextlib
+import functools
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import byref, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from amd_backend.devices import shared_objects
+from amd_backend.devices.device import Queue, Work
+from amd_backend.devices.device_array import DeviceArray
+from amd_backend.devices.driver import Cuda, Driver, Hip
+from amd_backend.devices.errors import BackendError
+from amd_backend.devices.gpu import GpuDevice, argument_buffer
+from amd_backend.devices.rtc import RuntimeCompiler
+
+_INVALID_CONTEXT = 201
+_LIBRARIES = Path(torch.__file__).with_name("lib")
+_pointer: Callable[[int], Any] = c_void_p.from_param  # quicker to pass than a c_void_p
+
+
+@functools.cache
+def _driver() -> Driver:
+    if not torch.version.hip:
+        return Cuda()
+    # A name alone could be CuPy's copy, so what PyTorch links to or carries comes first.
+    major = torch.version.hip.partition(".")[0]
+    names = f"libamdhip64.so.{major}", f"amdhip64_{major}.dll"
+    candidates = torch._C.__file__, _LIBRARIES / "libamdhip64.so", *names
+    if library := shared_objects.find("hipModuleLaunchKernel", candidates, load=False):
+        return Hip(library)
+    raise BackendError("PyTorch is built for ROCm, but has loaded no HIP runtime. Reinstall it.")
+
+
+@functools.cache
+def _compiler() -> RuntimeCompiler:
+    if torch.version.hip:  # every way of installing ROCm puts hipRTC beside the runtime
+        beside = map(_driver().file.parent.glob, ("libhiprtc.so*", "hiprtc[0-9]*.dll"))
+        return RuntimeCompiler(_driver(), [file for files in beside for file in sorted(files)])
+    major = torch.version.cuda.partition(".")[0]
+    names = f"libnvrtc.so.{major}", f"nvrtc64_{major}0_0.dll"
+    return RuntimeCompiler(_driver(), [_LIBRARIES / "libcaffe2_nvrtc.so", *names])
+
+
+class TorchGpu(GpuDevice):
+    """PyTorch says "cuda" for both kinds."""
+
+    library = "PyTorch"
+    compiler_remedy = (
+        "The compiler is the one that comes with PyTorch: reinstall that if it is lost."
+    )
+
+    def __init__(self, index: int) -> None:
+        super().__init__(_driver(), index)
+        self.choice = f"torch:{index}"
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        with torch.cuda.device(self.index):
+            self.driver.make_current(self.index)
+            yield
+
+    def _compile(self, text: str) -> tuple[c_void_p, bytes]:
+        code = _compiler().compile(text, self._compiler_target)
+        with self._current():
+            return self.driver.handle("ModuleLoadData", code), code  # HIP may read the code later
+
+    def _prepare(self, work: Work) -> Queue:
+        source, grid, threads, fills, scratch, blank, holes = work
+        index, driver, current_gpu = self.index, self.driver, torch._C._cuda_getDevice
+        has_others = torch.cuda.device_count() > 1
+        memset, launch = driver.function("MemsetD32Async"), driver.function("LaunchKernel")
+        memsets = [(offset, bits, c_size_t(words)) for offset, bits, words in fills]
+        launches = [(self._kernel(self.module(source)[0], name), blocks) for name, blocks in grid]
+        spares: deque[tuple[memoryview, Any]] = deque()
+
+        def queue(addresses: list[int], stream: int | None) -> None:
+            if has_others and current_gpu() != index:
+                with self._current():
+                    return queue(addresses, stream)
+            try:
+                filled, arguments = spare = spares.pop()
+            except IndexError:
+                filled, address = argument_buffer(blank)
+                filled, arguments = spare = filled, byref(c_void_p(address))
+            for word, slot, offset in holes:
+                filled[word] = addresses[slot] + offset
+            handle = _pointer(self.stream() if stream is None else stream)
+            for offset, bits, words in memsets:
+                fill = _pointer(addresses[scratch] + offset), bits, words, handle
+                if status := memset(*fill):
+                    self._recover("MemsetD32Async", fill, status)
+            for kernel, blocks in launches:
+                call = kernel, blocks, 1, 1, threads, 1, 1, 0, handle, arguments, None
+                if status := launch(*call):
+                    self._recover("LaunchKernel", call, status)
+            spares.append(spare)
+
+        return queue
+
+    def _kernel(self, module: c_void_p, name: str) -> Any:
+        with self._current():
+            return _pointer(
+                self.driver.handle("ModuleGetFunction", module, name.encode()).value or 0
+            )
+
+    def _recover(self, function: str, arguments: tuple[Any, ...], status: int) -> None:
+        """A thread whose tensors all came from PyTorch's pool has no CUDA context yet."""
+        if status == _INVALID_CONTEXT:
+            self.driver.make_current(self.index)
+            status = self.driver.function(function)(*arguments)
+        if status:
+            raise self._launch_error(self.driver.describe_failure(function, status))
+
+    def stream(self) -> int:
+        # The public torch.cuda.current_stream takes 5 us longer.
+        handle: int = torch._C._cuda_getCurrentRawStream(self.index)
+        return handle
+
+    # The rest serves the checking tools. Results for tensors come from core/libraries/pytorch.py.
+
+    def allocate(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
+    ) -> tuple[DeviceArray, int]:
+        try:
+            owner = torch.empty_strided(
+                (nbytes,), (1,), dtype=torch.uint8, device=f"cuda:{self.index}"
+            )
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from error
+        address = owner.data_ptr()
+        return DeviceArray(self, owner, address, shape, dtype, strides), address
+
+    def view(
+        self,
+        buffer: Any,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        strides: tuple[int, ...],
+    ) -> DeviceArray:
+        address = buffer.address + offset
+        return DeviceArray(self, buffer.owner, address, shape, np.dtype(dtype), strides)
+
+    def upload(self, data: np.ndarray[Any, Any]) -> Any:
+        buffer, data = self.buffer(data.size), np.ascontiguousarray(data)
+        self._copy("HtoD", buffer.address, data.ctypes.data, data.size)
+        return buffer
+
+    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
+        self._copy("DtoH", into.ctypes.data, array.address - before, into.size)
+
+    def queue_copy(self, x: Any, y: Any) -> None:
+        self._copy("DtoD", y.address, x.address, x.size)
+
+    def _copy(self, way: str, to: int, source: int, nbytes: int) -> None:
+        """On the current stream. It is waited for if it involves the host's memory."""
+        if not nbytes:
+            return
+        with self._current():
+            stream = c_void_p(self.stream())
+            addresses = c_void_p(to), c_void_p(source)
+            self.driver.call(f"Memcpy{way}Async", *addresses, c_size_t(nbytes), stream)
+            if "H" in way:
+                self.driver.call("StreamSynchronize", stream)
+
+    def own_stream(self) -> Any:
+        return torch.cuda.stream(torch.cuda.Stream(self.index))
+
+    def bytes_held(self) -> int:
+        return int(torch.cuda.memory_reserved(self.index))
+
+    def bytes_free(self) -> int:
+        return int(torch.cuda.mem_get_info(self.index)[0])
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()
+
+    def capture(
+        self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
+    ) -> Callable[[], object]:
+        graph = torch.cuda.CUDAGraph()
+        with self.own_stream(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Graph is empty")  # as for an empty array
+            graph.capture_begin()
+            try:
+                for keywords in calls:
+                    queue(**keywords)
+            finally:
+                graph.capture_end()
+        replay: Callable[[], object] = graph.replay
+        return replay
+
+    def _timing_event(self) -> Any:
+        return torch.cuda.Event(enable_timing=True)
+
+    def _milliseconds_between(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end))
