@@ -16,7 +16,8 @@ from amd_backend.core.executor import Executor
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from benchmark import brief, cases
-from offline.code_object import Kernel, faults, launched, read_kernels
+from offline.code_object import Kernel, read_kernels
+from offline.faults import faults, launched
 from offline.toolchains import AMD_BUILDS, Toolchain, absent
 
 _COLUMNS = ("wave", "threads", "VGPRs", "SGPRs", "spills", "scratch", "LDS", "waves/SIMD")
@@ -40,7 +41,8 @@ def _report(problem: Problem, executor: Executor, kernels: dict[str, Kernel]) ->
     target, lines = executor._device.target, [brief(problem)]
     for k in launched(executor, kernels):
         figures = (k.wave_size, k.threads, k.vector_registers, k.scalar_registers, k.spills)
-        more = (k.scratch_bytes, k.lds_bytes, k.waves_per_simd(target), k.wide_loads, k.wide_stores)
+        wide = (k.code.wide_loads, k.code.wide_stores)
+        more = (k.scratch_bytes, k.lds_bytes, k.waves_per_simd(target), *wide)
         lines.append(_row(k.name, *figures, *more))
     found = list(faults(executor, kernels))
     return "\n".join([*lines, *(f"  FAULT: {fault}" for fault in found)]), found

@@ -24,6 +24,10 @@ class Launch(NamedTuple):
     """One block for each, as far as the target allows. Past that, the kernel must loop."""
     only_if_same: tuple[str, str] | None = None
     """Two ports. The launch is needed only in place: when they are at one address."""
+    resident: int = 1
+    """Blocks that each compute unit should hold at once. With fewer, the others wait."""
+    prefetches: bool = False
+    """Whether the kernel's loop loads its next tile before it works on this one."""
 
 
 class Scratch(Arena):
@@ -56,7 +60,7 @@ class Plan:
 
     def grid(self, target: Target) -> list[tuple[str, int]]:
         """The kernel and the number of blocks of each launch that has work to do."""
-        return [(name, min(n, target.max_blocks)) for name, n, _ in self.launches if n]
+        return [(name, min(n, target.max_blocks)) for name, n, *_ in self.launches if n]
 
     @property
     def views(self) -> list[View]:

@@ -31,6 +31,7 @@ TARGETS = {
         Target("gfx90a", 64, 110, 64 * _KIB, 128 * _KIB),  # MI250X, one die
         Target("gfx942", 64, 304, 64 * _KIB, 128 * _KIB),  # MI300X
         Target("gfx950", 64, 256, 160 * _KIB, 128 * _KIB),  # MI355X
+        Target("gfx1030", 32, 80, 64 * _KIB, 64 * _KIB),  # RX 6900 XT
         Target("gfx1100", 32, 96, 64 * _KIB, 96 * _KIB),  # RX 7900 XTX
         Target("gfx1151", 32, 40, 64 * _KIB, 96 * _KIB),  # Strix Halo
         Target("gfx1201", 32, 64, 64 * _KIB, 96 * _KIB),  # RX 9070 XT

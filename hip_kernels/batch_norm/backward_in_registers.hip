@@ -13,7 +13,10 @@ KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
     Vec<Inputs, PACKS> held{};
-    row.each([&](int k, At at) { held[k] = a.load<CACHED>(at); });
+    UNROLL for (int k = 0; k < PACKS; ++k) {
+      row.fetch(k, [&](At at) { held[k] = a.load<CACHED>(at); });
+    }
+    issue_loads();
     const Channel channel = row.exists() ? a.channel(row.index) : Channel{};
 
     Vec<Sums, 1> own{};

@@ -7,9 +7,12 @@
 #include "common/finish.h"
 #include "common/fold.h"
 
+using Partials = Scratch<Sums>;
+using Summaries = Scratch<ChannelSummary>;
+
 struct Args : Backward {
-  Sums* partials;             // [part][column]
-  ChannelSummary* summaries;  // [channel]
+  Partials partials;    // [part][column]
+  Summaries summaries;  // [channel]
   Split reduce;
   Split finish;
   Split apply;

@@ -26,6 +26,8 @@ KERNEL normalize_channels(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& channel) {
     Held<X> x = channel.load(a.x);
     const Held<Residual> residual = channel.load(a.residual);
+    const auto sample = load_sample(a, channel);
+    issue_loads();
     const auto write_held = [&](const Vec<Affine, 1>& affine) {
       channel.each([&](int k, At at) { a.write_result<CACHED>(at, {x[k], residual[k]}, affine); });
     };
@@ -35,7 +37,7 @@ KERNEL normalize_channels(const Args a) {
       });
     };
     with_statistics(
-        a, team, channel, x, load_sample(a, channel),
+        a, team, channel, x, sample,
         [&](const Statistics& statistics) { finish(a, channel, statistics, write_held); },
         [&](const Statistics& statistics) { finish(a, channel, statistics, write_from_memory); });
   });

@@ -8,9 +8,12 @@
 #include "common/fold.h"
 #include "norm/streamed_moments.h"
 
+using Partials = Scratch<Moments>;
+using Affines = Scratch<Affine>;
+
 struct Args : Forward {
-  Moments* partials;  // [part][column]
-  Affine* affines;    // [channel]
+  Partials partials;  // [part][column]
+  Affines affines;    // [channel]
   Split reduce;
   Split finish;
   Split apply;

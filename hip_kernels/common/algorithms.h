@@ -2,7 +2,7 @@
 #pragma once
 #include "common/math.h"
 
-DEVICE Float sigmoid(Float x) { return rough_quotient(Float(1), 1 + math::quick_exp(-x)); }
+DEVICE Float sigmoid(Float x) { return rough_reciprocal(1 + math::quick_exp(-x)); }
 
 template <class T>
 DEVICE T clamp(T x, T low, T high) { return math::smaller(math::larger(x, low), high); }
@@ -18,10 +18,10 @@ DEVICE f64 normal_share(f64 x) { return math::erfc(x * -0.70710678118654752) / 2
 DEVICE f32 normal_share(f32 x) {
   const f32 terms[] = {-0.0778321102f, 0.254750878f, -0.141543284f, 0.190674305f,
                        0.0633493364f,  0.108094156f, 0.102506712f};
-  const f32 u = rough_quotient(1.f, math::fma(math::fabs(x), 0.2578125f, 1.f));
+  const f32 u = rough_reciprocal(math::fma(math::fabs(x), 0.2578125f, 1.f));
   f32 ratio = terms[0];
   UNROLL for (int i = 1; i < 7; ++i) ratio = math::fma(ratio, u, terms[i]);
-  const f32 tail = ratio * u * math::exp2(x * -0.721347520f * x);
+  const f32 tail = ratio * u * rough_exp2(x * -0.721347520f * x);
   return x > 0 ? 1 - tail : tail;
 }
 
@@ -33,7 +33,7 @@ DEVICE Float gelu_gate(Float x, Float cubic) {
 // tanh(log(1 + e^x)), from one exponential. Past 40 it is 1 in either precision.
 DEVICE Float mish_share(Float x) {
   const Float e = math::quick_exp(math::smaller(x, Float(40))), n = e * (e + 2);
-  return rough_quotient(n, n + 2);
+  return n * rough_reciprocal(n + 2);
 }
 
 // x * share, where a share of 0 wins even over an infinite x.

@@ -56,10 +56,14 @@ DEVICE f32 to_f32(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
 
 #ifndef HAS_PAIR_CONVERSIONS
 // In bit operations, because only gfx950 has the instruction.
-DEVICE bf16 to_bf16(f32 x) {
+DEVICE u32 bf16_in_upper_half(f32 x) {
   const u32 bits = bit_cast<u32>(x);
   const u32 rounded = bits + 0x7fff + (bits >> 16 & 1);
-  return {u16(x != x ? 0x7fff : rounded >> 16)};
+  return x != x ? 0x7fffffff : rounded;
+}
+DEVICE bf16 to_bf16(f32 x) { return {u16(bf16_in_upper_half(x) >> 16)}; }
+DEVICE u32 to_pair(bf16, f32 low, f32 high) {
+  return upper_halves(bf16_in_upper_half(low), bf16_in_upper_half(high));
 }
 #endif
 

@@ -16,13 +16,13 @@ DEVICE void finish_loaded(const Split& split, Load load, Combine combine, Emit e
 
 // The same, for parts that are at partials[place(at)].
 template <class T, class Combine, class Emit, class Place>
-DEVICE void finish_partials(const Split& split, const T* partials, Combine combine, Emit emit,
+DEVICE void finish_partials(const Split& split, Scratch<T> partials, Combine combine, Emit emit,
                             Place place) {
   finish_loaded(split, [&](At at) { return partials[place(at)]; }, combine, emit);
 }
 
 template <class T, class Combine, class Emit>
-DEVICE void finish_partials(const Split& split, const T* partials, Combine combine, Emit emit) {
+DEVICE void finish_partials(const Split& split, Scratch<T> partials, Combine combine, Emit emit) {
   const auto place = [&](At at) { return at.outer * split.groups + at.inner; };
   finish_partials(split, partials, combine, emit, place);
 }

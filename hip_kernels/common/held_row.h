@@ -40,17 +40,31 @@ struct HeldRow {
 
   // Where this thread's pack k is, and whether the row reaches that far.
   DEVICE At at(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
-  DEVICE bool has(int k) const { return exists() && (k < FULL_PACKS || at(k).inner < rows.width); }
+  DEVICE bool reaches(int k) const { return k < FULL_PACKS || at(k).inner < rows.width; }
+  DEVICE bool has(int k) const { return exists() && reaches(k); }
 
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>
   DEVICE void each(Visit visit) const {
+    if (BRANCH_FREE_LOADS && !exists()) return;  // once, or each pack gets a branch to itself
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      if (has(k)) visit(k, at(k));
+      if (BRANCH_FREE_LOADS ? reaches(k) : has(k)) visit(k, at(k));
     }
   }
 
-  // Calls visit(at) for the same packs, in a loop.
+  // Where pack k is or, if this thread has none, some other pack that can be read.
+  DEVICE Index readable_index() const { return exists() ? index : rows.count - 1; }
+  DEVICE At readable(int k) const { return {readable_index(), reaches(k) ? at(k).inner : 0}; }
+
+  // Calls load(at) for pack k. If this thread has none, it may be called all the same: see
+  // BRANCH_FREE_LOADS.
+  template <class Load>
+  DEVICE void fetch(int k, Load load) const {
+    if constexpr (BRANCH_FREE_LOADS) load(readable(k));
+    else if (has(k)) load(at(k));
+  }
+
+  // Calls visit(at) for each of this thread's packs, in a loop.
   template <class Visit>
   DEVICE void loop(Visit visit) const {
     NO_UNROLL for (int k = 0; k < PACKS; ++k) {
@@ -61,7 +75,9 @@ struct HeldRow {
   template <class Operand>
   DEVICE Held<Operand> load(const Operand& operand) const {
     Held<Operand> held{};
-    each([&](int k, At at) { held[k] = operand.template load<VEC>(at); });
+    UNROLL for (int k = 0; k < PACKS; ++k) {
+      fetch(k, [&](At at) { held[k] = operand.template load<VEC>(at); });
+    }
     return held;
   }
 };

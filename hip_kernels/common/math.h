@@ -15,7 +15,6 @@ constexpr Float LARGEST_FINITE = sizeof(Float) == 4 ? 0x1.fffffep127 : 0x1.fffff
   DEVICE f64 name(f64 x) { return ::name(x); }
 BOTH_PRECISIONS(erfc)
 BOTH_PRECISIONS(exp)
-BOTH_PRECISIONS(exp2)
 BOTH_PRECISIONS(expm1)
 BOTH_PRECISIONS(fabs)
 BOTH_PRECISIONS(log)
@@ -34,7 +33,7 @@ DEVICE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
 DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
 
 // e^x in two instructions. It is as far off as if x had been rounded once more.
-DEVICE f32 quick_exp(f32 x) { return exp2(x * 1.44269504f); }
+DEVICE f32 quick_exp(f32 x) { return rough_exp2(x * 1.44269504f); }
 DEVICE f64 quick_exp(f64 x) { return exp(x); }
 
 template <class T>
@@ -47,8 +46,8 @@ DEVICE Real top() {
 }
 DEVICE Real bottom() { return -top() - same_type<Real, s64>; }
 
-template <class T>
-DEVICE bool is_finite(T x) { return x - x == 0; }
+// Not x - x == 0: if x is a product, that is fused into the product's rounding error.
+DEVICE bool is_finite(Float x) { return fabs(x) <= LARGEST_FINITE; }
 
 // Never a branch, which AMD's compilers would move part of a vector load into.
 template <class T>

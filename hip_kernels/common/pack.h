@@ -54,11 +54,14 @@ DEVICE Vec<Real, N> widen(const Pack<T, N>& pack) {
 template <class T, bool SATURATE = true, class From, int N>
 DEVICE Pack<T, N> narrow(const Vec<From, N>& values) {
 #ifdef HAS_PAIR_CONVERSIONS
-  if constexpr (same_type<From, f32> && (same_type<T, f16> || same_type<T, bf16>) && N > 1) {
+  constexpr bool IN_PAIRS = same_type<T, bf16> || same_type<T, f16>;
+#else
+  constexpr bool IN_PAIRS = same_type<T, bf16>;
+#endif
+  if constexpr (same_type<From, f32> && IN_PAIRS && N > 1) {
     const auto pair = [&](int i) { return to_pair(T{}, values[2 * i], values[2 * i + 1]); };
     return bit_cast<Pack<T, N>>(vec_of<N / 2>(pair));
   } else
-#endif
 #ifdef HAS_FP8_CONVERSIONS
   if constexpr (same_type<From, f32> && (same_type<T, f8_e4m3> || same_type<T, f8_e5m2>) &&
                 SATURATE && N > 1) {

@@ -48,6 +48,21 @@ constexpr bool PUTS_OFF_LOADS = true;
 constexpr bool PUTS_OFF_LOADS = false;
 #endif
 
+// AMD counts the loads in flight, and waits until so many are left. Its compilers lose count at a
+// load in a branch, and then wait for all. So a thread with nothing to load loads something nearby.
+constexpr bool BRANCH_FREE_LOADS = !PUTS_OFF_LOADS;
+// AMD's loads and stores add a 32-bit offset and a constant to an address, if these are kept apart.
+constexpr bool SPLIT_ADDRESSES = !PUTS_OFF_LOADS;
+// AMD's compilers gather floats into pairs for packed arithmetic, which takes more registers.
+constexpr bool PAIRS_FLOATS = !PUTS_OFF_LOADS;
+
+// The shared memory of a compute unit, which its resident blocks divide. Some have more.
+#ifdef ON_NVIDIA
+constexpr int UNIT_SHARED_BYTES = 96 * 1024;
+#else
+constexpr int UNIT_SHARED_BYTES = 64 * 1024;
+#endif
+
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
 #ifdef ON_HOST
@@ -74,7 +89,7 @@ DEVICE T& shared_memory() {
   return storage;
 }
 
-// Two hints for compilers, which change no value.
+// Hints for compilers, which change no value.
 
 // hipRTC 6 can lose track of a pointer inside a struct, and then uses slower flat accesses.
 template <class T>
@@ -95,13 +110,29 @@ DEVICE void forget_derived(u32& word) {
 #endif
 }
 
+// Makes the compiler work out this value here, rather than keep what it is made from until later.
+template <class T>
+DEVICE void settle(T& value) {
+#ifdef ON_AMD
+  asm volatile("" : "+v"(value));
+#endif
+}
+
+// Keeps the loads before this from sinking into the branches that use them.
+DEVICE void issue_loads() {
+#ifdef ON_AMD
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
 DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 
-// A quotient good to a few units in the last place.
-DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
+// These are good to a few units in the last place. In f32, rough_reciprocal and rough_exp2 are one
+// instruction each, and take a denormal argument or result as 0. So is a denormal divisor taken.
+DEVICE f64 rough_reciprocal(f64 x) { return 1 / x; }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
 // a * b + c, where a factor may be denormal on any device. It may or may not be fused.
@@ -112,7 +143,12 @@ struct alignas(16) Quad { u32 words[4]; };
 
 #ifdef ON_NVIDIA
 
-DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor_sync(0xffffffffu, word, mask); }
+template <int MASK>
+DEVICE u32 shuffle_word(u32 word) { return __shfl_xor_sync(0xffffffffu, word, MASK); }
+
+DEVICE f32 rough_reciprocal(f32 x) { return __fdividef(1, x); }
+DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
+DEVICE f32 rough_exp2(f32 x) { return exp2f(x); }
 
 // CuPy makes NVRTC flush denormals, which only PTX escapes.
 DEVICE f32 to_f32(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
@@ -144,6 +180,8 @@ DEVICE void store_streaming(Quad* to, Quad quad) {
     asm(instruction ".rn.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); \
     return a;                                                  \
   }
+
+DEVICE u32 upper_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x7632); }
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_NAN_EXTREMES
@@ -180,12 +218,66 @@ DEVICE u16 to_pair(f8_e5m2, f32 low, f32 high) {
 
 #else
 
-DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
+#ifdef ON_AMD
+
+// A DPP move within each row of 16 lanes. It reads an inactive lane as 0, but the host checks that
+// whole waves reach every shuffle.
+template <int CONTROL>
+DEVICE u32 move_in_row(u32 word) { return __builtin_amdgcn_mov_dpp(word, CONTROL, 15, 15, true); }
+
+// __shfl_xor goes through the LDS unit, and the wave waits for it.
+template <int MASK>
+DEVICE u32 shuffle_word(u32 word) {
+  constexpr int QUAD_XOR_1 = 0xb1, QUAD_XOR_2 = 0x4e;
+  if (MASK == 1) return move_in_row<QUAD_XOR_1>(word);
+  if (MASK == 2) return move_in_row<QUAD_XOR_2>(word);
+#ifdef __GFX9__
+  constexpr int QUAD_XOR_3 = 0x1b, ROW_HALF_MIRROR = 0x141, ROW_ROTATE = 0x120;
+  if (MASK == 4) return move_in_row<QUAD_XOR_3>(move_in_row<ROW_HALF_MIRROR>(word));  // 3 ^ 7
+  if (MASK == 8) return move_in_row<ROW_ROTATE + 8>(word);
+#else
+  constexpr int ROW_XOR = 0x160;
+  if (MASK == 4) return move_in_row<ROW_XOR + 4>(word);
+  if (MASK == 8) return move_in_row<ROW_XOR + 8>(word);
+#endif
+  return __shfl_xor(word, MASK);
+}
+
+// HIP's __fdividef is a full division, and its exp2f rescales to allow for denormals.
+DEVICE f32 rough_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE f32 rough_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
+
+DEVICE u32 upper_halves(u32 low, u32 high) { return __builtin_amdgcn_perm(high, low, 0x07060302); }
+
+#else
+
+template <int MASK>
+DEVICE u32 shuffle_word(u32 word) { return __shfl_xor(word, MASK); }
+
+DEVICE f32 flush_denormal(f32 x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
+DEVICE f32 rough_reciprocal(f32 x) { return flush_denormal(1 / flush_denormal(x)); }
+DEVICE f32 rough_exp2(f32 x) { return flush_denormal(exp2f(x)); }
+
+DEVICE u32 upper_halves(u32 low, u32 high) { return low >> 16 | (high & 0xffff0000); }
+
+#endif
+
+// A huge divisor is scaled down first, because its reciprocal would be flushed to 0.
+DEVICE f32 rough_quotient(f32 a, f32 b) {
+  const f32 scale = fabsf(b) > 0x1p126f ? 0.25f : 1;
+  return a * rough_reciprocal(b * scale) * scale;
+}
 
 DEVICE f32 to_f32(f64 x) { return f32(x); }
 DEVICE f64 to_f64(f32 x) { return f64(x); }
 DEVICE f32 to_f32(f16 x) { return f32(bit_cast<_Float16>(x)); }
-DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
+DEVICE f16 to_f16(f32 x) {
+#ifdef ON_AMD
+  // Hides where x came from. A product would become v_fma_mixlo_f16 a, b, +0, which loses -0.
+  asm("" : "+v"(x));
+#endif
+  return bit_cast<f16>(_Float16(x));
+}
 
 DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
 

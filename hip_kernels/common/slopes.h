@@ -5,12 +5,12 @@
 // The slope of the sigmoid, without the cancellation of s * (1 - s).
 DEVICE Float bell(Float z) {
   const Float small = math::quick_exp(-math::fabs(z));
-  return rough_quotient(small, (1 + small) * (1 + small));
+  return small * rough_reciprocal((1 + small) * (1 + small));
 }
 
 // The slope of x * sigmoid(z), where `rate` is x times the slope of z.
 DEVICE Float gate_slope(Float z, Float rate) {
-  const Float small = math::quick_exp(-math::fabs(z)), share = rough_quotient(Float(1), 1 + small);
+  const Float small = math::quick_exp(-math::fabs(z)), share = rough_reciprocal(1 + small);
   return (z >= 0 ? share : small * share) + gated(rate, small * share * share);
 }
 
@@ -20,7 +20,7 @@ DEVICE Float normal_density(Float x) {
 
 DEVICE Float mish_slope(Float x) {
   const Float e = math::quick_exp(math::smaller(x, Float(40)));
-  const Float inverse = rough_quotient(Float(1), e * (e + 2) + 2);
+  const Float inverse = rough_reciprocal(e * (e + 2) + 2);
   return x > 40 ? 1 : e * (e + 2) * inverse + gated(x, 4 * (e * inverse) * ((e + 1) * inverse));
 }
 

@@ -28,16 +28,16 @@ struct View {
   template <int N, Caching CACHING = CACHED>
   DEVICE Pack<T, N> load(At at) const {
     if (ACCESS == VECTOR && N >= PER_BYTE && !at.missing) {
-      const auto stored = load_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(offset(at))));
+      const auto stored = load_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)));
       if constexpr (is_nibble<T>) return split_nibbles<T, N>(stored);
       else return stored;
     }
     if (ACCESS == UNIFORM && !at.missing) {
-      const T value = element(offset(at));
+      const T value = element(at);
       return pack_of(vec_of<N>([&](int) { return value; }));
     }
     return pack_of(
-        vec_of<N>([&](int i) { return at.missing >> i & 1 ? T{} : element(offset(at, i)); }));
+        vec_of<N>([&](int i) { return at.missing >> i & 1 ? T{} : element(at, i); }));
   }
 
   // A pack of 4-bit elements must be whole bytes, so that no two threads write to one.
@@ -48,10 +48,10 @@ struct View {
     if constexpr (is_nibble<T>) stored = join_nibbles(pack);
     else stored = pack;
     if constexpr (ACCESS == VECTOR) {
-      store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(offset(at))), stored);
+      store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
     } else {
       const auto items = unpack(stored);
-      UNROLL for (int i = 0; i < N / PER_BYTE; ++i) *address(offset(at, i * PER_BYTE)) = items[i];
+      UNROLL for (int i = 0; i < N / PER_BYTE; ++i) *address(at, i * PER_BYTE) = items[i];
     }
   }
 
@@ -60,7 +60,7 @@ struct View {
   DEVICE Vec<Real, N> read(At at) const {
     if (ACCESS == VECTOR || at.missing) return widen(load<N>(at));
     return vec_of<N>([&](int i) {
-      return convert<Real>(element(offset(at, ACCESS == UNIFORM ? 0 : i)));
+      return convert<Real>(element(at, ACCESS == UNIFORM ? 0 : i));
     });
   }
 
@@ -76,7 +76,7 @@ struct View {
   }
 
   // One value of a list, such as a statistic.
-  DEVICE Real get(Index i) const { return convert<Real>(element(offset({0, i}))); }
+  DEVICE Real get(Index i) const { return convert<Real>(element({0, i})); }
   DEVICE void set(Index i, Real value) const { write_if_wanted({0, i}, Vec<Real, 1>{{value}}); }
 
   DEVICE Index offset(At at, int i = 0) const { return outer(at.outer) + inner(at.inner + i); }
@@ -84,10 +84,32 @@ struct View {
     return in_global_memory(data) + (offset >> (PER_BYTE - 1));
   }
 
+  DEVICE T* address(At at, int i = 0) const {
+    if constexpr (SPLIT_ADDRESSES && same_type<Inner, Map<1, true>> && !is_nibble<T>) {
+      return address(outer(at.outer)) + Unsigned<sizeof(Index)>(at.inner) + i;
+    } else {
+      return address(offset(at, i));
+    }
+  }
+
+  DEVICE T element(At at, int i = 0) const {
+    if constexpr (is_nibble<T>) return element(offset(at, i));
+    else return *address(at, i);
+  }
+
   DEVICE T element(Index offset) const {
     if constexpr (is_nibble<T>) return nibble_of(*address(offset), offset & 1);
     else return *address(offset);
   }
+};
+
+// A list in scratch memory, for one launch to leave to the next. A field of Args names it by an
+// alias, because Python reads a field's type as one word.
+template <class T>
+struct Scratch {
+  T* data;
+
+  DEVICE T& operator[](Index i) const { return in_global_memory(data)[i]; }
 };
 
 // An operand that is the same everywhere.

@@ -62,8 +62,10 @@ class Walk {
       const auto exists = [&](int k) { return k == 0 || member + k * STEP < end; };
       Vec<decltype(load(At{})), BATCH> batch{};
       UNROLL for (int k = 0; k < BATCH; ++k) {
-        if (exists(k)) batch[k] = load(at(member + k * STEP));
+        if constexpr (BRANCH_FREE_LOADS) batch[k] = load(at(member + (exists(k) ? k * STEP : 0)));
+        else if (exists(k)) batch[k] = load(at(member + k * STEP));
       }
+      issue_loads();
       if constexpr (FENCED && PUTS_OFF_LOADS) {
         if (member < 0) continue;  // never so, but a load cannot be put off past a branch
       }
@@ -101,7 +103,7 @@ class Walk {
 
   // The same, leaving the totals in partials[part][group].
   template <class T, class Combine>
-  DEVICE void reduce_into(T* partials, const Vec<T, GROUPS>& mine, Combine combine) const {
+  DEVICE void reduce_into(Scratch<T> partials, const Vec<T, GROUPS>& mine, Combine combine) const {
     reduce(mine, combine,
            [&](Index g, const T& total) { partials[part * split.groups + g] = total; });
   }

@@ -45,6 +45,8 @@ struct Inputs {
   PackOf<Dy, VEC> dy;
 };
 
+using Partials = Scratch<ColumnSums>;
+
 struct Backward {
   Dy dy;
   X x;
@@ -56,7 +58,7 @@ struct Backward {
   InvStd inv_std;
   Dscale dscale;  // one for each channel
   Dshift dshift;
-  ColumnSums* partials;  // rows of one for each channel
+  Partials partials;  // rows of one for each channel
   Split parameter_finish;
   Population population;
 

@@ -6,8 +6,10 @@
 #include "common/fold.h"
 #include "group_norm/backward.h"
 
+using GroupSums = Scratch<ColumnSums>;
+
 struct Args : Backward {
-  ColumnSums* group_sums;
+  GroupSums group_sums;
   Split reduce;
   Split finish;
   Split apply;

@@ -11,9 +11,12 @@
 #include "norm/affine.h"
 #include "norm/streamed_moments.h"
 
+using Partials = Scratch<Moments>;
+using StatisticsList = Scratch<Statistics>;
+
 struct Args : Forward {
-  Moments* partials;       // [part][column]
-  Statistics* statistics;  // [group]
+  Partials partials;          // [part][column]
+  StatisticsList statistics;  // [group]
   Split reduce;
   Split finish;
   Split apply;

@@ -41,6 +41,8 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
   else return dy;
 }
 
+using ColumnPartials = Scratch<ColumnSums>;
+
 struct Backward {
   Dy dy;  // rows by columns
   X x;
@@ -52,7 +54,7 @@ struct Backward {
   Variance variance;
   Dscale dscale;  // one for each column
   Dshift dshift;
-  ColumnSums* column_partials;  // [part][column]
+  ColumnPartials column_partials;  // [part][column]
   Split column_finish;
   Population population;
 
@@ -92,17 +94,19 @@ struct Backward {
                            const RowSummary& row, Vec<ColumnSums, VEC>& columns) const {
     const Vec<Real, VEC> g = scaled(dy, scale), h = row.statistics.normalize(x);
     const Real inverse = row.statistics.inverse_deviation;  // which may be denormal
+    const auto add_to_column = [&](int i) {
+      if constexpr (present<Dscale>) settle(columns[i].dscale += dy[i] * h[i]);
+      if constexpr (present<Dshift>) settle(columns[i].dshift += dy[i]);
+    };
     const auto total = vec_of<VEC>([&](int i) {
+      if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
       const Real projected = row.projection(g[i], h[i]);
       if constexpr (present<AddToDx>) return multiply_add(projected, inverse, widen(addend)[i]);
       else return exact_product(projected, inverse);
     });
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
-    UNROLL for (int i = 0; i < VEC; ++i) {
-      if constexpr (present<Dscale>) columns[i].dscale += dy[i] * h[i];
-      if constexpr (present<Dshift>) columns[i].dshift += dy[i];
-    }
+    if constexpr (!PAIRS_FLOATS) UNROLL for (int i = 0; i < VEC; ++i) add_to_column(i);
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {

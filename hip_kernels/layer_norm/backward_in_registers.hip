@@ -20,30 +20,45 @@ struct RowData {
   Real variance;
 
   DEVICE void fetch_statistics(const Args& a, const HeldRow& row) {
-    mean = row.exists() ? a.mean.get(row.index) : 0;
-    variance = row.exists() ? a.variance.get(row.index) : 0;
+    if constexpr (BRANCH_FREE_LOADS) {
+      mean = a.mean.get(row.readable_index());
+      variance = a.variance.get(row.readable_index());
+    } else {
+      mean = row.exists() ? a.mean.get(row.index) : 0;
+      variance = row.exists() ? a.variance.get(row.index) : 0;
+    }
   }
 
   DEVICE void fetch_pack(const Args& a, const HeldRow& row, int k) {
-    if (!row.has(k)) return;
-    x[k] = a.x.load<VEC>(row.at(k));
-    dy[k] = a.dy.load<VEC>(row.at(k));
-    if constexpr (ROOMY) addend[k] = a.add_to_dx.load<VEC>(row.at(k));
+    row.fetch(k, [&](At at) {
+      x[k] = a.x.load<VEC>(at);
+      dy[k] = a.dy.load<VEC>(at);
+      if constexpr (ROOMY) addend[k] = a.add_to_dx.load<VEC>(at);
+    });
   }
 
   DEVICE void fetch(const Args& a, const HeldRow& row) {
     UNROLL for (int k = 0; k < PACKS; ++k) fetch_pack(a, row, k);
     fetch_statistics(a, row);
+    issue_loads();
   }
 };
 
+// What Shared may take, so that RESIDENT blocks fit on a compute unit. Team needs a little more.
+constexpr int SHARED_BYTES = min_of<40 * 1024, UNIT_SHARED_BYTES / RESIDENT - 1024>;
+
 // Without room in registers, the scale waits in shared memory: from the cache it would have to
 // queue behind the next row.
-constexpr bool STASHED = !ROOMY && present<Scale> && sizeof(Held<Scale>) * THREADS <= 40 * 1024;
+constexpr bool STASHED = (!ROOMY || (PAIRS_FLOATS && RESIDENT > 1)) && present<Scale> &&
+                         sizeof(Held<Scale>) * THREADS <= SHARED_BYTES;
+
+// The columns of a pack that are totalled at once.
+constexpr int TOTALLED =
+    sizeof(ColumnTable<LANES, ColumnSums, VEC>) <= SHARED_BYTES ? VEC : VEC / 2;
 
 union Shared {
   PackOf<Scale, VEC> scale[STASHED ? PACKS : 1][STASHED ? THREADS : 1];
-  ColumnTable<LANES, ColumnSums, VEC> table;
+  ColumnTable<LANES, ColumnSums, TOTALLED> table;
 };
 
 KERNEL row_gradients(const Args a) {
@@ -93,7 +108,7 @@ KERNEL row_gradients(const Args a) {
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
     keep_packed(data.dy);
-    if constexpr (ROOMY && present<Scale>) keep_packed(held_scale);
+    if constexpr (ROOMY && !STASHED && present<Scale>) keep_packed(held_scale);
     if constexpr (!ROOMY) data.fetch_statistics(a, next_row);
     row.each([&](int k, At at) {
       const auto addend = ROOMY ? data.addend[k] : a.add_to_dx.load<VEC>(at);
@@ -106,10 +121,14 @@ KERNEL row_gradients(const Args a) {
 
   if (PARAMETER_GRADIENTS && !few_rows) {
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      shared.table.reduce(columns[k], Add{}, [&](int offset, const ColumnSums& total) {
-        const Index column = k * LANES * VEC + offset;
-        if (column < a.rows.width) a.save_column(blockIdx.x, column, total);
-      });
+      UNROLL for (int start = 0; start < VEC; start += TOTALLED) {
+        const auto some = vec_of<TOTALLED>([&](int i) { return columns[k][start + i]; });
+        shared.table.reduce(some, Add{}, [&](int offset, const ColumnSums& total) {
+          const int skipped = offset / TOTALLED * (VEC - TOTALLED);
+          const Index column = k * LANES * VEC + start + skipped + offset;
+          if (column < a.rows.width) a.save_column(blockIdx.x, column, total);
+        });
+      }
     }
   }
 }

@@ -4,9 +4,12 @@
 // and summing the parameter gradients. Reads x and dy twice and writes dx once.
 #include "layer_norm/backward.h"
 
+using RowPartials = Scratch<RowSums>;
+using Summaries = Scratch<RowSummary>;
+
 struct Args : Backward {
-  RowSums* row_partials;  // [part][row]
-  RowSummary* summaries;  // [row]
+  RowPartials row_partials;  // [part][row]
+  Summaries summaries;       // [row]
   Split reduce;
   Split finish;
   Split apply;

@@ -43,9 +43,10 @@ KERNEL normalize_rows(const Args a) {
     // The parameters load AHEAD packs before they are needed, the first ones along with x.
     Vec<Parameters, PACKS> parameters{};
     const auto fetch = [&](int k) {
-      if (k < PACKS && row.has(k)) parameters[k] = a.load_parameters(row.at(k));
+      if (k < PACKS) row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
     };
     UNROLL for (int k = 0; k < AHEAD; ++k) fetch(k);
+    issue_loads();
     Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
 
     const auto finish_held = [&](const Statistics& statistics) {

@@ -7,13 +7,17 @@
 #include "layer_norm/forward.h"
 #include "norm/streamed_moments.h"
 
+using Partials = Scratch<Moments>;
+using StatisticsList = Scratch<Statistics>;
+using PartialMagnitudes = Scratch<Real>;
+
 struct Args : Forward {
-  Moments* partials;       // [part][row]
-  Statistics* statistics;  // [row]
+  Partials partials;          // [part][row]
+  StatisticsList statistics;  // [row]
   Split reduce;
   Split finish;
   Split apply;
-  Real* partial_magnitudes;  // [part][row]
+  PartialMagnitudes partial_magnitudes;  // [part][row]
   Split scan;
   Split scan_finish;
 };

@@ -33,7 +33,8 @@ struct Lrn {
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows.
+  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows. It is a struct,
+  // because NVRTC refuses generic lambdas.
   template <class WindowSums>
   DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSums window_sums) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);

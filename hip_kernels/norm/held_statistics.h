@@ -11,10 +11,11 @@ constexpr int PIECE = min_of<VEC, 4>;
 template <class Args>
 DEVICE auto load_sample(const Args& a, const HeldRow& row) {
   using Sample = Vec<decltype(a.template load_input<PIECE>(At{})), 4 / PIECE>;
-  if (!CENTRED || !row.exists()) return Sample{};
+  if (!CENTRED || !(BRANCH_FREE_LOADS || row.exists())) return Sample{};
   return vec_of<4 / PIECE>([&](int k) {
-    const Index column = k == 0 || k * PIECE < row.rows.width ? k * PIECE : 0;
-    return a.template load_input<PIECE>({row.index, column});
+    const bool in_any_row = k == 0 || (BRANCH_FREE_LOADS && k * PIECE < FULL_PACKS * LANES * VEC);
+    const Index column = in_any_row || k * PIECE < row.rows.width ? k * PIECE : 0;
+    return a.template load_input<PIECE>({BRANCH_FREE_LOADS ? row.readable_index() : row.index, column});
   });
 }
 
@@ -70,12 +71,13 @@ DEVICE bool guessed_well(const Moments& moments, const Population& population) {
 // Whether the squares overflowed, or may have underflowed. They cannot have done that about a
 // pivot of any size, or in a row of zeros; such rows are common, and would otherwise be slow.
 template <class Packs>
-DEVICE bool squares_are_lost(Team<LANES>& team, const Packs& x, const Moments& moments,
-                             const Population& population) {
+DEVICE bool squares_are_lost(Team<LANES>& team, const HeldRow& row, const Packs& x,
+                             const Moments& moments, const Population& population) {
   u32 bits = 0;
   UNROLL for (int k = 0; k < PACKS; ++k) {
     UNROLL for (const auto word : x[k].words) bits |= word;
   }
+  if (BRANCH_FREE_LOADS && !row.exists()) bits = 0;  // they are another row's
   const bool zeros = !team.reduce(bits, [](u32 a, u32 b) { return a | b; });
   const bool constant = moments.squares == 0 && math::fabs(moments.pivot) > Real(0x1p-20);
   return !zeros && !constant && !within_range(moments.squares * population.inverse_count);
@@ -122,7 +124,7 @@ DEVICE void with_statistics(const Args& a, Team<LANES>& team, const HeldRow& row
       if (!close) moments = again;
     }
     if (RESCALES && team.any_in_wave(!in_range(moments))) {
-      const bool lost = squares_are_lost(team, x, moments, population);
+      const bool lost = squares_are_lost(team, row, x, moments, population);
       if (team.any_in_wave(lost)) {
         const Moments scaled = scaled_moments(a, team, row);
         if (lost) moments = scaled;

@@ -22,7 +22,7 @@ DEVICE Vec<Moments, AWalk::GROUPS> streamed_moments(const AWalk& walk, Load load
   using Loaded = decltype(load(At{}));
   Vec<Moments, GROUPS> moments{};
   const auto follow_mean = [&] {
-    const Real share = rough_quotient(Real(1), moments[0].count);
+    const Real share = rough_reciprocal(moments[0].count);
     UNROLL for (int i = 0; i < GROUPS; ++i) {
       moments[i].move_pivot(moments[i].pivot + moments[i].sum * share);
     }

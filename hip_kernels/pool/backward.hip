@@ -42,7 +42,7 @@ struct Covering : Sliding {
   }
 
   DEVICE Real weight(Index output) const {
-    return rough_quotient(Real(1), Real(EXCLUDED ? inside(output, results.value) : size));
+    return rough_reciprocal(Real(EXCLUDED ? inside(output, results.value) : size));
   }
 };
 

@@ -21,6 +21,9 @@ struct Reduction {
   Fold fold;
 };
 
+template <class T>
+DEVICE Scratch<T> partials_as(const Reduction& a) { return {reinterpret_cast<T*>(a.partials)}; }
+
 template <class Args, class Combine>
 DEVICE void reduce_tiles(const Args& a, Combine combine) {
   using GroupWalk = Walk<ACROSS, LANES, VEC, BATCH, true>;
@@ -35,7 +38,7 @@ DEVICE void reduce_tiles(const Args& a, Combine combine) {
     } else {
       walk.reduce(mine, combine, [&](Index column, Total total) {
         if (!FOLDED && a.reduce.parts == 1) a.emit(At{0, column}, Vec<Total, 1>{{total}});
-        else reinterpret_cast<Total*>(a.partials)[walk.part * a.reduce.groups + column] = total;
+        else partials_as<Total>(a)[walk.part * a.reduce.groups + column] = total;
       });
     }
   });
@@ -48,7 +51,7 @@ DEVICE void finish_tiles(const Args& a, Combine combine) {
     using Total = typename Totals<Combine, 1>::Total;
     using One = Vec<Total, 1>;
     for_each_tile<Finish>(a.finish, [&](const Finish& walk) {
-      const auto load = [&](At at) { return reinterpret_cast<const One*>(a.partials)[a.fold(at)]; };
+      const auto load = [&](At at) { return partials_as<One>(a)[a.fold(at)]; };
       const auto emit = [&](Index group, Total total) { a.emit(At{0, group}, One{{total}}); };
       const One mine = streamed_totals(walk, load, [](At, One part) { return part; }, combine);
       walk.reduce(mine, combine, emit);

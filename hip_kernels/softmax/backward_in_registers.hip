@@ -11,6 +11,7 @@ KERNEL softmax_rows(const Args a) {
     if (LANES == 1 && !row.exists()) return;  // nobody needs its company
     Held<Dy> dy = hold(row, a.dy);
     Held<Y> y = hold(row, a.y);
+    issue_loads();
     const auto sums = held_totals<Add>(team, row, [&](int k) { return a.terms({dy[k], y[k]}); });
     keep_packed(dy);
     keep_packed(y);

@@ -67,7 +67,7 @@ struct Softmax {
   }
 
   DEVICE static Summary summarize(Mass mass) {
-    return {mass.top, LOG ? math::log(mass.sum) : rough_quotient(Real(1), mass.sum)};
+    return {mass.top, LOG ? math::log(mass.sum) : rough_reciprocal(mass.sum)};
   }
 
   template <Caching CACHING>

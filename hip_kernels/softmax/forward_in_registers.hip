@@ -10,6 +10,7 @@ KERNEL softmax_rows(const Args a) {
   for_each_row(a.rows, [&](const HeldRow& row) {
     if (LANES == 1 && !row.exists()) return;  // nobody needs its company
     Held<X> x = hold(row, a.x);
+    issue_loads();
     const auto top = held_totals<Largest>(team, row, [&](int k) { return widen(x[k]); });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 

@@ -14,7 +14,9 @@ DEVICE At place(At held) { return ACROSS ? At{held.inner / VEC, held.outer * VEC
 template <class Operand>
 DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
   Held<Operand> held{};
-  row.each([&](int k, At at) { held[k] = operand.template load<VEC>(place(at)); });
+  UNROLL for (int k = 0; k < PACKS; ++k) {
+    row.fetch(k, [&](At at) { held[k] = operand.template load<VEC>(place(at)); });
+  }
   return held;
 }
 

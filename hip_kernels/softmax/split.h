@@ -7,10 +7,12 @@
 
 using Partial = Softmax::Partial;
 using Summary = Softmax::Summary;
+using Partials = Scratch<Partial>;
+using Summaries = Scratch<Summary>;
 
 struct Args : Softmax {
-  Partial* partials;   // [part][row]
-  Summary* summaries;  // [row]
+  Partials partials;    // [part][row]
+  Summaries summaries;  // [row]
   Split reduce;
   Split finish;
   Split apply;

@@ -1,24 +1,23 @@
-"""What an AMD code object says of its kernels, and whether that is what a plan needs."""
+"""What an AMD code object says of its kernels."""
 
 import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgpack
 from elftools.elf.elffile import ELFFile
 
-from amd_backend.core.executor import Executor
-from amd_backend.core.operands import VECTOR_BYTES
 from amd_backend.devices import Target
+from offline.machine_code import Code
 from offline.toolchains import run_llvm
 
 _NT_AMDGPU_METADATA = 32
 # In a kernel descriptor: the offset of COMPUTE_PGM_RSRC1, and the place of its f32 denormal mode.
 _RSRC1_OFFSET, _DENORMAL_SHIFT, _KEEP_DENORMALS = 48, 16, 3
 _SIMDS = 4  # that share a compute unit's LDS, or on Radeon a workgroup processor's
+_GRANULES = 64  # in which a SIMD deals out its registers: 8, 16 or 24 at a time
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,30 @@ class Kernel:
     scratch_bytes: int
     lds_bytes: int
     keeps_denormals: bool
-    wide_loads: int
-    """16-byte global loads in the code."""
-    wide_stores: int
+    code: Code = field(repr=False)
+
+    def resident_blocks(self, target: Target) -> float:
+        """For each compute unit. Two of a Radeon's share their blocks, so it may end in a half."""
+        units = _units_together(target)
+        by_registers = self._waves_by_registers(target) * _SIMDS * self.wave_size // self.threads
+        return min(by_registers, target.lds_bytes * units // max(self.lds_bytes, 1)) / units
 
     def waves_per_simd(self, target: Target) -> int:
         """As many as the registers and the LDS allow."""
-        cdna = self.wave_size == 64
-        most, registers, granule = (8, 512, 8) if cdna else (16, 1536, 24)
-        by_registers = registers // (-(-self.vector_registers // granule) * granule)
-        blocks = target.lds_bytes * (1 if cdna else 2) // max(self.lds_bytes, 1)
-        return min(most, by_registers, max(1, blocks * self.threads // self.wave_size // _SIMDS))
+        blocks = target.lds_bytes * _units_together(target) // max(self.lds_bytes, 1)
+        by_lds = max(1, blocks * self.threads // self.wave_size // _SIMDS)
+        return min(self._waves_by_registers(target), by_lds)
+
+    def _waves_by_registers(self, target: Target) -> int:
+        registers = target.registers * _units_together(target) // _SIMDS // target.wave_size
+        granule = registers // _GRANULES
+        most = 8 if target.wave_size == 64 else 16
+        return min(most, registers // (-(-self.vector_registers // granule) * granule))
+
+
+def _units_together(target: Target) -> int:
+    """A Radeon's compute units come in pairs: workgroup processors."""
+    return 1 if target.wave_size == 64 else 2
 
 
 def read_kernels(path: Path, prefix: str = "") -> dict[str, Kernel]:
@@ -72,8 +84,7 @@ def _all_kernels(path: Path) -> dict[str, Kernel]:
                 scratch_bytes=entry[".private_segment_fixed_size"],
                 lds_bytes=entry[".group_segment_fixed_size"],
                 keeps_denormals=_denormal_mode(elf, entry[".symbol"]) == _KEEP_DENORMALS,
-                wide_loads=len(re.findall(r"global_load_(dwordx4|b128)", code[entry[".name"]])),
-                wide_stores=len(re.findall(r"global_store_(dwordx4|b128)", code[entry[".name"]])),
+                code=Code.parse(code[entry[".name"]]),
             )
             for entry in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
         }
@@ -84,35 +95,3 @@ def _denormal_mode(elf: Any, descriptor: str) -> int:
     section = elf.get_section(symbol["st_shndx"])
     start = symbol["st_value"] - section["sh_addr"] + _RSRC1_OFFSET
     return int.from_bytes(section.data()[start : start + 4], "little") >> _DENORMAL_SHIFT & 3
-
-
-def launched(executor: Executor, kernels: dict[str, Kernel]) -> list[Kernel]:
-    return [kernels[name] for name, _ in executor._choice.plan.grid(executor._device.target)]
-
-
-def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
-    """Whatever in the code of an executor's launches falls short of its plan."""
-    plan, target, ports = executor._choice.plan, executor._device.target, executor._ports
-    wide = {
-        view.place.array
-        for view in plan.views
-        if view.access == "VECTOR" and view.alignment == VECTOR_BYTES
-    }
-    # The launches that finish partial results touch no large array. The last of the others writes.
-    passes = [k for k in launched(executor, kernels) if not k.name.startswith("finish")]
-    for kernel in launched(executor, kernels):
-        checks = {
-            f"has wave size {kernel.wave_size}": kernel.wave_size != target.wave_size,
-            f"is bounded to {kernel.threads} threads": kernel.threads != plan.threads,
-            f"spills {kernel.spills} registers": kernel.spills > 0,
-            f"uses {kernel.scratch_bytes} bytes of scratch memory": kernel.scratch_bytes > 0,
-            f"uses {kernel.lds_bytes} bytes of LDS": kernel.lds_bytes > target.lds_bytes,
-            "flushes denormals": not kernel.keeps_denormals,
-            "has no 16-byte load": kernel in passes
-            and next(iter(ports.layouts)) in wide
-            and not kernel.wide_loads,
-            "has no 16-byte store": kernel is passes[-1]
-            and ports.main_result in wide
-            and not kernel.wide_stores,
-        }
-        yield from (f"{kernel.name} {fault}" for fault, found in checks.items() if found)

@@ -116,7 +116,7 @@ def _nvrtc(source: Path, output: Path, architecture: str, options: Sequence[str]
 
 HIPRTC = Toolchain(
     "hiprtc-6.3",
-    ("gfx90a", "gfx942", "gfx1100", "gfx1151", "gfx1201"),
+    ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1151", "gfx1201"),
     ("rocm-6.3", "hip-python-6.3"),
     _HIP_OPTIONS,
     _hiprtc,

@@ -15,7 +15,8 @@ from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from amd_backend.devices.target import TARGETS
 from benchmark import cases
 from kernel_report import reports
-from offline.code_object import faults, read_kernels
+from offline.code_object import read_kernels
+from offline.faults import faults
 from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, Compiled, run_llvm
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain

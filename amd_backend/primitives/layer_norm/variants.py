@@ -92,10 +92,11 @@ def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | st
         return f"{problem.members} elements and their sums do not fit in the registers of a block"
     with_next_row = needed + team.packs * (problem.pack_registers + x_registers)
     roomy = with_next_row <= available
-    resident = max(1, target.registers // threads // (with_next_row if roomy else needed))
+    resident = max(1, target.registers // threads // with_next_row) if roomy else 1
+    resident = min(resident, tuning.GRADIENT_BLOCKS_PER_UNIT)
 
     tiles = ceil_div(problem.groups, threads // team.lanes)
-    rounds = ceil_div(tiles, target.compute_units * min(resident, tuning.GRADIENT_BLOCKS_PER_UNIT))
+    rounds = ceil_div(tiles, target.compute_units * resident)
     blocks = min(ceil_div(tiles, max(rounds, 1)), target.max_blocks)
     constants, arguments, finish = _column_finish(problem, blocks, threads)
     strips = ceil_div(problem.members, threads)
@@ -107,12 +108,13 @@ def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | st
         finish = finish._replace(only_if_same=("dx", "dy"))
     else:
         strips = 0
+    constants |= {"ROOMY": roomy, "RESIDENT": resident, "FEW_ROWS": tuning.FEW_ROWS}
     return problem.plan(
         "layer_norm/backward_in_registers.hip",
         threads,
-        {**team.constants, "ROOMY": roomy, "FEW_ROWS": tuning.FEW_ROWS, **constants},
+        {**team.constants, **constants},
         {**problem.rows, "row_blocks": blocks, **arguments},
-        [Launch("row_gradients", blocks + strips), finish],
+        [Launch("row_gradients", blocks + strips, resident=resident, prefetches=roomy), finish],
     )
 
 

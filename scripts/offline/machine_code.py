@@ -1,0 +1,132 @@
+"""A kernel's disassembly, and the patterns in it that cost speed or bits."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
+# Until no load is in flight. On gfx12, the combined form has the loads' count in its upper byte.
+_FULL_WAIT = re.compile(r"s_waitcnt .*vmcnt\(0\)|s_wait_loadcnt 0x0$|s_wait_loadcnt_dscnt 0x..?$")
+# A wait comes straight after a load if fewer vector instructions than this lie between them.
+_LITTLE_WORK = 32
+
+
+class Instruction(NamedTuple):
+    text: str
+    target: int | None
+    """For a branch, the index of the instruction that it goes to."""
+
+    @property
+    def loads(self) -> bool:
+        return self.text.startswith("global_load")
+
+    @property
+    def stores(self) -> bool:
+        return self.text.startswith("global_store")
+
+    @property
+    def waits_for_all(self) -> bool:
+        return bool(_FULL_WAIT.match(self.text))
+
+
+@dataclass(frozen=True)
+class Code:
+    instructions: tuple[Instruction, ...]
+
+    @staticmethod
+    def parse(listing: str) -> "Code":
+        """From llvm-objdump's listing of one kernel."""
+        lines = [(text, int(address, 16)) for text, address in _LINE.findall(listing)]
+        indices = {address: index for index, (_, address) in enumerate(lines)}
+
+        def target(text: str, address: int) -> int | None:
+            if not (branch := re.fullmatch(r"s_c?branch\w* (\d+)", text)):
+                return None
+            words = (int(branch[1]) ^ 0x8000) - 0x8000
+            return indices[address + 4 + 4 * words]
+
+        return Code(tuple(Instruction(text, target(text, address)) for text, address in lines))
+
+    def count(self, pattern: str) -> int:
+        """The instructions that start with a match for this regular expression."""
+        match = re.compile(pattern).match
+        return sum(bool(match(instruction.text)) for instruction in self.instructions)
+
+    @property
+    def wide_loads(self) -> int:
+        """16-byte global loads."""
+        return self.count("global_load_(dwordx4|b128)")
+
+    @property
+    def wide_stores(self) -> int:
+        return self.count("global_store_(dwordx4|b128)")
+
+    @property
+    def loses_negative_zero(self) -> bool:
+        """Whether it converts a product to f16 as a * b + 0."""
+        return bool(self.count(r"v_fma_mix(lo|hi)_f16 .*, 0( |$)"))
+
+    @property
+    def longest_series(self) -> int:
+        """The most loads in a row that are each waited for before the next is issued."""
+        longest = series = in_flight = work = 0
+        for instruction in self.instructions:
+            work += instruction.text.startswith("v_")
+            if instruction.loads:
+                series = series if work < _LITTLE_WORK else 0
+                in_flight, work = in_flight + 1, 0
+            elif instruction.waits_for_all and in_flight:
+                series, in_flight = series + 1 if in_flight == 1 else 0, 0
+                longest = max(longest, series)
+            elif instruction.stores or instruction.text.startswith("s_barrier"):
+                series = 0
+        return longest
+
+    @property
+    def waits_for_prefetch(self) -> bool:
+        """Whether a loop that stores waits for all of its loads straight after one of them.
+
+        The loads of a loop within it do not count: those are not ahead of their use.
+        """
+        return any(self._waits_straight_after(load) for load in self._outer_loads())
+
+    def _waits_straight_after(self, load: int) -> bool:
+        work = 0
+        for instruction in self.instructions[load + 1 :]:
+            work += instruction.text.startswith("v_")
+            if instruction.waits_for_all:
+                return True
+            if work >= _LITTLE_WORK or instruction.loads:
+                break
+        return False
+
+    def _outer_loads(self) -> Iterator[int]:
+        code = self.instructions
+        stores = (i for i, instruction in enumerate(code) if instruction.stores)
+        store = next((i for i in stores if i in self._reached_from(i)), None)
+        if store is None:
+            return
+        after, before = self._reached_from(store), self._reached_from(0, {store})
+        loads = [i for i in after if code[i].loads and store in self._reached_from(i)]
+        # Whatever leads into the loop is outside it, and leads to its head.
+        heads = {j for i in before - after for j in self._successors(i) if j in after}
+        yield from (i for i in loads if i in heads or i not in self._reached_from(i, heads))
+
+    def _reached_from(self, start: int, ends: set[int] | None = None) -> set[int]:
+        """The instructions that can follow this one, going no further than any of the `ends`."""
+        reached: set[int] = set()
+        waiting = [start]
+        while waiting:
+            for index in self._successors(waiting.pop()):
+                if index not in reached and index not in (ends or ()):
+                    waiting.append(index)
+                reached.add(index)
+        return reached
+
+    def _successors(self, index: int) -> Iterator[int]:
+        text, target = self.instructions[index]
+        if target is not None:
+            yield target
+        if not text.startswith(("s_branch", "s_endpgm")) and index + 1 < len(self.instructions):
+            yield index + 1
