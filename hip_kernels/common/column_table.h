@@ -43,12 +43,12 @@ struct ColumnTable {
         if (owner) cell(threadIdx.x / (THREADS / ROWS), column + i) = items[i];
       }
     } else if constexpr (COUNT == 1) {
-      const Vec<T, 1> total{{combine(items[0], shuffle<MASK>(items[0]))}};
+      const Vec<T, 1> total{{combine(items[0], shuffle(items[0], MASK))}};
       deposit<MASK / 2>(total, column, owner && !upper, combine);
     } else {
       const auto kept = vec_of<COUNT / 2>([&](int i) {
         const T low = items[i], high = items[i + COUNT / 2];
-        return combine(select(upper, high, low), shuffle<MASK>(select(upper, low, high)));
+        return combine(select(upper, high, low), shuffle(select(upper, low, high), MASK));
       });
       deposit<MASK / 2>(kept, column + upper * (COUNT / 2), owner, combine);
     }

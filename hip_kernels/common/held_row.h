@@ -41,7 +41,7 @@ struct HeldRow {
   // Where this thread's pack k is, and whether the row reaches that far.
   DEVICE At at(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
   DEVICE bool reaches(int k) const { return k < FULL_PACKS || at(k).inner < rows.width; }
-  DEVICE bool has(int k) const { return exists() && reaches(k); }
+  DEVICE bool has(int k) const { return exists() && (k < FULL_PACKS || at(k).inner < rows.width); }
 
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>

@@ -101,6 +101,20 @@ DEVICE T* in_global_memory(T* pointer) {
 #endif
 }
 
+// A pointer to a list in scratch memory, which one launch leaves to the next. A field of Args names
+// it by an alias, because Python reads a field's type as one word.
+#ifdef ON_NVIDIA
+template <class T>
+using Scratch = T*;
+#else
+template <class T>
+struct Scratch {
+  T* data;
+
+  DEVICE T& operator[](s64 i) const { return in_global_memory(data)[i]; }
+};
+#endif
+
 // Makes the compiler derive values from this word afresh, rather than keep them all in registers.
 DEVICE void forget_derived(u32& word) {
 #ifdef ON_AMD
@@ -131,7 +145,7 @@ DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
 DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 
 // These are good to a few units in the last place. In f32, rough_reciprocal and rough_exp2 are one
-// instruction each, and take a denormal argument or result as 0. So is a denormal divisor taken.
+// instruction each, and take a denormal argument or result as 0, as rough_quotient does a divisor.
 DEVICE f64 rough_reciprocal(f64 x) { return 1 / x; }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
@@ -143,8 +157,7 @@ struct alignas(16) Quad { u32 words[4]; };
 
 #ifdef ON_NVIDIA
 
-template <int MASK>
-DEVICE u32 shuffle_word(u32 word) { return __shfl_xor_sync(0xffffffffu, word, MASK); }
+DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor_sync(0xffffffffu, word, mask); }
 
 DEVICE f32 rough_reciprocal(f32 x) { return __fdividef(1, x); }
 DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
@@ -225,22 +238,24 @@ DEVICE u16 to_pair(f8_e5m2, f32 low, f32 high) {
 template <int CONTROL>
 DEVICE u32 move_in_row(u32 word) { return __builtin_amdgcn_mov_dpp(word, CONTROL, 15, 15, true); }
 
-// __shfl_xor goes through the LDS unit, and the wave waits for it.
-template <int MASK>
-DEVICE u32 shuffle_word(u32 word) {
+// __shfl_xor goes through the LDS unit, and the wave waits for it. Once a loop over masks is
+// unrolled, only one of these moves is left; with branches here, hipRTC 6 would not unroll it.
+DEVICE u32 shuffle_word(u32 word, int mask) {
   constexpr int QUAD_XOR_1 = 0xb1, QUAD_XOR_2 = 0x4e;
-  if (MASK == 1) return move_in_row<QUAD_XOR_1>(word);
-  if (MASK == 2) return move_in_row<QUAD_XOR_2>(word);
+  const u32 by_1 = move_in_row<QUAD_XOR_1>(word), by_2 = move_in_row<QUAD_XOR_2>(word);
 #ifdef __GFX9__
-  constexpr int QUAD_XOR_3 = 0x1b, ROW_HALF_MIRROR = 0x141, ROW_ROTATE = 0x120;
-  if (MASK == 4) return move_in_row<QUAD_XOR_3>(move_in_row<ROW_HALF_MIRROR>(word));  // 3 ^ 7
-  if (MASK == 8) return move_in_row<ROW_ROTATE + 8>(word);
+  constexpr int QUAD_XOR_3 = 0x1b, HALF_ROW_XOR_7 = 0x141, ROW_ROTATE = 0x120;
+  const u32 by_4 = move_in_row<QUAD_XOR_3>(move_in_row<HALF_ROW_XOR_7>(word));
+  const u32 by_8 = move_in_row<ROW_ROTATE + 8>(word);
 #else
   constexpr int ROW_XOR = 0x160;
-  if (MASK == 4) return move_in_row<ROW_XOR + 4>(word);
-  if (MASK == 8) return move_in_row<ROW_XOR + 8>(word);
+  const u32 by_4 = move_in_row<ROW_XOR + 4>(word), by_8 = move_in_row<ROW_XOR + 8>(word);
 #endif
-  return __shfl_xor(word, MASK);
+  u32 moved = __shfl_xor(word, mask);
+  moved = mask == 1 ? by_1 : moved;
+  moved = mask == 2 ? by_2 : moved;
+  moved = mask == 4 ? by_4 : moved;
+  return mask == 8 ? by_8 : moved;
 }
 
 // HIP's __fdividef is a full division, and its exp2f rescales to allow for denormals.
@@ -251,8 +266,7 @@ DEVICE u32 upper_halves(u32 low, u32 high) { return __builtin_amdgcn_perm(high, 
 
 #else
 
-template <int MASK>
-DEVICE u32 shuffle_word(u32 word) { return __shfl_xor(word, MASK); }
+DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
 
 DEVICE f32 flush_denormal(f32 x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE f32 rough_reciprocal(f32 x) { return flush_denormal(1 / flush_denormal(x)); }

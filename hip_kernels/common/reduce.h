@@ -9,18 +9,20 @@ struct Largest {
   DEVICE Real operator()(Real a, Real b) const { return math::larger(a, b); }
 };
 
-// The value of the lane whose number differs from this one's by MASK.
-template <int MASK, class T>
-DEVICE T shuffle(const T& value) {
+// The value of the lane whose number differs from this one's by `mask`.
+template <class T>
+DEVICE T shuffle(const T& value, int mask) {
   const auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
-  return bit_cast<T>(vec_of<sizeof(T) / 4>([&](int i) { return shuffle_word<MASK>(words[i]); }));
+  return bit_cast<T>(vec_of<sizeof(T) / 4>([&](int i) { return shuffle_word(words[i], mask); }));
 }
 
 // Combines a value over each aligned run of LANES lanes in a wave; all of them get the total.
 template <int LANES, class T, class Combine>
 DEVICE T butterfly(T value, Combine combine) {
-  if constexpr (LANES == 1) return value;
-  else return butterfly<LANES / 2>(combine(value, shuffle<LANES / 2>(value)), combine);
+  UNROLL for (int mask = LANES / 2; mask > 0; mask /= 2) {
+    value = combine(value, shuffle(value, mask));
+  }
+  return value;
 }
 
 // LANES consecutive threads that work on one row: part of a wave, or several waves.
@@ -45,14 +47,12 @@ class Team {
   }
 
   // Whether any of the teams in this wave says so. They must take their shuffles together.
-  DEVICE static bool any_in_wave(bool agreed_in_team) { return spread<LANES>(agreed_in_team); }
-
- private:
-  template <int MASK>
-  DEVICE static u32 spread(u32 bits) {
-    if constexpr (MASK >= WAVE) return bits;
-    else return spread<MASK * 2>(bits | shuffle_word<MASK>(bits));
+  DEVICE static bool any_in_wave(bool agreed_in_team) {
+    u32 any = agreed_in_team;
+    UNROLL for (int mask = LANES; mask < WAVE; mask *= 2) any |= shuffle_word(any, mask);
+    return any;
   }
 
+ private:
   int turn = 0;
 };

@@ -103,15 +103,6 @@ struct View {
   }
 };
 
-// A list in scratch memory, for one launch to leave to the next. A field of Args names it by an
-// alias, because Python reads a field's type as one word.
-template <class T>
-struct Scratch {
-  T* data;
-
-  DEVICE T& operator[](Index i) const { return in_global_memory(data)[i]; }
-};
-
 // An operand that is the same everywhere.
 struct Number {
   Real value;

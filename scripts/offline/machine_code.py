@@ -107,7 +107,7 @@ class Code:
         store = next((i for i in stores if i in self._reached_from(i)), None)
         if store is None:
             return
-        after, before = self._reached_from(store), self._reached_from(0, {store})
+        after, before = self._reached_from(store), {0} | self._reached_from(0, {store})
         loads = [i for i in after if code[i].loads and store in self._reached_from(i)]
         # Whatever leads into the loop is outside it, and leads to its head.
         heads = {j for i in before - after for j in self._successors(i) if j in after}

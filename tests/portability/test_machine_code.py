@@ -1,0 +1,104 @@
+"""What AMD's compilers make of the kernels, and that each check of it sees a planted fault."""
+
+import re
+
+import pytest
+
+from amd_backend.devices.host import HostDevice
+from amd_backend.devices.target import TARGETS
+from offline.code_object import Kernel, read_kernels
+from offline.faults import faults
+from offline.machine_code import Code
+from offline.toolchains import CLANG, HIPRTC
+from tests.portability.support import require_toolchain
+from tests.support import plan
+
+GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=bf16:4096 shift=bf16:4096"
+SOFTMAX = "softmax x=f16:151296x197"
+PREFETCH = "next.fetch(a, next_row);"
+LOADS_IN_BRANCHES = ("BRANCH_FREE_LOADS = !PUTS_OFF_LOADS", "BRANCH_FREE_LOADS = false")
+
+# What is reported: a problem, and the text that is replaced in its source.
+PLANTED = {
+    "full division": ("eltwise x=f16:8192 op=swish", "__builtin_amdgcn_rcpf(x)", "1 / x"),
+    "loses -0": (SOFTMAX, 'asm("" : "+v"(x));', ""),
+    "flat accesses": (
+        "layer_norm_forward x=f32:32x1048576",
+        "in_global_memory(data)[i]",
+        "data[i]",
+    ),
+    "straight after a prefetch": (GRADIENTS, PREFETCH, f"{PREFETCH} settle(next.variance);"),
+    "loads one by one": (SOFTMAX, *LOADS_IN_BRANCHES),
+    "1 resident blocks, not 2": (GRADIENTS, "SHARED_BYTES ? VEC : VEC / 2", "0 ? VEC : VEC"),
+}
+
+
+def compiled(toolchain, architecture, line, old="", new=""):
+    require_toolchain("clang-22", *toolchain.parts)
+    executor = plan(line, HostDevice(TARGETS[architecture]))
+    text = executor._aligned.source.text
+    assert not old or text.count(old) == 1, "the kernel has changed: plant the fault anew"
+    return executor, read_kernels(toolchain.compile(text.replace(old, new), architecture))
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_reported(fault):
+    assert fault in " ".join(faults(*compiled(HIPRTC, "gfx942", *PLANTED[fault])))
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize(
+    ("architecture", "by_8", "by_4"),
+    [
+        ("gfx942", ["row_ror:8"], ["row_half_mirror", "quad_perm:[3,2,1,0]"]),
+        ("gfx1201", ["row_xmask:8"], ["row_xmask:4"]),
+    ],
+)
+def test_shuffles_within_16_lanes_move_the_right_lanes_by_dpp(architecture, by_8, by_4):
+    """The host does not run these, so the disassembler says what their control words mean."""
+    code = compiled(CLANG, architecture, SOFTMAX)[1]["softmax_rows"].code
+    text = " ".join(instruction.text for instruction in code.instructions)
+    butterfly = [*by_8, *by_4, "quad_perm:[2,3,0,1]", "quad_perm:[1,0,3,2]"]
+    assert re.findall(r"(\S+) row_mask:0xf bank_mask:0xf", text) == 2 * butterfly
+    assert not code.count("ds_bpermute")
+
+
+def listing(*lines):
+    return Code.parse("".join(f"\t{line} // {4 * i:012X}: 0\n" for i, line in enumerate(lines)))
+
+
+@pytest.mark.parametrize(
+    ("wait", "is_full"),
+    [
+        ("s_waitcnt vmcnt(0) lgkmcnt(0)", True),
+        ("s_wait_loadcnt 0x0", True),
+        ("s_wait_loadcnt_dscnt 0x1", True),
+        ("s_waitcnt vmcnt(10)", False),
+        ("s_waitcnt lgkmcnt(0)", False),
+        ("s_wait_loadcnt 0x1", False),
+        ("s_wait_loadcnt_dscnt 0x100", False),
+    ],
+)
+def test_each_generations_waits_are_understood(wait, is_full):
+    loop = ("s_nop 0", "global_load_b32", wait, "global_store_b32", "s_cbranch_scc1 65532")
+    assert listing(*loop, "s_endpgm").waits_for_prefetch == is_full
+
+
+@pytest.mark.parametrize(
+    ("architecture", "registers", "lds_bytes", "waves", "blocks"),
+    [
+        ("gfx942", 128, 32768, 4, 2),
+        ("gfx942", 130, 32768, 3, 1),
+        ("gfx942", 128, 33280, 2, 1),
+        ("gfx1100", 96, 0, 16, 2),
+        ("gfx1100", 97, 0, 12, 1.5),
+        ("gfx1030", 64, 0, 16, 2),
+        ("gfx1030", 65, 0, 12, 1.5),
+        ("gfx1030", 129, 0, 7, 0.5),
+    ],
+)
+def test_occupancy(architecture, registers, lds_bytes, waves, blocks):
+    target = TARGETS[architecture]
+    kernel = Kernel("k", target.wave_size, 512, registers, 0, 0, 0, lds_bytes, True, listing())
+    assert (kernel.waves_per_simd(target), kernel.resident_blocks(target)) == (waves, blocks)
