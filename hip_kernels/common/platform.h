@@ -132,7 +132,8 @@ DEVICE void settle(T& value) {
 #endif
 }
 
-// Keeps the loads before this from sinking into the branches that use them.
+// No instruction moves past this, so the loads before it do not sink into the branches that use
+// them, and later ones do not rise and take registers.
 DEVICE void issue_loads() {
 #ifdef ON_AMD
   __builtin_amdgcn_sched_barrier(0);

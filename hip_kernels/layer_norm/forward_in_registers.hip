@@ -61,6 +61,7 @@ KERNEL normalize_rows(const Args a) {
       }
       row.each([&](int k, At at) {
         fetch(k + AHEAD);
+        issue_loads();
         a.write_result<CACHED>(at, x[k], parameters[k], summary);
       });
       if (row.leads()) a.save(row.index, statistics);

@@ -15,7 +15,8 @@ DEVICE auto load_sample(const Args& a, const HeldRow& row) {
   return vec_of<4 / PIECE>([&](int k) {
     const bool in_any_row = k == 0 || (BRANCH_FREE_LOADS && k * PIECE < FULL_PACKS * LANES * VEC);
     const Index column = in_any_row || k * PIECE < row.rows.width ? k * PIECE : 0;
-    return a.template load_input<PIECE>({BRANCH_FREE_LOADS ? row.readable_index() : row.index, column});
+    const Index index = BRANCH_FREE_LOADS ? row.readable_index() : row.index;
+    return a.template load_input<PIECE>({index, column});
   });
 }
 
