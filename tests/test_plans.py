@@ -49,7 +49,7 @@ def assert_within_limits(executor):
     for name, layout in executor._ports.layouts.items():
         if name not in ("workspace", "scratch"):  # these are addressed from each part's own start
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
-    for (_, tiles, _), (_, blocks) in zip(
+    for (_, tiles, *_), (_, blocks) in zip(
         [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
     ):
         assert tiles + blocks <= largest
