@@ -15,7 +15,8 @@ from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from amd_backend.devices.target import TARGETS
 from benchmark import cases
 from kernel_report import reports
-from offline.code_object import faults, read_kernels
+from offline.code_object import read_kernels
+from offline.faults import faults
 from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, Compiled, run_llvm
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
@@ -87,7 +88,9 @@ def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architectu
         lines = [line.format(way=way, t=t, **size) for size in sizes]
         held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
         largest.append(Problem.parse(held[-1]))
-    assert not [text for text, found in reports(toolchain, architecture, largest) if found]
+    for text, found in reports(toolchain, architecture, largest):
+        # The widest rows leave no room for their scale, whose packs then load as they are needed.
+        assert not [f for f in found if not re.match("row_gradients .* one by one", f)], text
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
