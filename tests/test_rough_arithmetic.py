@@ -4,12 +4,13 @@ import numpy as np
 
 import amd_backend as ab
 from amd_backend import reference
-from tests.support import check
+from tests.support import check, get, put
 
 
-def test_a_divisor_whose_reciprocal_is_denormal(host):
+def test_a_divisor_whose_reciprocal_is_denormal(device):
     x, dy, options = np.float32([[1.2e19]]), np.float32([[1]]), {"alpha": 1, "beta": 0.1}
-    dx = ab.lrn_backward(dy, ab.lrn_forward(x, 1, **options)[1]).dx
+    _, saved = ab.lrn_forward(put(device, x), 1, **options)
+    dx = get(device, ab.lrn_backward(put(device, dy), saved).dx)
     np.testing.assert_allclose(dx, reference.lrn_backward(dy, x, 1, **options)["dx"], 1e-5)
 
 

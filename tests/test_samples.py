@@ -8,6 +8,7 @@ import pytest
 from amd_backend.checking.records import PRIMITIVES, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
+from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
 from tests.support import stage_executors
@@ -33,6 +34,7 @@ def test_samples_launch_every_kernel(device):
     plans = [program.plan for executor in executors for program in executor._programs]
     launched = {(p.file, kernel) for p in plans for kernel, _ in p.grid(device.target)}
     files = [path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")]
+    launched.add((FILL_SOURCE.file, "fill_words"))  # which a device launches, on ROCm 7.0
     assert launched == {(file, kernel) for file in files for kernel in kernel_names(expand(file))}
 
 

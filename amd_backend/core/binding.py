@@ -26,7 +26,7 @@ class Binding:
     ) -> None:
         """`device` is the arrays'. On a GPU, their library launches, whichever one planned."""
         self._executor, ports = executor, executor._ports
-        self._device = executor._device if device.kind == "host" else device
+        self._device = executor._device if device.choice == executor._device.choice else device
         self.ports = (*given, *fresh)
         self._hazards = ports.hazards(given)
         self.written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]

@@ -28,19 +28,10 @@ DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Terms terms_a
   });
 }
 
-struct WindowSums {
-  const Args& a;
-  const Spot& spot;
-
-  template <class Terms>
-  DEVICE Vec<Real, VEC> operator()(Terms terms) const {
-    return window_sums(a, spot.afresh(), terms);
-  }
-};
-
 KERNEL normalize_channels(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
     const Vec<Real, VEC> sums = window_sums(a, spot, [&](At at) { return a.terms(at); });
-    a.write_result(pack_at(spot, spot.position), sums, WindowSums{a, spot});
+    a.write_result(pack_at(spot, spot.position), sums,
+                   [&](auto terms) { return window_sums(a, spot.afresh(), terms); });
   });
 }

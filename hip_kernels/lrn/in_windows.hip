@@ -12,20 +12,13 @@ struct Args : Lrn {
   Sliding depth;
 };
 
-struct WindowSums {
-  const Args& a;
-  const Spot& spot;
-  int pack;
-
-  template <class Terms>
-  DEVICE Vec<Real, VEC> operator()(Terms terms) const {
-    return sum_over_taps(a, spot.afresh(), terms)[pack];
-  }
-};
-
 KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
     const Results sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
-    spot.each([&](int b, At at) { a.write_result(at, sums[b], WindowSums{a, spot, b}); });
+    spot.each([&](int b, At at) {
+      a.write_result(at, sums[b], [&](auto terms) {
+        return Vec<Real, VEC>(sum_over_taps(a, spot.afresh(), terms)[b]);
+      });
+    });
   });
 }

@@ -33,8 +33,7 @@ struct Lrn {
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows. It is a struct,
-  // because NVRTC refuses generic lambdas.
+  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows.
   template <class WindowSums>
   DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSums window_sums) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);
@@ -50,7 +49,8 @@ struct Lrn {
     } else {
       result.write(at, input * factor);
       base.write(at, b);
-      mend_unless(b, [](Real probe) { return within_range(probe); },
+      // Backward divides by a base, whose reciprocal must not be denormal.
+      mend_unless(b * Real(4), [](Real probe) { return within_range(probe); },
                   [&](int i) { forward_again(at, i, item(b, i), window_sums); });
     }
   }

@@ -12,15 +12,14 @@ from typing import NamedTuple
 
 from amd_backend import BackendError
 from amd_backend.devices.disk_cache import cached_file
-from amd_backend.devices.source import COMPILER_OPTIONS
+from amd_backend.devices.source import COMPILER_OPTIONS, CUPY_OPTIONS
 
 _HERE = Path(__file__).resolve().parent
 HOME = Path(os.environ.get("AMD_BACKEND_TOOLCHAINS") or _HERE.parents[1] / ".toolchains")
 _LLVM = HOME / "clang-22/usr/lib/llvm-22"
 
-# Ours, and then those that CuPy adds.
-_HIP_OPTIONS = (*COMPILER_OPTIONS["rocm"], "-fcuda-flush-denormals-to-zero")
-_CUDA_OPTIONS = (*COMPILER_OPTIONS["cuda"], "-ftz=true", "--device-as-default-execution-space")
+_HIP_OPTIONS = (*COMPILER_OPTIONS["rocm"], *CUPY_OPTIONS["rocm"])
+_CUDA_OPTIONS = (*COMPILER_OPTIONS["cuda"], *CUPY_OPTIONS["cuda"])
 _TEXTS_IN_A_MODULE = 16
 
 

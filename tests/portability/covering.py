@@ -10,6 +10,7 @@ from amd_backend.core import formula
 from amd_backend.core import plan as planning
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import ELTWISE
+from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.host import HostDevice
 from amd_backend.primitives.elementwise.eltwise import FROM_Y
 from amd_backend.primitives.elementwise.map import Map
@@ -69,4 +70,4 @@ def covering_sources(target, in_depth, monkeypatch):
         line = max(offers, key=lambda line: len(offers[line] & uncovered))
         chosen[line] = candidates[line][1]
         uncovered -= offers[line]
-    return chosen
+    return chosen | {"a captured fill": FILL_SOURCE}
