@@ -14,12 +14,14 @@ find_python() {
   return 1
 }
 
-# Prints the folder that holds a PyTorch which is already installed and sees a GPU, or nothing.
+# Prints the folder of an installed PyTorch that is built for ROCm or sees a GPU, or nothing.
+# One for ROCm counts even if it is broken, so that the library says why.
 gpu_torch_folder() {
   "$(find_python)" - 2>/dev/null <<'END' || true
-import pathlib, torch
-if torch.cuda.is_available():
-    print(pathlib.Path(torch.__file__).parents[1])
+import importlib.util, pathlib, runpy
+package = pathlib.Path(importlib.util.find_spec("torch").origin).parent
+if runpy.run_path(str(package / "version.py")).get("hip") or __import__("torch").cuda.is_available():
+    print(package.parent)
 END
 }
 
@@ -28,17 +30,15 @@ rocm_root() { echo "${ROCM_HOME:-${ROCM_PATH:-$(hipconfig --rocmpath 2>/dev/null
 # cupy_extra DEVICES prints the extra that brings CuPy for the GPU in that folder, or nothing.
 # WSL has no kfd, and its dxg stands for any vendor's GPU.
 cupy_extra() {
-  local cuda devices=$1
-  if cuda=$(nvidia-smi 2>/dev/null | grep -oE 'CUDA Version: [0-9]+' | grep -oE '[0-9]+$') &&
-    [ ! -e "$devices/kfd" ]; then
+  local cuda rocm=
+  if [ -e "$1/kfd" ] || { [ -e "$1/dxg" ] && [ -d "$(rocm_root)" ]; }; then rocm=$(rocm_root); fi
+  if [ -n "$rocm" ] && [ -e "$rocm/lib/libamdhip64.so.7" ]; then
+    echo rocm
+  elif cuda=$(nvidia-smi 2>/dev/null | grep -oE 'CUDA Version: [0-9]+' | grep -oE '[0-9]+$'); then
     if [ "$cuda" -ge 13 ]; then echo cuda13; elif [ "$cuda" -eq 12 ]; then echo cuda12; fi
-  elif [ -e "$devices/kfd" ] || [ -e "$devices/dxg" ]; then
-    if [ -e "$(rocm_root)/lib/libamdhip64.so.7" ]; then
-      echo rocm
-    elif [ -e "$devices/kfd" ] || [ -d "$(rocm_root)" ]; then
-      echo "CuPy needs ROCm 7, which is not in $(rocm_root). To use the GPU with another ROCm, or" \
-        "with none, first install PyTorch's ROCm build: see pytorch.org." >&2
-    fi
+  elif [ -n "$rocm" ]; then
+    echo "CuPy needs ROCm 7, which is not in $rocm. To use the GPU with another ROCm, or with" \
+      "none, first install PyTorch's ROCm build: see pytorch.org." >&2
   fi
 }
 
@@ -72,7 +72,12 @@ use_environment() {
     "$python" -m venv "$folder"
     # PyTorch's folder comes after the environment's own, and pip changes nothing in it.
     packages=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-    [ "$gpu_torch" = "$packages" ] || echo "$gpu_torch" >"$packages/gpu_torch.pth"
+    if [ "$gpu_torch" != "$packages" ]; then
+      if [ -n "$gpu_torch" ] && [ -d "$packages/torch" ]; then  # an earlier run's would hide it
+        "$folder/bin/python" -m pip uninstall --quiet --yes torch
+      fi
+      echo "$gpu_torch" >"$packages/gpu_torch.pth"
+    fi
     "$folder/bin/python" -m pip install --quiet --no-compile --editable "$root${extras:+[$extras]}" "$@"
     echo "$wanted" >"$folder/installed"
   fi

@@ -16,7 +16,7 @@ from types import SimpleNamespace as Names
 __version__ = "{version}"
 def count():
     raise RuntimeError("{error}")
-cuda = Names(runtime=Names(is_hip=True, getDeviceCount=count))
+cuda = Names(runtime=Names(is_hip=True, getDeviceCount=count, driverGetVersion=lambda: 11000))
 """
 NO_DEVICE = CUPY.format(version="14.2.0", error="hipErrorNoDevice: no ROCm-capable device")
 TORCH = """
@@ -47,8 +47,8 @@ def install(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     for key in list(_gpus):
         monkeypatch.delitem(_gpus, key)
-    for kind in ("rocm", "cuda"):
-        monkeypatch.setitem(discovery._DRIVER_FILES, kind, str(tmp_path / "driver"))
+    for kind in discovery._DRIVER_FILES:
+        monkeypatch.setitem(discovery._DRIVER_FILES, kind, str(tmp_path / f"{kind} driver"))
     for variable in discovery._HIDING_VARIABLES:
         monkeypatch.delenv(variable, raising=False)
     _warn_once.cache_clear()
@@ -64,6 +64,7 @@ def install(tmp_path, monkeypatch):
         ({"cupy": CUPY.format(version="14.0.0", error="InsufficientDriver")}, "Install a driver"),
         ({"cupy": CUPY.format(version="13.5.1", error="")}, "must be 14 or later.*amd-cupy"),
         ({"torch": "raise OSError('libamdhip64.so: no such file')"}, "PyTorch cannot be imported"),
+        ({"torch": TORCH.replace("No GPUs", "Too old"), "built_for": "cuda"}, "cannot start"),
     ],
 )
 def test_a_broken_library_is_an_error(install, capsys, libraries, message):
@@ -78,7 +79,7 @@ def test_a_broken_library_is_an_error(install, capsys, libraries, message):
 @pytest.mark.parametrize("library", [{"cupy": NO_DEVICE}, {"torch": TORCH}])
 def test_finding_no_gpu_where_there_is_a_driver(install, tmp_path, monkeypatch, library):
     install(**library)
-    (tmp_path / "driver").touch()
+    (tmp_path / "rocm driver").touch()
     with pytest.raises(ab.BackendError, match="driver shows a driver"):
         resolve_device(None)
     monkeypatch.setattr(os, "access", lambda *_: False)
@@ -95,6 +96,10 @@ def test_finding_no_gpu_where_there_is_a_driver(install, tmp_path, monkeypatch, 
         ({"torch": TORCH, "built_for": "cuda"}, 0),
         ({"torch": TORCH}, 1),
         ({"cupy": NO_DEVICE}, 1),
+        (
+            {"cupy": CUPY.format(version="14.0", error="InsufficientDriver").replace("11000", "0")},
+            1,
+        ),
     ],
 )
 def test_a_machine_with_no_gpu_uses_the_host(install, caplog, libraries, warnings):
@@ -103,6 +108,20 @@ def test_a_machine_with_no_gpu_uses_the_host(install, caplog, libraries, warning
     assert caplog.text.count("--device=/dev/kfd") == warnings
     with pytest.raises(ab.BackendError, match=r"not installed|finds no GPU"):
         resolve_device("rocm")
+
+
+def test_pytorch_for_cuda_on_an_amd_machine(install, tmp_path, caplog):
+    install(torch=TORCH, built_for="cuda")
+    (tmp_path / "rocm driver").touch()
+    assert resolve_device(None).kind == "host"
+    assert "needs its ROCm build" in caplog.text
+
+
+def test_pytorch_for_rocm_that_finds_no_gpu_under_wsl(install, tmp_path):
+    install(torch=TORCH)
+    (tmp_path / "wsl driver").touch()
+    with pytest.raises(ab.BackendError, match="Windows driver"):
+        resolve_device(None)
 
 
 def test_pytorch_for_the_cpu_is_not_imported_to_find_that_out(install):
@@ -146,8 +165,19 @@ def test_the_scripts_know_rocm_6_and_wsl(tmp_path, driver, version):
     assert ("install PyTorch's ROCm build" in result.stderr) == (version == 6)
 
 
-def test_the_scripts_reuse_a_pytorch_that_sees_a_gpu(tmp_path):
+def test_the_scripts_use_an_nvidia_card_beside_amds_integrated_gpu(tmp_path):
+    (tmp_path / "kfd").touch()
+    command = f"nvidia-smi() {{ echo CUDA Version: 13.0; }}; cupy_extra {tmp_path}"
+    assert shell(command, ROCM_HOME=tmp_path).stdout == "cuda13\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "package"),
+    [("hip = '6.4'", "raise OSError"), ("hip = None", "class cuda: is_available = lambda: True")],
+)
+def test_the_scripts_reuse_a_pytorch_for_the_gpu(tmp_path, version, package):
     (tmp_path / "torch").mkdir()
-    (tmp_path / "torch/__init__.py").write_text("class cuda: is_available = lambda: True")
+    (tmp_path / "torch/version.py").write_text(version)
+    (tmp_path / "torch/__init__.py").write_text(package)
     result = shell('find_gpu; echo "$gpu_torch [$gpu_extra]"', PYTHONPATH=tmp_path)
     assert result.stdout == f"{tmp_path} []\n"

@@ -50,8 +50,8 @@ def common_device(devices: Mapping[str, Device]) -> Device:
         if other.runtime != device.runtime:
             raise ValueError(
                 f"{name} belongs to the runtime {other.runtime}, but {first} to {device.runtime}, "
-                "and neither knows the other's memory; import torch before cupy, so that they "
-                "share one"
+                "and neither knows the other's memory; import torch before cupy, and they share "
+                "one if both are built for ROCm 7"
             )
     return device
 

@@ -43,11 +43,14 @@ class CupyGpu(GpuDevice):
     @abstractmethod
     def _fill(self, address: int, bits: int, words: int, stream: int) -> None: ...
 
+    def _current(self) -> Any:
+        return cupy.cuda.Device(self.index)
+
     def _compile(self, text: str) -> Any:
         # CuPy's cache key does not tell all AMD architectures apart, but it covers the text.
         code = f"// for {self._compiler_target}\n{text}"
         module = cupy.RawModule(code=code, options=COMPILER_OPTIONS[self.kind])
-        with cupy.cuda.Device(self.index):
+        with self._current():
             module.compile()
         return module
 
@@ -55,7 +58,7 @@ class CupyGpu(GpuDevice):
         source, grid, threads, fills, scratch, blank, holes = work
         index = self.index
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
-        with cupy.cuda.Device(index):
+        with self._current():
             launches = [
                 (self.module(source).get_function(kernel).kernel.linear_launch, blocks * threads)
                 for kernel, blocks in grid
@@ -63,7 +66,7 @@ class CupyGpu(GpuDevice):
 
         def queue(addresses: list[int], stream: int | None) -> None:
             if _current_gpu() != index:
-                with cupy.cuda.Device(index):
+                with self._current():
                     return queue(addresses, stream)
             try:
                 filled, arguments = spare = spares.pop()
@@ -89,7 +92,7 @@ class CupyGpu(GpuDevice):
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
         if _current_gpu() != self.index:
-            with cupy.cuda.Device(self.index):
+            with self._current():
                 return self.allocate(shape, dtype, strides, nbytes)
         memory = _alloc(nbytes)
         return _array(shape, dtype, memory, strides), memory.ptr
@@ -117,7 +120,7 @@ class CupyGpu(GpuDevice):
 
     @contextlib.contextmanager
     def borrowing(self, arrays: object, stream: int | None) -> Iterator[None]:
-        with cupy.cuda.Device(self.index):
+        with self._current():
             handle = self.stream() if stream is None else stream
             # Where the exports are ready. On CUDA, 1 is another name for stream 0.
             exported = self.dlpack_stream() if self.kind == "rocm" else self.stream()
@@ -158,7 +161,7 @@ class CupyGpu(GpuDevice):
         y.data.copy_from_device_async(x.data, x.nbytes)
 
     def own_stream(self) -> Any:
-        with cupy.cuda.Device(self.index):
+        with self._current():
             return cupy.cuda.Stream(non_blocking=True)
 
     def bytes_held(self) -> int:
@@ -177,7 +180,7 @@ class CupyGpu(GpuDevice):
         pool = (
             cupy.cuda.MemoryPool()
         )  # what the calls free must not be reused while the graph lives
-        with self.own_stream() as stream, cupy.cuda.using_allocator(pool.malloc):
+        with self._current(), self.own_stream() as stream, cupy.cuda.using_allocator(pool.malloc):
             stream.begin_capture()
             try:
                 for keywords in calls:

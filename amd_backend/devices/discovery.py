@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -20,8 +21,10 @@ _CUPY_LIBRARIES_REMEDY = (
 _TORCH_REMEDY = "Install its build for your GPU, from pytorch.org."
 _FIRST_CUPY = 14  # an older one passes a pointer's own address, so kernels would get garbage
 
-# What a driver leaves where there is a GPU. WSL has one file for all vendors, so it proves nothing.
-_DRIVER_FILES = {"rocm": "/dev/kfd", "cuda": "/dev/nvidiactl"}
+_TORCH_FINDS_NONE = re.compile(r"Found no NVIDIA driver|No (\w+ )?GPUs are available")
+
+# What a driver leaves where there is a GPU. WSL has one file, for any vendor's.
+_DRIVER_FILES = {"rocm": "/dev/kfd", "cuda": "/dev/nvidiactl", "wsl": "/dev/dxg"}
 _HIDING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
@@ -45,7 +48,8 @@ def _count_with_cupy() -> int:
     try:
         count, reason = runtime.getDeviceCount(), "it counts 0"
     except RuntimeError as error:
-        if "NoDevice" not in str(error):
+        no_driver = "InsufficientDriver" in str(error) and not runtime.driverGetVersion()
+        if not (no_driver or "NoDevice" in str(error)):
             raise BackendError(
                 f"CuPy cannot start ({error}). Install a driver that suits it, or uninstall CuPy."
             ) from error
@@ -72,7 +76,7 @@ def _usable_cupy() -> Any:
 
 
 def _count_with_torch() -> int:
-    if (kind := _torch_kind()) not in _DRIVER_FILES:
+    if (kind := _torch_kind()) not in ("rocm", "cuda"):
         raise NoGpuError(f"PyTorch is {kind}. {_TORCH_REMEDY}")
     try:
         cuda = importlib.import_module("torch").cuda
@@ -80,7 +84,9 @@ def _count_with_torch() -> int:
         raise BackendError(f"PyTorch cannot be imported. {_TORCH_REMEDY}\n{error}") from error
     try:
         cuda.init()
-    except RuntimeError as error:
+    except Exception as error:
+        if not _TORCH_FINDS_NONE.search(str(error)):
+            raise BackendError(f"PyTorch cannot start its GPU: {error}") from error
         _no_gpu("PyTorch", kind, str(error).strip())
     return int(cuda.device_count()) or _no_gpu("PyTorch", kind, "it counts 0")
 
@@ -116,6 +122,17 @@ def _no_gpu(library: str, kind: str, reason: str) -> NoReturn:
         raise BackendError(
             f"{found}, though {file} shows a driver. Check that this build of {library} supports "
             f"the GPU and the driver, and any of {', '.join(_HIDING_VARIABLES)} that is set."
+        )
+    if kind == "rocm" and os.path.exists(_DRIVER_FILES["wsl"]):
+        raise BackendError(
+            f"{found}. Under WSL it needs AMD's Windows driver, and the HSA runtime from AMD's "
+            "instructions for ROCm on WSL in place of any that came with it."
+        )
+    if os.path.exists(_DRIVER_FILES["cuda" if kind == "rocm" else "rocm"]):
+        built, wanted = ("ROCm", "CUDA") if kind == "rocm" else ("CUDA", "ROCm")
+        raise IdleLibraryError(
+            f"{library} is built for {built}, but this machine's GPU needs its {wanted} build. "
+            f"{_TORCH_REMEDY if library == 'PyTorch' else _CUPY_REMEDY}"
         )
     remedy = "--device=/dev/kfd --device=/dev/dri" if kind == "rocm" else "--gpus all"
     # PyPI's PyTorch is built for CUDA, so many have it with no thought of a GPU.

@@ -5,6 +5,7 @@ import itertools
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from amd_backend.devices.device import Device, Fill, Queue, Work
@@ -83,6 +84,10 @@ class GpuDevice(Device):
         )
 
     @abstractmethod
+    def _current(self) -> AbstractContextManager[Any]:
+        """A context in which this is the library's current GPU."""
+
+    @abstractmethod
     def stream(self) -> int:
         """The handle of the library's current stream on this GPU."""
 
@@ -96,13 +101,14 @@ class GpuDevice(Device):
 
     def time_replays(self, replay: Callable[[], object], count: int) -> list[float]:
         """The seconds that each of `count` replays takes on the current stream, after a warm-up."""
-        replay()
-        events = [self._timing_event() for _ in range(count + 1)]
-        events[0].record()
-        for event in events[1:]:
+        with self._current():
             replay()
-            event.record()
-        events[-1].synchronize()
+            events = [self._timing_event() for _ in range(count + 1)]
+            events[0].record()
+            for event in events[1:]:
+                replay()
+                event.record()
+            events[-1].synchronize()
         return [self._milliseconds_between(*pair) / 1000 for pair in itertools.pairwise(events)]
 
     @abstractmethod

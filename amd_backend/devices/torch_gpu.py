@@ -20,6 +20,7 @@ from amd_backend.devices.errors import BackendError
 from amd_backend.devices.gpu import GpuDevice, argument_buffer
 from amd_backend.devices.rtc import RuntimeCompiler
 
+_FIRST_TORCH = (2, 8)
 _INVALID_CONTEXT = 201
 _LIBRARIES = Path(torch.__file__).with_name("lib")
 _pointer: Callable[[int], Any] = c_void_p.from_param  # quicker to pass than a c_void_p
@@ -53,10 +54,12 @@ class TorchGpu(GpuDevice):
 
     library = "PyTorch"
     compiler_remedy = (
-        "The compiler is the one that comes with PyTorch: reinstall that if it is lost."
+        "If the compiler is lost or does not know this GPU, a newer PyTorch brings one."
     )
 
     def __init__(self, index: int) -> None:
+        if tuple(map(int, torch.__version__.split(".")[:2])) < _FIRST_TORCH:
+            raise BackendError(f"PyTorch is {torch.__version__}; it must be 2.8 or later.")
         super().__init__(_driver(), index)
         self.choice = f"torch:{index}"
 
