@@ -20,6 +20,10 @@ class Target:
     """32-bit registers in a compute unit, shared by the threads that are resident on it."""
     max_blocks: int = MAX_BLOCKS
 
+    @property
+    def is_amd(self) -> bool:
+        return self.architecture.startswith("gfx")
+
     def __str__(self) -> str:
         return f"{self.architecture}, wave {self.wave_size}, {self.compute_units} compute units"
 

@@ -33,6 +33,8 @@ GRADIENT_BLOCKS_PER_UNIT = 2
 GRADIENT_COLUMNS = 16
 # Registers that go to addresses and temporaries.
 SPARE_REGISTERS = 28
+# What AMD's code objects have besides the registers that grow with a thread's packs.
+AMD_SPARE_REGISTERS = 18
 # The temporaries grow with the data: past these, AMD's compilers spill, with 256 registers to use.
 MAX_GRADIENT_REGISTERS = 160
 MAX_GRADIENT_PACKS = 20

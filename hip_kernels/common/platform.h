@@ -234,8 +234,8 @@ DEVICE u16 to_pair(f8_e5m2, f32 low, f32 high) {
 
 #ifdef ON_AMD
 
-// A DPP move within each row of 16 lanes. It reads an inactive lane as 0, but the host checks that
-// whole waves reach every shuffle.
+// A DPP move within each row of 16 lanes. It reads an inactive lane as 0, so whole waves must reach
+// it. The host checks only that every lane reaches some shuffle, not that it is the same one.
 template <int CONTROL>
 DEVICE u32 move_in_row(u32 word) { return __builtin_amdgcn_mov_dpp(word, CONTROL, 15, 15, true); }
 

@@ -88,8 +88,14 @@ KERNEL row_gradients(const Args a) {
   for (Index tile = blockIdx.x; tile * TEAMS < a.rows.count; tile += a.row_blocks) {
     const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
     RowData next{};
-    if constexpr (ROOMY) next.fetch(a, next_row);
+#ifdef ON_AMD
+    // Before the loads, or clang may pair one of these with the next row's mean, and wait for that.
     const Statistics statistics = a.statistics(data.mean, data.variance);
+#endif
+    if constexpr (ROOMY) next.fetch(a, next_row);
+#ifndef ON_AMD
+    const Statistics statistics = a.statistics(data.mean, data.variance);
+#endif
 
     // First pass: the sums along the row.
     RowSums total{};

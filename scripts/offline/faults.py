@@ -44,8 +44,8 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
             "loses -0 in converting to f16": code.loses_negative_zero,
             "has a full division in a 16-bit activation": _divides_needlessly(executor, kernel),
             "has flat accesses": code.count("flat_") > 0,
-            "waits for all loads straight after a prefetch": launch.prefetches
-            and code.waits_for_prefetch,
+            "has no loop with a prefetch": launch.prefetches and not code.has_prefetch,
+            "waits straight after a prefetch": launch.prefetches and code.waits_for_prefetch,
             f"waits for {code.longest_series} loads one by one": code.longest_series > _MAX_SERIES,
             "has no 16-byte load": kernel in passes
             and next(iter(ports.layouts)) in wide

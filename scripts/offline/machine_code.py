@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
-# Until no load is in flight. On gfx12, the combined form has the loads' count in its upper byte.
-_FULL_WAIT = re.compile(r"s_waitcnt .*vmcnt\(0\)|s_wait_loadcnt 0x0$|s_wait_loadcnt_dscnt 0x..?$")
+_WAIT = re.compile(r"(?:s_waitcnt .*vmcnt\(|s_wait_loadcnt |s_wait_loadcnt_dscnt )(\w+)")
 # A wait comes straight after a load if fewer vector instructions than this lie between them.
 _LITTLE_WORK = 32
+# A prefetch ends with the mean and variance. A wait that leaves only those is for the whole row.
+_LAST_LOADS = 2
 
 
 class Instruction(NamedTuple):
@@ -26,8 +27,12 @@ class Instruction(NamedTuple):
         return self.text.startswith("global_store")
 
     @property
-    def waits_for_all(self) -> bool:
-        return bool(_FULL_WAIT.match(self.text))
+    def loads_left(self) -> int | None:
+        """For a wait for loads, how many may still be in flight after it."""
+        if not (wait := _WAIT.match(self.text)):
+            return None
+        # On gfx12, the combined form has the loads' count in its upper byte.
+        return int(wait[1], 0) >> (8 if "_dscnt" in self.text else 0)
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Code:
             if instruction.loads:
                 series = series if work < _LITTLE_WORK else 0
                 in_flight, work = in_flight + 1, 0
-            elif instruction.waits_for_all and in_flight:
+            elif instruction.loads_left == 0 and in_flight:
                 series, in_flight = series + 1 if in_flight == 1 else 0, 0
                 longest = max(longest, series)
             elif instruction.stores or instruction.text.startswith("s_barrier"):
@@ -84,18 +89,27 @@ class Code:
         return longest
 
     @property
-    def waits_for_prefetch(self) -> bool:
-        """Whether a loop that stores waits for all of its loads straight after one of them.
+    def has_prefetch(self) -> bool:
+        """Whether a loop that stores has loads of its own.
 
         The loads of a loop within it do not count: those are not ahead of their use.
         """
-        return any(self._waits_straight_after(load) for load in self._outer_loads())
+        return bool(list(self._outer_loads()))
 
-    def _waits_straight_after(self, load: int) -> bool:
+    @property
+    def waits_for_prefetch(self) -> bool:
+        """Whether, straight after one of those loads, it waits for all but the last few, or all."""
+        # A wait that leaves all of the loop's loads so far in flight is for earlier ones.
+        return any(
+            self._waits_straight_after(load, min(earlier, _LAST_LOADS))
+            for earlier, load in enumerate(sorted(self._outer_loads()))
+        )
+
+    def _waits_straight_after(self, load: int, most_left: int) -> bool:
         work = 0
         for instruction in self.instructions[load + 1 :]:
             work += instruction.text.startswith("v_")
-            if instruction.waits_for_all:
+            if (left := instruction.loads_left) is not None and left <= most_left:
                 return True
             if work >= _LITTLE_WORK or instruction.loads:
                 break

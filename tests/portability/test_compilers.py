@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import re
 from pathlib import Path
 
@@ -87,10 +88,45 @@ def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architectu
         ]
         lines = [line.format(way=way, t=t, **size) for size in sizes]
         held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
-        largest.append(Problem.parse(held[-1]))
-    for text, found in reports(toolchain, architecture, largest):
-        # The widest rows leave no room for their scale, whose packs then load as they are needed.
-        assert not [f for f in found if not re.match("row_gradients .* one by one", f)], text
+        largest.append(held[-1])
+    largest += [
+        re.sub(r" scale=\S+", "", line) for line in largest if has_no_room_for_scale(line, device)
+    ]
+    checked = reports(toolchain, architecture, [Problem.parse(line) for line in largest])
+    for line, (text, found) in zip(largest, checked, strict=True):
+        if has_no_room_for_scale(line, device):
+            found = [f for f in found if not re.match("row_gradients .* one by one", f)]
+        assert not found, text
+
+
+def has_no_room_for_scale(line, device):
+    """In registers or in the kernel's 40 KiB of LDS. Its packs then load as they are needed."""
+    if not line.startswith("layer_norm_backward") or "scale=" not in line:
+        return False
+    executor = plan(line, device)
+    scale = executor._ports.layouts["scale"]
+    too_large = math.prod(scale.shape) * scale.element.itemsize > 40 * 1024
+    return too_large and not executor._choice.plan.constants["ROOMY"]
+
+
+@builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
+def test_norm_backward_is_as_planned_with_an_f32_scale_or_an_addend(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    lines = (
+        "layer_norm_backward x=bf16:{x} scale=f32:{width} shift=f32:{width}",
+        "layer_norm_backward x=f16:{x} scale=f32:{width} shift=f32:{width}",
+        "layer_norm_backward x=bf16:{x} scale=bf16:{width} shift=bf16:{width} add_to_dx=bf16:{x}",
+        "layer_norm_backward x=f32:{x} scale=f32:{width} shift=f32:{width} add_to_dx=f32:{x}",
+        "rms_norm_backward x=bf16:{x} scale=f32:{width}",
+        "rms_norm_backward x=bf16:{x} scale=f32:{width} residual=bf16:{x}",
+        "rms_norm_backward x=bf16:{x} scale=bf16:{width} add_to_dx=bf16:{x}",
+        "rms_norm_backward x=bf16:{x} scale=f32:{width} add_to_dx=bf16:{x}",
+    )
+    problems = [
+        Problem.parse(line.format(x=f"8192x{width}", width=width))
+        for line, width in itertools.product(lines, (768, 1024, 4096, 8192))
+    ]
+    assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])

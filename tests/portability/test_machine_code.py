@@ -14,6 +14,7 @@ from tests.portability.support import require_toolchain
 from tests.support import plan
 
 GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=bf16:4096 shift=bf16:4096"
+AUTOCAST_GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=f32:4096 shift=f32:4096"
 SOFTMAX = "softmax x=f16:151296x197"
 PREFETCH = "next.fetch(a, next_row);"
 LOADS_IN_BRANCHES = ("BRANCH_FREE_LOADS = !PUTS_OFF_LOADS", "BRANCH_FREE_LOADS = false")
@@ -27,7 +28,8 @@ PLANTED = {
         "in_global_memory(data)[i]",
         "data[i]",
     ),
-    "straight after a prefetch": (GRADIENTS, PREFETCH, f"{PREFETCH} settle(next.variance);"),
+    "straight after a prefetch": (AUTOCAST_GRADIENTS, *LOADS_IN_BRANCHES),
+    "no loop with a prefetch": (GRADIENTS, "if constexpr (ROOMY) data = next;", "break;"),
     "loads one by one": (SOFTMAX, *LOADS_IN_BRANCHES),
     "1 resident blocks, not 2": (GRADIENTS, "SHARED_BYTES ? VEC : VEC / 2", "0 ? VEC : VEC"),
 }
@@ -45,6 +47,13 @@ def compiled(toolchain, architecture, line, old="", new=""):
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_reported(fault):
     assert fault in " ".join(faults(*compiled(HIPRTC, "gfx942", *PLANTED[fault])))
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize("used", ["next.variance", "next.dy[PACKS - 1].words[0]"])
+def test_a_prefetch_that_is_used_at_once_is_reported(used):
+    planted = compiled(HIPRTC, "gfx942", GRADIENTS, PREFETCH, f"{PREFETCH} settle({used});")
+    assert "straight after a prefetch" in " ".join(faults(*planted))
 
 
 @pytest.mark.portability
@@ -83,6 +92,26 @@ def listing(*lines):
 def test_each_generations_waits_are_understood(wait, is_full):
     loop = ("s_nop 0", "global_load_b32", wait, "global_store_b32", "s_cbranch_scc1 65532")
     assert listing(*loop, "s_endpgm").waits_for_prefetch == is_full
+
+
+@pytest.mark.parametrize(
+    "wait", ["s_waitcnt vmcnt({})", "s_wait_loadcnt 0x{}", "s_wait_loadcnt_dscnt 0x{}00"]
+)
+@pytest.mark.parametrize(
+    ("loads", "left", "is_fault"),
+    [(6, 1, True), (6, 2, True), (6, 3, False), (6, 6, False), (2, 1, True), (2, 2, False)],
+)
+def test_a_wait_for_all_but_the_last_loads_of_a_prefetch(wait, loads, left, is_fault):
+    body = (*["global_load_b32"] * loads, wait.format(left), "global_store_b32")
+    code = listing("s_nop 0", *body, f"s_cbranch_scc1 {65535 - len(body)}", "s_endpgm")
+    assert code.has_prefetch
+    assert code.waits_for_prefetch == is_fault
+
+
+def test_a_prefetch_needs_a_loop_with_loads():
+    load, store = "global_load_b32", "global_store_b32"
+    assert not listing(load, store, "s_endpgm").has_prefetch
+    assert not listing(load, store, "s_cbranch_scc1 65534", "s_endpgm").has_prefetch
 
 
 @pytest.mark.parametrize(

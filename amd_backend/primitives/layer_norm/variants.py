@@ -9,6 +9,7 @@ from amd_backend.devices import Target
 from amd_backend.primitives import tuning
 from amd_backend.primitives.geometry import (
     Split,
+    Team,
     Walk,
     batch_for,
     ceil_div,
@@ -92,7 +93,8 @@ def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | st
         return f"{problem.members} elements and their sums do not fit in the registers of a block"
     with_next_row = needed + team.packs * (problem.pack_registers + x_registers)
     roomy = with_next_row <= available
-    resident = max(1, target.registers // threads // with_next_row) if roomy else 1
+    used = max(with_next_row, _amd_registers(problem, team)) if target.is_amd else with_next_row
+    resident = max(1, target.registers // threads // used) if roomy else 1
     resident = min(resident, tuning.GRADIENT_BLOCKS_PER_UNIT)
 
     tiles = ceil_div(problem.groups, threads // team.lanes)
@@ -116,6 +118,20 @@ def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | st
         {**problem.rows, "row_blocks": blocks, **arguments},
         [Launch("row_gradients", blocks + strips, resident=resident, prefetches=roomy), finish],
     )
+
+
+def _amd_registers(problem: RowProblem, team: Team) -> int:
+    """About how many AMD's compilers give a thread that loads its next row during this one."""
+    widened = problem.pack * registers_for(problem.real.itemsize)
+    sums = len({"dscale", "dshift"} & problem.arguments.keys())
+    # For each pack: both rows, x and dy widened, the sums down its columns, and its offsets.
+    each = 2 * problem.pack_registers + (2 + sums) * widened + (2 if problem.is_narrow else 1)
+    if scale := problem.arguments.get("scale"):
+        each += registers_for(problem.pack * scale.element.itemsize)
+        # Measured: with a residual, hipRTC 6 takes this many more for a scale that is wider than x.
+        if "dresidual" in problem.arguments and scale.element.bits > problem.streamed[0].bits:
+            each += widened
+    return tuning.AMD_SPARE_REGISTERS + team.packs * each
 
 
 def gradient_split_rows(problem: RowProblem, target: Target) -> Plan:
