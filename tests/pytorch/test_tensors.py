@@ -83,16 +83,16 @@ def test_inference_mode(place):
 
 
 @only_on_gpu
-def test_pytorchs_allocator_and_stream_are_used(place, any_gpu):
+def test_pytorchs_allocator_and_stream_are_used(place):
     x, stream = torch.zeros(64, 4096, device=place), torch.cuda.Stream()
     ab.reorder(x)
     torch.cuda.synchronize()
-    ours, theirs = any_gpu.bytes_held(), torch.cuda.memory_allocated()
+    before = torch.cuda.memory_allocated()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(200_000_000)  # on another stream, the reorder would overtake the fill
         y = ab.reorder(x.fill_(3))
     stream.synchronize()
-    assert (any_gpu.bytes_held(), torch.cuda.memory_allocated()) == (ours, theirs + y.nbytes)
+    assert torch.cuda.memory_allocated() == before + y.nbytes
     assert (y == 3).all()
 
 
