@@ -119,8 +119,8 @@ class Tracer(Program):
             self.guards.append(f"isinstance({expression}, {self.constant(held)})")
             return self._apply(getattr, StandIn(owner), name)
         if type(value) is FunctionType and name not in vars(module):  # a method
-            self.guards.append(f"callable({expression}) and {name!r} not in {owner.name}.__dict__")
-            method = self._admit(name, f"type({owner.name}).{name}", value)
+            method, code = self._admit(name, f"type({owner.name}).{name}", value), value.__code__
+            self.expect(f"{name!r} not in {owner.name}.__dict__ and {expression}.__code__", code)
             return StandIn(call=partial(method, self._module(owner)))
         return self._admit(name, expression, self._training if name == "training" else value)
 
@@ -157,9 +157,9 @@ class Tracer(Program):
         try:
             if not _is_plain_call(callee.module) or overrides(kind, "__call__", "_call_impl"):
                 raise TypeError("it has a hook, or is not called in the usual way")
-            self.guards.append(f"{self.constant(_is_plain_call)}({name})")
             self.expect(f"type({name}).__call__", kind.__call__)
             self.expect(f"type({name}).forward", kind.forward)
+            self.guards.append(f"{self.constant(_is_plain_call)}({name})")
             run, layer = self._forward(callee), _layer_name(callee.module)
             if kind is nn.ReLU:  # it stays a call, named for the one operation that it comes to
                 [only] = {run(*args, **kw)._traced_step, *self.steps[len(before[0]) :]}
@@ -178,8 +178,8 @@ def _is_plain_call(module: nn.Module) -> bool:
     """Whether calling it runs its class's forward and nothing else."""
     hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     hooks = hooks or module._backward_pre_hooks or nn.modules.module._has_any_global_hook()
-    # torch.compile guards against an instance's own method only if the method is looked up.
-    usual = callable(module.forward) and "forward" not in module.__dict__
+    # torch.compile guards against an instance's own method only if the method's code is read.
+    usual = "forward" not in module.__dict__ and module.forward.__code__ is not None
     return usual and not hooks and module._compiled_call_impl is None
 
 

@@ -22,7 +22,7 @@ def stock():
     return nn.Sequential(Preset(), nn.ReLU(), Block(8, 4), nn.LayerNorm(6), Shared(4))
 
 
-def test_a_stored_model_and_its_state_load_and_work(host):
+def test_a_stored_model_and_its_state_load_and_work(host, fresh):
     stored = torch.load(Path(__file__).with_name("fused_model.pt"), weights_only=False)
     ours, plain = stored["model"], stock()
     assert abt.fusions(ours) == ["0 + relu", "2.bn1 + relu", "2.bn2 + add + relu"]
