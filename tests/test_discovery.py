@@ -124,6 +124,15 @@ def test_pytorch_for_rocm_that_finds_no_gpu_under_wsl(install, tmp_path):
         resolve_device(None)
 
 
+def test_a_folder_that_cupy_left_behind(install, tmp_path):
+    (tmp_path / "cupy").mkdir()
+    install()
+    del sys.modules["cupy"]
+    if discovery.import_cupy().__file__:
+        pytest.skip("an installed CuPy hides the folder")
+    assert resolve_device(None).kind == "host"
+
+
 def test_pytorch_for_the_cpu_is_not_imported_to_find_that_out(install):
     install(torch="raise SystemExit('imported')", built_for="debug")
     assert resolve_device(None).kind == "host"

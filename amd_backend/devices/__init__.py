@@ -59,7 +59,7 @@ def gpu_device(index: int | None = None, library: str | None = None) -> GpuDevic
             cuda.runtime.getDevice() if library == "cupy" else cuda.current_device(), library
         )
     if index >= count:
-        raise ValueError(f"device names GPU {index}, but this machine has {count}")
+        raise ValueError(f"device names GPU {index}, but this machine has {count}, counted from 0")
     return _gpus.get((library, index)) or _gpus.setdefault((library, index), _open(library, index))
 
 
@@ -105,7 +105,7 @@ def resolve_device(device: DeviceLike) -> Device:
         '"host", or else "rocm", "cuda", "torch" or "cupy" with an optional index as in "rocm:1"'
     )
     if not isinstance(device, str):
-        raise TypeError(f"device is a {type(device).__name__}; it must be {wanted}")
+        raise TypeError(f"device is a {type(device).__name__}; it must be a string: {wanted}")
     if device == "host":
         return host_device()
     match = re.fullmatch(r"(?:(rocm|cuda)|(torch|cupy))(?::([0-9]+))?", device)
@@ -115,7 +115,8 @@ def resolve_device(device: DeviceLike) -> Device:
     gpu = gpu_device(None if index is None else int(index), library)
     if kind and gpu.kind != kind:
         raise ValueError(
-            f"device is {device!r}, but the installed {gpu.library} is built for {gpu.kind}"
+            f"device is {device!r}, but the installed {gpu.library} is built for {gpu.kind}; "
+            f"give {gpu.kind!r}"
         )
     return gpu
 

@@ -65,6 +65,8 @@ class CupyGpu(GpuDevice):
             ]
 
         def queue(addresses: list[int], stream: int | None) -> None:
+            if self._is_inherited:
+                raise self._fork_error()
             if _current_gpu() != index:
                 with self._current():
                     return queue(addresses, stream)

@@ -14,6 +14,7 @@ from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, import_cupy
 from amd_backend.devices.errors import BackendError, NoGpuError
 
 _CUPY_REMEDY = 'Install this package with the extra for your GPU: "rocm", "cuda12" or "cuda13".'
+_NO_CUPY = f"CuPy is not installed, and tensors do not need it. For its arrays: {_CUPY_REMEDY}"
 _CUPY_LIBRARIES_REMEDY = (
     "It needs the ROCm or CUDA that it was built for: for cupy-rocm-7-0, ROCm 7 with its lib "
     "folder in LD_LIBRARY_PATH. Install that, or uninstall CuPy."
@@ -62,11 +63,13 @@ def _usable_cupy() -> Any:
         cupy = import_cupy()
     except Exception as error:
         if isinstance(error, ImportError) and error.name == "cupy" and not error.path:
-            raise NoGpuError(f"CuPy is not installed. {_CUPY_REMEDY}") from error
+            raise NoGpuError(_NO_CUPY) from error
         remedy = _CUPY_LIBRARIES_REMEDY
         if isinstance(error, OSError) and error.filename:
             remedy = f"{CUPY_CACHE_VARIABLE} must be a writable folder."
         raise BackendError(f"CuPy cannot be imported. {remedy}\n{str(error).strip()}") from error
+    if not hasattr(cupy, "__version__"):  # an empty folder, which uninstalling can leave
+        raise NoGpuError(_NO_CUPY)
     if int(cupy.__version__.partition(".")[0]) < _FIRST_CUPY:
         raise BackendError(
             f"CuPy {cupy.__version__} would hand our kernels wrong arguments; it must be "
@@ -114,6 +117,8 @@ def _no_gpu(library: str, kind: str, reason: str) -> NoReturn:
     for variable in _HIDING_VARIABLES:
         if os.environ.get(variable) in ("", "-1"):
             raise NoGpuError(f"{found}. {variable} hides them all.")
+    for variable in filter(os.environ.get, _HIDING_VARIABLES):
+        found += f" with {variable}={os.environ[variable]}"
     if os.path.exists(file) and not os.access(file, os.R_OK | os.W_OK):
         raise BackendError(
             f'{found}. You may not use {file}: join the groups "render" and "video".'

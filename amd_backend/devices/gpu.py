@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,6 +30,9 @@ class GpuDevice(Device):
         super().__init__(f"{driver.kind}:{index}", target)
         self.kind, self.index, self.driver = driver.kind, index, driver
         self.runtime = driver.file.resolve()
+        self._is_inherited = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inherited", True))
 
     @property
     def summary(self) -> str:
@@ -60,6 +64,8 @@ class GpuDevice(Device):
         """A loaded module."""
 
     def prepare(self, work: Work) -> Queue:
+        if self._is_inherited:
+            raise self._fork_error()
         with_memsets = self._prepare(work)
         if not (work.fills and self.driver.garbles_captured_memsets):
             return with_memsets
@@ -76,6 +82,13 @@ class GpuDevice(Device):
     @abstractmethod
     def _prepare(self, work: Work) -> Queue:
         """With a memset for each fill."""
+
+    def _fork_error(self) -> BackendError:
+        """In place of the runtime's crash."""
+        return BackendError(
+            f"{self} was started before this process was forked, and cannot be used in it. Start "
+            'processes with multiprocessing\'s "spawn" method.'
+        )
 
     def _launch_error(self, cause: object) -> BackendError:
         return BackendError(
