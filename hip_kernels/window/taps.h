@@ -56,6 +56,8 @@ DEVICE void each_tap(const Axes& axes, const Spot& spot, Visit visit) {
       each_tap_along<0>(axes.width, result[0], row, [&](const Tap& tap) {
         UNROLL for (int b = 0; b < BATCH; ++b) visit(b, tap, spot.at(b, tap.position));
       });
+      // AMD has at most 63 loads in flight. Asked for more, hipRTC 6 may issue the rest one by one.
+      if constexpr (BATCH * WIDTH_TAPS * HEIGHT_TAPS > 63) issue_loads();
     });
   });
 }
