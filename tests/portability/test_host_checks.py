@@ -71,7 +71,8 @@ def run_planted(name, architecture="gfx942", order="forward"):
 
 @pytest.mark.parametrize("order", LANE_ORDERS)
 def test_a_missing_barrier_is_caught(order):
-    with pytest.raises(WrongResultError):
+    """Lanes that read different sums may also disagree on whether to rescale them."""
+    with pytest.raises((WrongResultError, BackendError), match=r"is off by|missed a shuffle"):
         run_planted("missing barrier", order=order)
 
 
