@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 _LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
 _WAIT = re.compile(r"(?:s_waitcnt .*vmcnt\(|s_wait_loadcnt |s_wait_loadcnt_dscnt )(\w+)")
+# A team's reduction, in one wave or in several. The loads after it belong to another pass.
+_ENDS_A_PASS = re.compile(r"s_barrier|ds_bpermute|v_\w+_dpp")
 # A wait comes straight after a load if fewer vector instructions than this lie between them.
 _LITTLE_WORK = 32
 # A prefetch ends with the mean and variance. A wait that leaves only those is for the whole row.
@@ -43,6 +45,8 @@ class Code:
     def parse(listing: str) -> "Code":
         """From llvm-objdump's listing of one kernel."""
         lines = [(text, int(address, 16)) for text, address in _LINE.findall(listing)]
+        while lines and lines[-1][0].startswith(("s_nop", "s_code_end")):  # padding
+            lines.pop()
         indices = {address: index for index, (_, address) in enumerate(lines)}
 
         def target(text: str, address: int) -> int | None:
@@ -84,7 +88,7 @@ class Code:
             elif instruction.loads_left == 0 and in_flight:
                 series, in_flight = series + 1 if in_flight == 1 else 0, 0
                 longest = max(longest, series)
-            elif instruction.stores or instruction.text.startswith("s_barrier"):
+            elif instruction.stores or _ENDS_A_PASS.match(instruction.text):
                 series = 0
         return longest
 
