@@ -71,6 +71,27 @@ assert model.count_kernels() >= 4 and not {"cupy", "hip"} & set(sys.modules)
 
 
 @both_libraries
+def test_a_forked_child_is_refused(machine, settings, library):
+    """In a new process, because after long use the model has mapped too much memory to fork."""
+    program = """
+import os, numpy as np, amd_backend as ab
+from amd_backend.devices import gpu_device
+from tests.portability.rocm.user_arrays import fetch, place
+x = place(gpu_device(), np.ones(8, "f4"))
+fetch(gpu_device(), ab.eltwise(x, "relu", out=x))
+for loaded_and_new in ("relu", "mish"):
+    if not os.fork():
+        try:
+            ab.eltwise(x, loaded_and_new, out=x)
+        except ab.BackendError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    assert machine.run("-c", program, **settings[library]).count('"spawn"') == 2
+
+
+@both_libraries
 def test_the_commands(machine, settings, library):
     def run(*arguments):
         return machine.run(*arguments, **settings[library])

@@ -1,7 +1,6 @@
 """test_hip_runtime.py runs these on the real runtime, through the one GPU library that is there."""
 
 import contextlib
-import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,20 +126,6 @@ def test_a_graph_replays_on_new_data(monkeypatch, version, memsets):
         replay()
         np.testing.assert_allclose(fetch(rocm, results[0]), ab.batch_norm(values), atol=1e-4)
         assert model.count_memsets() - before == memsets
-
-
-@pytest.mark.parametrize("op", ["relu", "mish"], ids=["loaded", "new"])
-def test_a_forked_child_is_refused(op):
-    def child():
-        with pytest.raises(ab.BackendError, match="spawn"):
-            ab.eltwise(x, op, out=x)
-
-    x = place(rocm, VALUES)
-    fetch(rocm, ab.eltwise(x, "relu", out=x))
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join()
-    assert process.exitcode == 0
 
 
 def test_a_compilers_failure_has_its_log():
