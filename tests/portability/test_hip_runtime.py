@@ -72,7 +72,6 @@ assert model.count_kernels() >= 4 and not {"cupy", "hip"} & set(sys.modules)
 
 @both_libraries
 def test_a_forked_child_is_refused(machine, settings, library):
-    """In a new process, because after long use the model has mapped too much memory to fork."""
     program = """
 import os, numpy as np, amd_backend as ab
 from amd_backend.devices import gpu_device

@@ -4,6 +4,7 @@
 // It runs no AMD machine code. One of our kernels runs as its host build, on the arguments and the
 // grid in the packet. The runtime's own copy and fill kernels are imitated from their arguments.
 #include <elf.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,6 +12,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <list>
 #include <map>
 #include <mutex>
@@ -237,10 +239,27 @@ void serve_queues() {
   }
 }
 
+// Between loading a model and creating it, ROCr 7.2 sizes two tables by an uninitialized 32-bit
+// count of nodes. It needs the first, of a byte a node. The second, of 8 bytes a node, is its
+// profiler's, and can leave too little memory to fork. So the heap gets room for the first alone.
+rlimit usual_heap_limit;
+
+void limit_heap() {
+  constexpr u64 GROWTH = (4096ull + 64) << 20;
+  constexpr int DATA_FIELD = 5;
+  std::ifstream sizes("/proc/self/statm");
+  u64 pages = 0;
+  for (int field = 0; field <= DATA_FIELD; ++field) sizes >> pages;
+  getrlimit(RLIMIT_DATA, &usual_heap_limit);
+  const rlimit limit{pages * getpagesize() + GROWTH, usual_heap_limit.rlim_max};
+  setrlimit(RLIMIT_DATA, &limit);
+}
+
 // libhsakmt's model interface, version 0.4.
 
 void* create() {
   static std::once_flag started;
+  setrlimit(RLIMIT_DATA, &usual_heap_limit);
   std::call_once(started, [] { std::thread(serve_queues).detach(); });
   return &gpu;
 }
@@ -286,6 +305,7 @@ EXPORT const void* get_hsakmt_model_functions() {
                            (void*)ignore,        (void*)add_queue,   (void*)set_notifier,
                            (void*)remove_queue};
   } interface;
+  limit_heap();
   return &interface;
 }
 
