@@ -32,11 +32,12 @@ def plan(line, device):
 
 def stage_executors(device):
     """The executors behind amd_backend.torch, which have no records."""
-    x, shares, vector = Layout((4, 8, 6, 6), "bf16"), Layout((2, 4, 8), "f32"), Layout(8, "f32")
+    x, shares, vector = Layout((4, 8, 6, 6), "bf16"), Layout((2, 5, 8), "f32"), Layout(8, "f32")
     forward = BatchNormForward(x, activation="relu", device=device)
     executors = [
-        stages.ShareOfStatistics(x, device=device),
+        stages.ShareOfMoments(x, device=device),
         stages.MergeShares(shares, device=device),
+        stages.ForwardFromMoments(x, activation="relu", device=device),
         stages.ShareOfSums(x, x, relu=True, device=device),
         stages.BackwardFromSums(forward, x),
         stages.UpdateRunning(*[vector] * 4, count=vector, momentum=0.1, device=device),

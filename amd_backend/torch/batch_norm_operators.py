@@ -36,7 +36,7 @@ _forward = Operation(
 )
 
 
-def _new_workspace(x: Tensor, relu: bool) -> Tensor:
+def new_workspace(x: Tensor, relu: bool) -> Tensor:
     """Large enough for any plan, by a formula that holds for symbolic sizes too."""
     channels, pixels = x.shape[1], math.prod(x.shape[2:])
     last = channels > 1 and (pixels == 1 or format_of(x) != torch.contiguous_format)
@@ -81,16 +81,16 @@ def batch_norm(
     training: bool,
 ) -> Four:
     """y and, when `training`, the mean, the variance and the workspace."""
-    out = {"workspace": _new_workspace(x, relu)} if training else None
+    out = {"workspace": new_workspace(x, relu)} if training else None
     return _normalize(x, weight, bias, residual, mean, variance, eps, relu, training, out=out)
 
 
-def _fake_batch_norm(x: Tensor, *rest: Any) -> Four:
+def fake_batch_norm(x: Tensor, *rest: Any) -> Four:
     *_, relu, training = rest
     if not training:
         return fake_like(x), x.new_empty(0), x.new_empty(0), x.new_empty(0)
     mean = x.new_empty(x.shape[1], dtype=real_type(x))
-    return fake_like(x), mean, torch.empty_like(mean), _new_workspace(x, relu)
+    return fake_like(x), mean, torch.empty_like(mean), new_workspace(x, relu)
 
 
 def _plan_backward(
@@ -191,7 +191,7 @@ def _differentiate(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None,
     return gradients(dy, kept, ctx.given, ctx.relu, ctx.needs_input_grad)
 
 
-batch_norm.register_fake(_fake_batch_norm)
+batch_norm.register_fake(fake_batch_norm)
 batch_norm.register_autograd(_differentiate, _keep)
 batch_norm_backward.register_fake(_fake_backward)
 refuse_second_derivative(batch_norm_backward)

@@ -8,29 +8,54 @@ from torch import Tensor, distributed
 from amd_backend.core.calls import Operation
 from amd_backend.primitives.batch_norm.stages import (
     SHARE_REALS,
+    ForwardFromMoments,
     MergeShares,
-    ShareOfStatistics,
+    ShareOfMoments,
     ShareOfSums,
 )
 from amd_backend.primitives.row_plans import SUMS_REALS
-from amd_backend.torch.batch_norm_operators import batch_norm, gradients
+from amd_backend.torch.batch_norm_operators import Four, fake_batch_norm, gradients, new_workspace
 from amd_backend.torch.operators import Operator, format_of, in_format, real_type, type_of
 
-_statistics = Operation(ShareOfStatistics, "share", ("x",), ())
-_merge = Operation(MergeShares, "mean", ("shares",), ())
+_moments = Operation(ShareOfMoments, "share", ("x",), ())
+_merge = Operation(MergeShares, "merged", ("shares",), ())
+_forward = Operation(
+    ForwardFromMoments,
+    "y",
+    inputs=("x", "scale", "shift", "residual", "merged"),
+    options=("eps", "activation"),
+    kept=("merged",),
+)
 _sums = Operation(ShareOfSums, "sums", ("dy", "x", "workspace"), ("relu",), kept=("workspace",))
 
 
 @Operator
-def share_of_statistics(x: Tensor) -> Tensor:
-    return _statistics.run((in_format(x, format_of(x)),), (), None)[0]["share"]
+def share_of_moments(x: Tensor) -> Tensor:
+    return _moments.run((in_format(x, format_of(x)),), (), None)[0]["share"]
 
 
 @Operator
-def merge_shares(shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each channel's count, mean and variance."""
+def merge_shares(shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's moments and count."""
     results, _ = _merge.run((shares,), (), None)
-    return results["count"], results["mean"], results["variance"]
+    return results["merged"], results["count"]
+
+
+@Operator
+def batch_norm_from_moments(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    merged: Tensor,
+    eps: float,
+    relu: bool,
+) -> Four:
+    """y, the mean, the variance and the workspace."""
+    memory_format, out = format_of(x), {"workspace": new_workspace(x, relu)}
+    inputs = in_format(x, memory_format), weight, bias, in_format(residual, memory_format), merged
+    results, _ = _forward.run(inputs, (eps, "relu" if relu else None), out)
+    return results["y"], results["mean"], results["variance"], results["workspace"]
 
 
 @Operator
@@ -43,11 +68,12 @@ def _fake_table(rows: int, x: Tensor) -> Tensor:
     return x.new_empty((rows, x.shape[1]), dtype=real_type(x))
 
 
-share_of_statistics.register_fake(lambda x: _fake_table(SHARE_REALS, x))
+share_of_moments.register_fake(lambda x: _fake_table(SHARE_REALS, x))
 share_of_sums.register_fake(lambda dy, x, workspace, relu: _fake_table(SUMS_REALS, x))
 merge_shares.register_fake(
-    lambda shares: tuple(shares.new_empty(shares.shape[2]) for _ in range(3))
+    lambda shares: (shares.new_empty(shares.shape[1:]), shares.new_empty(shares.shape[2]))
 )
+batch_norm_from_moments.register_fake(lambda x, *rest: fake_batch_norm(x, rest[-1], True))
 
 
 class SharedBatchNorm(torch.autograd.Function):
@@ -64,11 +90,12 @@ class SharedBatchNorm(torch.autograd.Function):
         relu: bool,
         group: Any,
     ) -> tuple[Tensor, ...]:
-        share, processes = share_of_statistics(x), distributed.get_world_size(group)
+        share, processes = share_of_moments(x), distributed.get_world_size(group)
         shares = share.new_empty((processes * SHARE_REALS, x.shape[1]))
         distributed.all_gather_into_tensor(shares, share, group=group)
-        count, mean, variance = merge_shares(shares.view(processes, *share.shape))
-        y, _, _, workspace = batch_norm(x, weight, bias, residual, mean, variance, eps, relu, True)
+        merged, count = merge_shares(shares.view(processes, *share.shape))
+        inputs = x, weight, bias, residual, merged
+        y, mean, variance, workspace = batch_norm_from_moments(*inputs, eps, relu)
         ctx.save_for_backward(x, weight, workspace, count)
         ctx.mark_non_differentiable(count, mean, variance)
         ctx.relu, ctx.group, ctx.bias_type = relu, group, type_of(bias)

@@ -3,7 +3,7 @@
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
 #include "batch_norm/forward.h"
-#include "batch_norm/share.h"
+#include "batch_norm/share_of_moments.h"
 #include "common/finish.h"
 #include "common/fold.h"
 #include "norm/streamed_moments.h"
@@ -18,7 +18,8 @@ struct Args : Forward {
   Split finish;
   Split apply;
   Fold fold;
-  Share share;  // if present, the statistics go here for merge_shares.hip, and there is no y
+  Share share;    // where several processes share the channels: this one's moments, written first...
+  Merged merged;  // ...and then those of all, from merge_shares.hip, read in a second call
 };
 
 KERNEL partial_moments(const Args a) {
@@ -34,11 +35,15 @@ KERNEL finish_statistics(const Args a) {
     if constexpr (GLOBAL_STATISTICS) {
       a.save(channel, a.given_statistics(channel));
     } else if constexpr (present<Share>) {
-      const Statistics s = moments.statistics(a.population);
-      const Real rest = s.offset / s.inverse_deviation;
-      write_share(a.share, channel, {moments.count, s.mean, rest, s.variance});
+      write_moments(a.share, channel, moments);
     } else {
-      const Statistics statistics = moments.statistics(a.population);
+      Statistics statistics;
+      if constexpr (present<Merged>) {
+        const Moments all = read_moments(a.merged, channel);
+        statistics = all.statistics({1 / math::larger(all.count, Real(1)), a.population.eps});
+      } else {
+        statistics = moments.statistics(a.population);
+      }
       a.affines[channel] = a.affine(channel, statistics);
       a.save(channel, statistics);
     }

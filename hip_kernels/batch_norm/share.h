@@ -1,16 +1,9 @@
-// One process's share of a channel's statistics, as it is sent to the others.
+// What processes that share a batch send to each other for a channel.
 #pragma once
 #include "common/view.h"
 
-struct ChannelShare {
-  Real count;
-  Real mean;
-  Real rest;  // what rounding the mean left out
-  Real variance;
-};
-
 // A table has a column for each channel, and a row for each field of each struct.
-template <class Table, class Struct = ChannelShare>
+template <class Table, class Struct>
 DEVICE void write_share(const Table& table, Index channel, const Struct& share) {
   constexpr int FIELDS = sizeof(Struct) / sizeof(Real);
   const auto fields = bit_cast<Vec<Real, FIELDS>>(share);

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parametrize
 
 import amd_backend.torch as abt
+from amd_backend.torch import distributed
 from tests.pytorch.support import Block, assert_same, with_converted
 from tests.support import finish, start_python
 
@@ -23,8 +24,23 @@ def test_two_ranks_agree_with_one_process(place, tmp_path):
         for rank in range(2)
     ]
     for output in [finish(rank) for rank in ranks]:
-        assert output.count("agrees:") == 10
+        assert output.count("agrees:") == 11
         assert "one collective each way" in output
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(torch.float16, 100), (torch.bfloat16, 2.0**100), (torch.float64, 2.0**900)]
+)
+@pytest.mark.parametrize("shape", [(9, 8, 6, 6), (9000, 3)], ids=["first", "folded"])
+def test_uneven_shares_give_the_whole_batchs_result(place, dtype, size, shape):
+    x = (torch.randn(shape, device=place, dtype=torch.float64).add(3) * size).to(dtype)
+    parts = x.tensor_split([2, 2, 3])
+    shares = torch.stack([distributed.share_of_moments(part) for part in parts])
+    merged, count = distributed.merge_shares(shares)
+    ys = [distributed.batch_norm_from_moments(p, *[None] * 3, merged, 0.0, False)[0] for p in parts]
+    wanted = nn.functional.batch_norm(x.double() / size, None, None, training=True, eps=1e-99)
+    torch.testing.assert_close(torch.cat(ys), wanted.to(dtype))
+    assert count.tolist() == [x.numel() // shape[1]] * shape[1]
 
 
 def test_without_a_process_group_it_is_a_batch_norm(place):

@@ -18,7 +18,7 @@ def mine(tensor, split):
     return tensor[:split] if distributed.get_rank() == 0 else tensor[split:]
 
 
-def compare(whole, wrapped, x, split, tolerance):
+def compare(whole, wrapped, x, split, tolerance, dx_unit=1):
     """`whole` sees all the batch, in float64."""
     weights = torch.randn_like(x)
     all_x, own_x = x.double().requires_grad_(), mine(x, split).requires_grad_()
@@ -26,8 +26,9 @@ def compare(whole, wrapped, x, split, tolerance):
     all_y, own_y = whole(all_x), wrapped(own_x)
     (all_y * weights).sum().backward()
     (own_y * mine(weights, split)).sum().mul(2).backward()  # the ranks' gradients are averaged
-    found = own_y, own_x.grad / 2, [p.grad for p in wrapped.parameters()], [*wrapped.buffers()]
-    wanted = mine(all_y, split), mine(all_x.grad, split), [p.grad for p in whole.parameters()]
+    own_dx, all_dx = own_x.grad.double() / 2 / dx_unit, all_x.grad / dx_unit
+    found = own_y, own_dx, [p.grad for p in wrapped.parameters()], [*wrapped.buffers()]
+    wanted = mine(all_y, split), mine(all_dx, split), [p.grad for p in whole.parameters()]
     torch.testing.assert_close(
         found, (*wanted, [*whole.buffers()]), rtol=tolerance, atol=tolerance, check_dtype=False
     )
@@ -53,9 +54,19 @@ def main(place):
     # The ranks' means differ by less than their rounding, which the merge must not lose.
     whole, wrapped = models(nn.BatchNorm2d(8, momentum=1.0).to(place))
     x = torch.randn(6, 8, 6, 6, device=place) + 1e6
-    whole(x.double()), wrapped(mine(x, 2)).sum().backward()
+    compare(whole, wrapped, x, 2, 2e-4)
     torch.testing.assert_close(wrapped.module.running_var, whole.running_var.float())
     print("agrees: large mean")
+
+    # Variances beyond f32 both ways, and a channel that is large in only one rank.
+    sizes = torch.tensor([1e-28, 3e-24, 1, 3e19, 1e30, 1e37, 1, 1], device=place).view(8, 1, 1)
+    extreme = torch.randn_like(x) * sizes
+    extreme[:2, 6] *= 1e30
+    extreme[2:, 7] *= 1e30
+    untracked = nn.BatchNorm2d(8, eps=1e-99, track_running_stats=False)
+    deviation = extreme.double().std((0, 2, 3), keepdim=True)
+    compare(*models(untracked.to(place)), extreme, 2, 2e-4, dx_unit=1 / deviation)
+    print("agrees: any size")
 
     norm, x = wrapped.module, mine(x - 1e6, 2).requires_grad_()
     collectives = {

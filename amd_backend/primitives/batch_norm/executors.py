@@ -38,7 +38,7 @@ class BatchNormForward(Executor):
     `saved_variance`.
     """
 
-    _variants = variants.FORWARD
+    _variants: ClassVar[Sequence[Variant[RowProblem]]] = variants.FORWARD
 
     def __init__(
         self,
@@ -118,7 +118,11 @@ class BatchNormForward(Executor):
 
         constants = {**self._constants, "RELU": self._relu}
         problem = channels.problem(streamed, constants, arguments, scratch)
-        super().__init__(problem, ports, device, workspace)
+        super().__init__(self._adapt(problem, ports), ports, device, workspace)
+
+    def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
+        """For a subclass that has more to declare."""
+        return problem
 
 
 class BatchNormBackward(Executor):

@@ -1,6 +1,6 @@
 """Batch norm in stages, between which processes that share a batch exchange their sums.
 
-Forward:  ShareOfStatistics, gather, MergeShares, and then batch norm with global statistics.
+Forward:  ShareOfMoments, gather, MergeShares, ForwardFromMoments.
 Backward: ShareOfSums, add up, BackwardFromSums.
 
 These serve amd_backend.torch and are not public. hip_kernels/batch_norm/share.h has their tables.
@@ -27,7 +27,7 @@ from amd_backend.primitives.geometry import ceil_div
 from amd_backend.primitives.norm import population
 from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
 
-SHARE_REALS = 4
+SHARE_REALS = 5
 _OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
 
 
@@ -37,8 +37,8 @@ def _table(port: str, layout: Layout) -> View:
     return Matrix(layout.shape, axes[-2::-1], axes[-1:]).view(port, layout)
 
 
-class ShareOfStatistics(Executor):
-    """The count, mean and variance of each channel on axis 1, as the result `share`."""
+class ShareOfMoments(Executor):
+    """The moments of this process's part of each channel on axis 1, as the result `share`."""
 
     _variants = variants.FORWARD_IN_STAGES
 
@@ -49,7 +49,7 @@ class ShareOfStatistics(Executor):
         arguments = {
             "x": channels.matrix.view("x", x),
             "share": _table("share", share),
-            "population": population(channels.members, eps=1),  # which only scales the mean's rest
+            "population": population(channels.members, eps=0),
             "epilogue": {"first": CARRIED},
             "momentum": 0.0,
             "unbias": 0.0,
@@ -58,6 +58,17 @@ class ShareOfStatistics(Executor):
         super().__init__(
             channels.problem([x.element], constants, arguments, Scratch()), ports, device
         )
+
+
+class ForwardFromMoments(BatchNormForward):
+    """`execute` also takes `merged`, the moments of each channel in all the processes."""
+
+    _variants = variants.FORWARD_IN_STAGES
+
+    def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
+        table = Layout((SHARE_REALS, self._channels.count), self._channels.real)
+        merged = _table("merged", ports.add_input("merged", table))
+        return replace(problem, arguments={**problem.arguments, "merged": merged})
 
 
 class ShareOfSums(Executor):
@@ -110,18 +121,19 @@ class BackwardFromSums(BatchNormBackward):
 def thread_to_a_channel(problem: tuple[str, DType, dict[str, Any]], target: Target) -> Plan:
     kernel, real, arguments = problem
     launch = Launch(kernel, ceil_div(arguments["channels"], tuning.THREADS))
-    return Plan(f"batch_norm/{kernel}.hip", tuning.THREADS, real, {}, arguments, [launch])
+    constants = {**_OWN_STATISTICS, "RESCALES": True}
+    return Plan(f"batch_norm/{kernel}.hip", tuning.THREADS, real, constants, arguments, [launch])
 
 
 class MergeShares(Executor):
-    """From every process's share, stacked: the results `count`, `mean` and `variance`."""
+    """From every process's share, stacked: the results `merged` and `count`."""
 
     _variants = (thread_to_a_channel,)
 
     def __init__(
         self, shares: Layout, *, out: OutLayouts = None, device: DeviceLike = None
     ) -> None:
-        ports = Ports("mean", out)
+        ports = Ports("merged", out)
         processes, _, channels = shares.shape
         ports.add_input("shares", shares, (processes, SHARE_REALS, channels))
         real = arithmetic_type(shares.element)
@@ -130,8 +142,8 @@ class MergeShares(Executor):
             "processes": processes,
             "channels": channels,
         }
-        for name in ("count", "mean", "variance"):
-            arguments[name] = _table(name, ports.add_result(name, Layout((channels,), real)))
+        for name, shape in (("merged", (SHARE_REALS, channels)), ("count", (channels,))):
+            arguments[name] = _table(name, ports.add_result(name, Layout(shape, real)))
         super().__init__(("merge_shares", real, arguments), ports, device)
 
 

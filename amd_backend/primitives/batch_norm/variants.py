@@ -65,8 +65,9 @@ def gradient_split_folded(problem: RowProblem, target: Target) -> Plan:
 def _forward(problem: RowProblem, target: Target) -> Plan:
     given = problem.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
+    summed = 0 if given or "merged" in problem.arguments else 1
     constants, arguments, launches = group_plans.in_parts(
-        problem, target, kernels, 0 if given else 1, problem.moments_reals
+        problem, target, kernels, summed, problem.moments_reals
     )
     if given and "workspace_mean" not in problem.arguments:
         launches = launches[-1:]  # there is nothing to save
