@@ -182,13 +182,25 @@ def test_a_deviation_beyond_the_range(device, line, way):
     assert check(line.format(way), device, x=x, **values).share <= 1
 
 
-@pytest.mark.parametrize(("size", "scale"), [(1e30, 1e-20), (1e-37, 100)])
+@pytest.mark.parametrize(("size", "scale"), [(1e30, 1e-20), (1e-37, 100), (1e-37, -3e38)])
 @pytest.mark.parametrize("width", [4, 40000])
 def test_a_scale_over_a_deviation_that_is_out_of_range(device, width, size, scale):
     unit = np.resize(np.float32([1, -1]), (1, 2, width))
     x, scales = put(device, unit * np.float32(size)), put(device, [scale] * 2, np.float32)
     for y in (ab.batch_norm(x, scale=scales, eps=0), ab.group_norm(x, 1, scale=scales, eps=0)):
         np.testing.assert_allclose(get(device, y), unit * scale, 1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(np.float32, 3e38), (np.float64, 1e308)])
+def test_a_huge_scale_of_constant_data(device, dtype, large):
+    x = np.full((1, 1, 4), large, dtype)
+    scale, shift = put(device, [large], dtype), put(device, [5], dtype)
+    y = ab.batch_norm(put(device, x), scale=scale, shift=shift)
+    assert get(device, y).ravel().tolist() == [5] * 4
+    x[..., 1] = np.nextafter(x[..., 1], 0)
+    statistics = {"mean": scale, "variance": put(device, [1], dtype)}
+    y = ab.batch_norm(put(device, x), scale=scale, shift=shift, **statistics)
+    assert get(device, y).ravel().tolist() == [5, -np.inf, 5, 5]
 
 
 def test_a_denormal_deviation_counts_as_none(device):
