@@ -1,5 +1,6 @@
 """Which device is the default, with GPU libraries that are missing, broken or without a GPU."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -76,6 +77,19 @@ def test_a_broken_library_is_an_error(install, capsys, libraries, message):
     assert "BROKEN" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    "library",
+    [
+        {"cupy": CUPY.format(version="14.0.0", error="InsufficientDriver")},
+        {"torch": TORCH.replace("No GPUs", "Too old"), "built_for": "cuda"},
+    ],
+)
+def test_hiding_the_gpus_gives_the_host_under_an_old_driver(install, monkeypatch, library):
+    install(**library)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert resolve_device(None).kind == "host"
+
+
 @pytest.mark.parametrize("library", [{"cupy": NO_DEVICE}, {"torch": TORCH}])
 def test_finding_no_gpu_where_there_is_a_driver(install, tmp_path, monkeypatch, library):
     install(**library)
@@ -128,7 +142,7 @@ def test_a_folder_that_cupy_left_behind(install, tmp_path):
     (tmp_path / "cupy").mkdir()
     install()
     del sys.modules["cupy"]
-    if discovery.import_cupy().__file__:
+    if importlib.util.find_spec("cupy").origin:
         pytest.skip("an installed CuPy hides the folder")
     assert resolve_device(None).kind == "host"
 

@@ -50,7 +50,7 @@ def _count_with_cupy() -> int:
         count, reason = runtime.getDeviceCount(), "it counts 0"
     except RuntimeError as error:
         no_driver = "InsufficientDriver" in str(error) and not runtime.driverGetVersion()
-        if not (no_driver or "NoDevice" in str(error)):
+        if not (no_driver or "NoDevice" in str(error) or _hiding_all()):
             raise BackendError(
                 f"CuPy cannot start ({error}). Install a driver that suits it, or uninstall CuPy."
             ) from error
@@ -88,7 +88,7 @@ def _count_with_torch() -> int:
     try:
         cuda.init()
     except Exception as error:
-        if not _TORCH_FINDS_NONE.search(str(error)):
+        if not (_TORCH_FINDS_NONE.search(str(error)) or _hiding_all()):
             raise BackendError(f"PyTorch cannot start its GPU: {error}") from error
         _no_gpu("PyTorch", kind, str(error).strip())
     return int(cuda.device_count()) or _no_gpu("PyTorch", kind, "it counts 0")
@@ -112,11 +112,15 @@ def _read_versions(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file)) if file.exists() else {}
 
 
+def _hiding_all() -> str | None:
+    """The variable that hides every GPU, if one does."""
+    return next((name for name in _HIDING_VARIABLES if os.environ.get(name) in ("", "-1")), None)
+
+
 def _no_gpu(library: str, kind: str, reason: str) -> NoReturn:
     found, file = f"{library} finds no GPU ({reason})", _DRIVER_FILES[kind]
-    for variable in _HIDING_VARIABLES:
-        if os.environ.get(variable) in ("", "-1"):
-            raise NoGpuError(f"{found}. {variable} hides them all.")
+    if variable := _hiding_all():
+        raise NoGpuError(f"{found}. {variable} hides them all.")
     for variable in filter(os.environ.get, _HIDING_VARIABLES):
         found += f" with {variable}={os.environ[variable]}"
     if os.path.exists(file) and not os.access(file, os.R_OK | os.W_OK):
