@@ -30,9 +30,10 @@ class GpuDevice(Device):
         super().__init__(f"{driver.kind}:{index}", target)
         self.kind, self.index, self.driver = driver.kind, index, driver
         self.runtime = driver.file.resolve()
-        self._is_inherited = False
+        self.is_inherited = False
+        """Whether this process was forked after the GPU had started."""
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inherited", True))
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
 
     @property
     def summary(self) -> str:
@@ -64,8 +65,8 @@ class GpuDevice(Device):
         """A loaded module."""
 
     def prepare(self, work: Work) -> Queue:
-        if self._is_inherited:
-            raise self._fork_error()
+        if self.is_inherited:
+            raise self.fork_error()
         with_memsets = self._prepare(work)
         if not (work.fills and self.driver.garbles_captured_memsets):
             return with_memsets
@@ -73,6 +74,8 @@ class GpuDevice(Device):
         with_kernels = [self._prepare(step) for step in steps]
 
         def queue(addresses: list[int], stream: int | None) -> None:
+            if self.is_inherited:
+                raise self.fork_error()
             capturing = self.driver.is_capturing(self.stream() if stream is None else stream)
             for step in with_kernels if capturing else [with_memsets]:
                 step(addresses, stream)
@@ -83,7 +86,7 @@ class GpuDevice(Device):
     def _prepare(self, work: Work) -> Queue:
         """With a memset for each fill."""
 
-    def _fork_error(self) -> BackendError:
+    def fork_error(self) -> BackendError:
         """In place of the runtime's crash."""
         return BackendError(
             f"{self} was started before this process was forked, and cannot be used in it. Start "

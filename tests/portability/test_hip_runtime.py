@@ -72,22 +72,28 @@ assert model.count_kernels() >= 4 and not {"cupy", "hip"} & set(sys.modules)
 
 @both_libraries
 def test_a_forked_child_is_refused(machine, settings, library):
-    program = """
+    """Before anything is allocated, which is where a real runtime would crash."""
+    spoil_allocator = {
+        "cupy": "import cupy; cupy.cuda.set_allocator(lambda nbytes: 1 / 0)",
+        "torch": "from tests.portability.rocm import posing_torch; posing_torch._hip = None",
+    }
+    program = f"""
 import os, numpy as np, amd_backend as ab
 from amd_backend.devices import gpu_device
 from tests.portability.rocm.user_arrays import fetch, place
 x = place(gpu_device(), np.ones(8, "f4"))
-fetch(gpu_device(), ab.eltwise(x, "relu", out=x))
-for loaded_and_new in ("relu", "mish"):
+fetch(gpu_device(), ab.eltwise(ab.eltwise(x, "relu"), "relu", out=x))
+for algorithm, out in ("relu", x), ("relu", None), ("mish", x):
     if not os.fork():
+        {spoil_allocator[library]}
         try:
-            ab.eltwise(x, loaded_and_new, out=x)
+            ab.eltwise(x, algorithm, out=out)
         except ab.BackendError as error:
             print(error, flush=True)
         os._exit(0)
     os.wait()
 """
-    assert machine.run("-c", program, **settings[library]).count('"spawn"') == 2
+    assert machine.run("-c", program, **settings[library]).count('"spawn"') == 3
 
 
 @both_libraries
