@@ -18,8 +18,9 @@ OTHER_AXES = (0, 2, 3)
 def main() -> None:
     print(f"arrays: {xp.__name__}")
 
-    # Plan, from layouts alone. Without a device, it is for the current GPU or else the host.
-    forward = ab.BatchNormForward(ab.Layout(SHAPE, "f32"), activation="relu")
+    # Plan, from layouts alone. Without a device, it is for the current GPU.
+    device = "host" if xp is np else None
+    forward = ab.BatchNormForward(ab.Layout(SHAPE, "f32"), activation="relu", device=device)
     backward = ab.BatchNormBackward(forward)
     print(f"workspace: {forward.workspace_size} bytes, as {dict(forward.partition)}")
     print(f"scratch: {forward.scratch_size} bytes forward, {backward.scratch_size} backward")

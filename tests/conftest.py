@@ -21,12 +21,21 @@ def on_devices(*, slow):
     return pytest.mark.parametrize("device", _devices(slow), indirect=True)
 
 
-@pytest.fixture(scope="session")
-def any_gpu():
+def _gpu_or_skip(library=None):
     try:
-        return gpu_device()
+        return gpu_device(library=library)
     except BackendError as error:
         pytest.skip(f"no GPU: {str(error).partition('.')[0]}")
+
+
+@pytest.fixture(scope="session")
+def any_gpu():
+    return _gpu_or_skip()
+
+
+@pytest.fixture(scope="session")
+def cupy_gpu():
+    return _gpu_or_skip("cupy")
 
 
 @pytest.fixture(params=_devices(slow=["wave32"]))

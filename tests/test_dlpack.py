@@ -14,7 +14,7 @@ from tests.support import get, normal, put, require
 @pytest.fixture(params=["host", "gpu"])
 def place(request):
     """A device of ours, and what puts an array on JAX's counterpart of it."""
-    device = request.getfixturevalue("host" if request.param == "host" else "any_gpu")
+    device = request.getfixturevalue("host" if request.param == "host" else "cupy_gpu")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = require("jax")
     try:

@@ -36,7 +36,7 @@ def test_an_example_runs_on_numpy(example, without_cupy):
 
 
 @each_example
-def test_an_example_runs_on_cupy(example, gpu):
+def test_an_example_runs_on_cupy(example, gpu, cupy_gpu):
     assert "arrays: cupy" in run_python(example).splitlines()
 
 

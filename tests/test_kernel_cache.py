@@ -28,7 +28,7 @@ assert numpy.allclose(y.tolist(), [[-1, 1]]), y
 @pytest.fixture(params=["numpy", pytest.param("cupy", id="gpu")])
 def start(request, tmp_path):
     if request.param == "cupy":
-        request.getfixturevalue("any_gpu")
+        request.getfixturevalue("cupy_gpu")
     folders = {"AMD_BACKEND_CACHE_DIR": tmp_path, "CUPY_CACHE_DIR": tmp_path}
     return lambda: start_python("-c", PROGRAM, request.param, **folders)
 

@@ -166,7 +166,7 @@ SLOWEST_RATIO = 3
 
 
 @pytest.fixture
-def cupy(gpu):
+def cupy(gpu, cupy_gpu):
     import cupy
 
     gpu.release_memory()
