@@ -90,6 +90,13 @@ def test_hiding_the_gpus_gives_the_host_under_an_old_driver(install, monkeypatch
     assert resolve_device(None).kind == "host"
 
 
+def test_rocms_variable_hides_nothing_from_cuda(install, monkeypatch):
+    install(torch=TORCH.replace("No GPUs", "Too old"), built_for="cuda")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "")
+    with pytest.raises(ab.BackendError, match="cannot start"):
+        resolve_device(None)
+
+
 @pytest.mark.parametrize("library", [{"cupy": NO_DEVICE}, {"torch": TORCH}])
 def test_finding_no_gpu_where_there_is_a_driver(install, tmp_path, monkeypatch, library):
     install(**library)

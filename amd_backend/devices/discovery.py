@@ -46,16 +46,17 @@ def count_gpus(library: str) -> int:
 
 def _count_with_cupy() -> int:
     runtime = _usable_cupy().cuda.runtime
+    kind = "rocm" if runtime.is_hip else "cuda"
     try:
         count, reason = runtime.getDeviceCount(), "it counts 0"
     except RuntimeError as error:
         no_driver = "InsufficientDriver" in str(error) and not runtime.driverGetVersion()
-        if not (no_driver or "NoDevice" in str(error) or _hiding_all()):
+        if not (no_driver or "NoDevice" in str(error) or _hiding_all(kind)):
             raise BackendError(
                 f"CuPy cannot start ({error}). Install a driver that suits it, or uninstall CuPy."
             ) from error
         count, reason = 0, str(error)
-    return int(count) or _no_gpu("CuPy", "rocm" if runtime.is_hip else "cuda", reason)
+    return int(count) or _no_gpu("CuPy", kind, reason)
 
 
 def _usable_cupy() -> Any:
@@ -88,7 +89,7 @@ def _count_with_torch() -> int:
     try:
         cuda.init()
     except Exception as error:
-        if not (_TORCH_FINDS_NONE.search(str(error)) or _hiding_all()):
+        if not (_TORCH_FINDS_NONE.search(str(error)) or _hiding_all(kind)):
             raise BackendError(f"PyTorch cannot start its GPU: {error}") from error
         _no_gpu("PyTorch", kind, str(error).strip())
     return int(cuda.device_count()) or _no_gpu("PyTorch", kind, "it counts 0")
@@ -112,14 +113,15 @@ def _read_versions(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file)) if file.exists() else {}
 
 
-def _hiding_all() -> str | None:
-    """The variable that hides every GPU, if one does."""
-    return next((name for name in _HIDING_VARIABLES if os.environ.get(name) in ("", "-1")), None)
+def _hiding_all(kind: str) -> str | None:
+    """The variable that hides every GPU of this kind, if one does. ROCm heeds CUDA's too."""
+    heeded = _HIDING_VARIABLES if kind == "rocm" else _HIDING_VARIABLES[:1]
+    return next((name for name in heeded if os.environ.get(name) in ("", "-1")), None)
 
 
 def _no_gpu(library: str, kind: str, reason: str) -> NoReturn:
     found, file = f"{library} finds no GPU ({reason})", _DRIVER_FILES[kind]
-    if variable := _hiding_all():
+    if variable := _hiding_all(kind):
         raise NoGpuError(f"{found}. {variable} hides them all.")
     for variable in filter(os.environ.get, _HIDING_VARIABLES):
         found += f" with {variable}={os.environ[variable]}"
