@@ -13,8 +13,8 @@ struct alignas(16) Affine : Scaled<RESCALES> {
 };
 
 // Where y fits, x - mean or scale * inverse_deviation still may not. So x takes the exponent of
-// that product, as far as the mean stays finite, and the gain is what is left. It is kept
-// finite by a limit that is reached only if any x but the mean itself overflows anyway.
+// that product, as far as the mean stays finite, but for 1, since the shift may undo a doubling.
+// The gain is what is left, up to a limit at which any x but the mean itself overflows anyway.
 DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
   const Real mean = statistics.mean, inverse = statistics.inverse_deviation;
   const Real bias = shift - (GLOBAL_STATISTICS ? 0 : statistics.offset * scale);
@@ -22,7 +22,7 @@ DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
   constexpr int TINY_EXPONENT = MAX_EXPONENT - 2 - EXPONENT_BIAS;
   const int whole = exponent_of(scale) + exponent_of(inverse);
   const int most = MAX_EXPONENT - 2 - math::larger(exponent_of(mean), TINY_EXPONENT);
-  const int taken = math::larger(math::smaller(whole, most), -MAX_EXPONENT);
+  const int taken = math::larger(math::smaller(whole - 1, most), -MAX_EXPONENT);
   const Real left = power_of_two(math::smaller(whole - taken, 2 * MAX_EXPONENT - EXPONENT_BIAS));
   const Real fractions = scale * normalizing_scale(scale) *
                          exact_product(inverse, normalizing_scale(inverse));
