@@ -55,7 +55,7 @@ class RowProblem:
     @property
     def rescales(self) -> bool:
         """Whether x must be scaled to keep its sums in range: see common/range.h."""
-        return has_full_range(self.streamed[0])
+        return has_full_range(self.streamed[0]) or bool(self.constants.get("RESCALES"))
 
     @property
     def moments_reals(self) -> int:

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import amd_backend as ab
 import amd_backend.torch as abt
-from amd_backend.torch.batch_norm_operators import _new_workspace
+from amd_backend.torch.batch_norm_operators import new_workspace
 from tests.pytorch.support import assert_same, results_of, with_converted
 
 IMAGES, TRACKED = (4, 8, 6, 6), {"affine": True, "track_running_stats": True}
@@ -170,7 +170,7 @@ def test_the_workspace_is_large_enough_for_every_plan(host):
             x = torch.empty(n, c, 1, w, dtype=dtype, device="meta", memory_format=memory_format)
             layout = ab.Layout(x.shape, dtype, strides=x.stride())
             planned = ab.BatchNormForward(layout, activation="relu", device="host").workspace_size
-            assert _new_workspace(x, relu=True).numel() >= planned, layout
+            assert new_workspace(x, relu=True).numel() >= planned, layout
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -43,6 +43,19 @@ def test_uneven_shares_give_the_whole_batchs_result(place, dtype, size, shape):
     assert count.tolist() == [x.numel() // shape[1]] * shape[1]
 
 
+@pytest.mark.parametrize("size", [1, 2.0**100])
+def test_processes_may_differ_in_type(place, size):
+    """As when only some are under autocast."""
+    half, single = torch.randn(2, 4, 8, 6, 6, device=place).add(3)
+    parts = half.half(), single * size
+    merged, _ = distributed.merge_shares(torch.stack([*map(distributed.share_of_moments, parts)]))
+    whole = torch.cat([part.double() for part in parts])
+    wanted = nn.functional.batch_norm(whole, None, None, training=True).chunk(2)
+    for part, own in zip(parts, wanted, strict=True):
+        y = distributed.batch_norm_from_moments(part, *[None] * 3, merged, 1e-5, False)[0]
+        torch.testing.assert_close(y, own.to(part.dtype))
+
+
 def test_without_a_process_group_it_is_a_batch_norm(place):
     stock, ours = with_converted(nn.SyncBatchNorm(8).to(place))
     assert type(ours) is abt.SyncBatchNorm

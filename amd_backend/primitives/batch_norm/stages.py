@@ -68,7 +68,9 @@ class ForwardFromMoments(BatchNormForward):
     def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
         table = Layout((SHARE_REALS, self._channels.count), self._channels.real)
         merged = _table("merged", ports.add_input("merged", table))
-        return replace(problem, arguments={**problem.arguments, "merged": merged})
+        constants = {**problem.constants, "RESCALES": True}  # another process's x may be wider
+        arguments = {**problem.arguments, "merged": merged}
+        return replace(problem, constants=constants, arguments=arguments)
 
 
 class ShareOfSums(Executor):
