@@ -191,6 +191,19 @@ def test_a_scale_over_a_deviation_that_is_out_of_range(device, width, size, scal
         np.testing.assert_allclose(get(device, y), unit * scale, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("size", "scale", "dy_size"), [(1e30, 1e-20, 1e20), (1e-3, 3e37, 1e-10), (1e33, -1e-33, 1e33)]
+)
+@pytest.mark.parametrize("shape", [(1, 2, 100), (1, 2, 40000), (100, 8), (9000, 8)])
+def test_gradients_under_a_scale_over_a_deviation_out_of_range(device, shape, size, scale, dy_size):
+    x, dy = normal(*shape) * size, normal(*shape, seed=1) * dy_size
+    scales = np.full(shape[1], scale, np.float32)
+    _, saved = ab.batch_norm_forward(put(device, x), put(device, scales))
+    dx = get(device, ab.batch_norm_backward(put(device, dy), saved).dx)
+    wanted = reference.batch_norm_backward(dy, x, scales)["dx"]
+    np.testing.assert_allclose(dx, wanted, 0, 1e-6 * abs(wanted).max())
+
+
 @pytest.mark.parametrize(("dtype", "large"), [(np.float32, 3e38), (np.float64, 1e308)])
 def test_a_huge_scale_of_constant_data(device, dtype, large):
     x = np.full((1, 1, 4), large, dtype)

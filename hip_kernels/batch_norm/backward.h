@@ -5,9 +5,9 @@
 //   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
 #pragma once
 #include "batch_norm/relu.h"
-#include "common/range.h"
 #include "common/walk.h"
 #include "norm/gradient.h"
+#include "norm/statistics.h"
 
 struct Channel {
   Real mean;
@@ -19,19 +19,33 @@ struct Channel {
   }
 };
 
-// A channel's whole formula, as dx = (g - mean_g + (x - centre) * slope) * gain. The slope and the
-// gain may be denormal.
-struct alignas(16) ChannelSummary {
+// A channel's whole formula, as dx = (g - mean_g + (x - centre) * slope) * scale() * gain. The slope
+// and the gain may be denormal.
+struct alignas(16) ChannelSummary : Scaled<RESCALES> {
   Real centre;
   Real slope;
   Real mean_g;
   Real gain;
 
   DEVICE Real dx(Real g, Real x) const {
-    if constexpr (GLOBAL_STATISTICS) return exact_product(g, gain);
+    if constexpr (GLOBAL_STATISTICS) return amplified(g);
     const Real projected = RESCALES ? scale_deviation(x, centre, slope, g - mean_g)
                                     : multiply_add(x - centre, slope, g - mean_g);
-    return exact_product(projected, gain);
+    return amplified(projected);
+  }
+
+  DEVICE Real amplified(Real value) const {
+    return exact_product(RESCALES ? exact_product(value, scale()) : value, gain);
+  }
+
+  // Where dx fits, a * b still may not. So scale() takes the excess of an extreme exponent.
+  DEVICE void set_gain(Real a, Real b) {
+    constexpr int MOST = 2 * MAX_EXPONENT - EXPONENT_BIAS;
+    const int whole = exponent_of(a) + exponent_of(b);
+    const int kept = math::larger(math::smaller(whole, MOST), -MOST - 1);
+    gain = RESCALES ? exact_product(product_of_fractions(a, b), power_of_two(kept))
+                    : exact_product(a, b);
+    set_scale(power_of_two(whole - kept));
   }
 };
 
@@ -67,8 +81,9 @@ struct Backward {
 
   DEVICE ChannelSummary summarize(Index c, const Channel& channel, const Projection& p) const {
     const Real slope = exact_product(channel.inverse_deviation, -p.mean_gh);
-    return {channel.mean, slope, p.mean_g - p.offset * p.mean_gh,
-            exact_product(scale.get(c), channel.inverse_deviation)};
+    ChannelSummary summary{{}, channel.mean, slope, p.mean_g - p.offset * p.mean_gh, 0};
+    summary.set_gain(scale.get(c), channel.inverse_deviation);
+    return summary;
   }
 
   DEVICE void save(Index c, const Sums& total, Real inverse_count) const {

@@ -29,6 +29,11 @@ DEVICE int exponent_of(Float x) {
 // The scale that takes x to about 1.
 DEVICE Float normalizing_scale(Float x) { return power_of_two(-exponent_of(x)); }
 
+// a * b over 2^(exponent_of(a) + exponent_of(b)), which is always in range. b may be denormal.
+DEVICE Float product_of_fractions(Float a, Float b) {
+  return a * normalizing_scale(a) * exact_product(b, normalizing_scale(b));
+}
+
 // (x - centre) * factor + addend, for a factor below 2^(EXPONENT_BIAS - 1). The difference is taken
 // of quarters, so it cannot overflow, and four times the inverse of a deviation is never denormal.
 DEVICE Float scale_deviation(Float x, Float centre, Float factor, Float addend) {

@@ -24,9 +24,8 @@ DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
   const int most = MAX_EXPONENT - 2 - math::larger(exponent_of(mean), TINY_EXPONENT);
   const int taken = math::larger(math::smaller(whole - 1, most), -MAX_EXPONENT);
   const Real left = power_of_two(math::smaller(whole - taken, 2 * MAX_EXPONENT - EXPONENT_BIAS));
-  const Real fractions = scale * normalizing_scale(scale) *
-                         exact_product(inverse, normalizing_scale(inverse));
-  Affine result{{}, exact_product(mean, power_of_two(taken)), exact_product(fractions, left), bias};
+  const Real gain = exact_product(product_of_fractions(scale, inverse), left);
+  Affine result{{}, exact_product(mean, power_of_two(taken)), gain, bias};
   result.set_scale(power_of_two(taken));
   return result;
 }

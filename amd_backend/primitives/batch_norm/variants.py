@@ -7,6 +7,7 @@ from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
 
 _AFFINE_REALS = 4
 _SUMMARY_REALS = 4
+_RESCALING_SUMMARY_REALS = 8
 _NO_SECOND_PASS = "with global statistics there is no second pass to keep the data for"
 
 
@@ -86,7 +87,8 @@ def _backward(problem: RowProblem, target: Target) -> Plan:
     )
     if "dx" not in problem.arguments:
         launches = launches[:-1]
-    arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
+    reals = _RESCALING_SUMMARY_REALS if problem.rescales else _SUMMARY_REALS
+    arguments |= problem.take("summaries", problem.groups, reals)
     file = "batch_norm/backward_split.hip"
     return problem.plan(file, tuning.THREADS, constants, arguments, launches)
 
