@@ -3,7 +3,7 @@
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
 #include "batch_norm/forward.h"
-#include "batch_norm/share_of_moments.h"
+#include "batch_norm/share.h"
 #include "common/finish.h"
 #include "common/fold.h"
 #include "norm/streamed_moments.h"
@@ -35,11 +35,11 @@ KERNEL finish_statistics(const Args a) {
     if constexpr (GLOBAL_STATISTICS) {
       a.save(channel, a.given_statistics(channel));
     } else if constexpr (present<Share>) {
-      write_moments(a.share, channel, moments);
+      write_share(a.share, channel, moments);
     } else {
       Statistics statistics;
       if constexpr (present<Merged>) {
-        const Moments all = read_moments(a.merged, channel);
+        const Moments all = read_share<Moments>(a.merged, channel);
         statistics = all.statistics({1 / math::larger(all.count, Real(1)), a.population.eps});
       } else {
         statistics = moments.statistics(a.population);

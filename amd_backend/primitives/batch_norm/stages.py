@@ -29,6 +29,8 @@ from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
 
 SHARE_REALS = 5
 _OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
+# Moments are sent with a scale whatever the type of x, since another process's may be wider.
+_SHARED_MOMENTS = {**_OWN_STATISTICS, "RESCALES": True}
 
 
 def _table(port: str, layout: Layout) -> View:
@@ -54,7 +56,7 @@ class ShareOfMoments(Executor):
             "momentum": 0.0,
             "unbias": 0.0,
         }
-        constants = {**_OWN_STATISTICS, "RELU": False}
+        constants = {**_SHARED_MOMENTS, "RELU": False}
         super().__init__(
             channels.problem([x.element], constants, arguments, Scratch()), ports, device
         )
@@ -68,7 +70,7 @@ class ForwardFromMoments(BatchNormForward):
     def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
         table = Layout((SHARE_REALS, self._channels.count), self._channels.real)
         merged = _table("merged", ports.add_input("merged", table))
-        constants = {**problem.constants, "RESCALES": True}  # another process's x may be wider
+        constants = {**problem.constants, **_SHARED_MOMENTS}
         arguments = {**problem.arguments, "merged": merged}
         return replace(problem, constants=constants, arguments=arguments)
 
@@ -123,8 +125,8 @@ class BackwardFromSums(BatchNormBackward):
 def thread_to_a_channel(problem: tuple[str, DType, dict[str, Any]], target: Target) -> Plan:
     kernel, real, arguments = problem
     launch = Launch(kernel, ceil_div(arguments["channels"], tuning.THREADS))
-    constants = {**_OWN_STATISTICS, "RESCALES": True}
-    return Plan(f"batch_norm/{kernel}.hip", tuning.THREADS, real, constants, arguments, [launch])
+    file = f"batch_norm/{kernel}.hip"
+    return Plan(file, tuning.THREADS, real, _SHARED_MOMENTS, arguments, [launch])
 
 
 class MergeShares(Executor):
