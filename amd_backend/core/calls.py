@@ -8,6 +8,7 @@ import contextlib
 import functools
 import math
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ Outcome = tuple[dict[str, Array], "Call"]
 MAX_CACHED_EXECUTORS = 1024
 _cache: dict[tuple[Any, ...], "Call"] = {}
 _changing_cache = Lock()
+if hasattr(os, "register_at_fork"):  # so that a child is refused a GPU before it allocates on it
+    os.register_at_fork(after_in_child=_cache.clear)
 
 
 class DryRun:
@@ -225,6 +228,7 @@ class Call:
             library_of(array, label).check_usable(array, label)
         devices = {label: description[0] for label, description in described.items()}
         device = common_device(devices)
+        device.check_process()
         keywords: dict[str, Any] = {
             label: layout_from(description, label)
             for label, description in described.items()

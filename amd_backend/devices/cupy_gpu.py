@@ -65,8 +65,8 @@ class CupyGpu(GpuDevice):
             ]
 
         def queue(addresses: list[int], stream: int | None) -> None:
-            if self.is_inherited:
-                raise self.fork_error()
+            if self._is_inherited:
+                raise self._fork_error()
             if _current_gpu() != index:
                 with self._current():
                     return queue(addresses, stream)
@@ -93,8 +93,6 @@ class CupyGpu(GpuDevice):
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
-        if self.is_inherited:
-            raise self.fork_error()
         if _current_gpu() != self.index:
             with self._current():
                 return self.allocate(shape, dtype, strides, nbytes)
@@ -111,7 +109,7 @@ class CupyGpu(GpuDevice):
         given = None if strides == row_major else strides  # CuPy is quicker without
 
         def allocate() -> tuple[Any, int]:
-            if self.is_inherited or _current_gpu() != index:
+            if _current_gpu() != index:
                 return general()
             memory = _alloc(nbytes)
             return _new(_ndarray, shape, dtype, memory, given), memory.ptr

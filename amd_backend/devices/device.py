@@ -97,6 +97,10 @@ class Device(ABC):
         """`allocate`, for many calls with these arguments."""
         return functools.partial(self.allocate, shape, dtype, strides, nbytes)
 
+    def check_process(self) -> None:
+        """Refuses a process that cannot use this device."""
+        return None
+
     def dlpack_stream(self) -> int | None:
         """The current stream, as DLPack names it."""
         return None

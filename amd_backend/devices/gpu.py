@@ -30,10 +30,10 @@ class GpuDevice(Device):
         super().__init__(f"{driver.kind}:{index}", target)
         self.kind, self.index, self.driver = driver.kind, index, driver
         self.runtime = driver.file.resolve()
-        self.is_inherited = False
+        self._is_inherited = False
         """Whether this process was forked after the GPU had started."""
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inherited", True))
 
     @property
     def summary(self) -> str:
@@ -64,9 +64,12 @@ class GpuDevice(Device):
     def _compile(self, text: str) -> Any:
         """A loaded module."""
 
+    def check_process(self) -> None:
+        if self._is_inherited:
+            raise self._fork_error()
+
     def prepare(self, work: Work) -> Queue:
-        if self.is_inherited:
-            raise self.fork_error()
+        self.check_process()
         with_memsets = self._prepare(work)
         if not (work.fills and self.driver.garbles_captured_memsets):
             return with_memsets
@@ -74,8 +77,7 @@ class GpuDevice(Device):
         with_kernels = [self._prepare(step) for step in steps]
 
         def queue(addresses: list[int], stream: int | None) -> None:
-            if self.is_inherited:
-                raise self.fork_error()
+            self.check_process()
             capturing = self.driver.is_capturing(self.stream() if stream is None else stream)
             for step in with_kernels if capturing else [with_memsets]:
                 step(addresses, stream)
@@ -86,7 +88,7 @@ class GpuDevice(Device):
     def _prepare(self, work: Work) -> Queue:
         """With a memset for each fill."""
 
-    def fork_error(self) -> BackendError:
+    def _fork_error(self) -> BackendError:
         """In place of the runtime's crash."""
         return BackendError(
             f"{self} was started before this process was forked, and cannot be used in it. Start "

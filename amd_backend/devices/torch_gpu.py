@@ -84,8 +84,8 @@ class TorchGpu(GpuDevice):
         spares: deque[tuple[memoryview, Any]] = deque()
 
         def queue(addresses: list[int], stream: int | None) -> None:
-            if self.is_inherited:
-                raise self.fork_error()
+            if self._is_inherited:
+                raise self._fork_error()
             if has_others and current_gpu() != index:
                 with self._current():
                     return queue(addresses, stream)

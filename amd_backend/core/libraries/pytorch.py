@@ -18,7 +18,6 @@ from amd_backend.core.dtypes import as_dtype
 from amd_backend.core.libraries.library import UNCACHEABLE, Array, Description, Library, Storage
 from amd_backend.devices import Device, gpu_device, host_device
 from amd_backend.devices.device import Allocator
-from amd_backend.devices.gpu import GpuDevice
 
 _Mode = torch._C._TorchDispatchModeKey
 
@@ -103,15 +102,13 @@ class PyTorch(Library):
                 )
             return tensor, address
 
-        if not isinstance(device, GpuDevice):
+        if device.kind == "host":
             return allocate
         # What Inductor's code calls. It skips the dispatcher, and always uses the current GPU.
         empty, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
         index, has_others = device.index, torch.cuda.device_count() > 1
 
         def allocate_quickly() -> tuple[Any, int]:
-            if device.is_inherited:
-                raise device.fork_error()
             if (has_others and current_gpu() != index) or _are_functorch_transforms_active():
                 return allocate()
             tensor = empty(shape, steps, kind)
