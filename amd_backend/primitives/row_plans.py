@@ -14,11 +14,8 @@ from amd_backend.primitives.geometry import Split, Team, ceil_div, finishing, re
 Steps = tuple[dict[str, int], dict[str, Any], list[Launch]]
 """A plan's constants, arguments and launches."""
 
-# The sizes of the kernels' structs, in units of Real.
+# The size of the kernels' struct, in units of Real.
 STATISTICS_REALS = 4
-SUMS_REALS = 3
-COLUMN_SUMS_REALS = 2
-SUMMARY_REALS = 8
 
 
 @dataclass(frozen=True)
@@ -54,8 +51,8 @@ class RowProblem:
 
     @property
     def rescales(self) -> bool:
-        """Whether x must be scaled to keep its sums in range: see common/range.h."""
-        return has_full_range(self.streamed[0]) or bool(self.constants.get("RESCALES"))
+        """Whether inputs must be scaled to keep their sums in range: see common/range.h."""
+        return any(map(has_full_range, self.streamed)) or bool(self.constants.get("RESCALES"))
 
     @property
     def moments_reals(self) -> int:

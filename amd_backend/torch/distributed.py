@@ -8,12 +8,12 @@ from torch import Tensor, distributed
 from amd_backend.core.calls import Operation
 from amd_backend.primitives.batch_norm.stages import (
     SHARE_REALS,
+    SUMS_REALS,
     ForwardFromMoments,
     MergeShares,
     ShareOfMoments,
     ShareOfSums,
 )
-from amd_backend.primitives.row_plans import SUMS_REALS
 from amd_backend.torch.batch_norm_operators import Four, fake_batch_norm, gradients, new_workspace
 from amd_backend.torch.operators import Operator, format_of, in_format, real_type, type_of
 

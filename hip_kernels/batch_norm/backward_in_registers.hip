@@ -17,16 +17,19 @@ KERNEL channel_gradients(const Args a) {
       row.fetch(k, [&](At at) { held[k] = a.load<CACHED>(at); });
     }
     issue_loads();
-    const Channel channel = row.exists() ? a.channel(row.index) : Channel{};
+    const Vec<Channel, 1> channel{{row.exists() ? a.channel(row.index) : Channel{}}};
 
     Vec<Sums, 1> own{};
-    row.each([&](int k, At) { a.add(held[k], Vec<Channel, 1>{{channel}}, own); });
-    const Sums sums = team.reduce(own[0], Add{});
+    row.each([&](int k, At) { a.add(held[k].gradient(), held[k], channel, own); });
+    Shrunk<Sums> total{};
+    if (total_or_doubt(team, own[0], own[0].is_large(), total.sums)) {
+      total = team.reduce(a.in_range(own, row, channel)[0], Add{});
+    }
     if (!row.exists()) return;
 
-    const Projection projection = sums.projection(a.inverse_count);
-    const Vec<ChannelSummary, 1> summary{{a.summarize(row.index, channel, projection)}};
+    const Vec<ChannelSummary, 1> summary{
+        {a.summarize(row.index, channel[0], total, a.inverse_count)}};
     row.each([&](int k, At at) { a.write_result<CACHED>(at, held[k], summary); });
-    if (row.leads()) a.save(row.index, sums, a.inverse_count);
+    if (row.leads()) a.save(row.index, total, a.inverse_count);
   });
 }

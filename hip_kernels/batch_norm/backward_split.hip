@@ -7,7 +7,7 @@
 #include "common/finish.h"
 #include "common/fold.h"
 
-using Partials = Scratch<Sums>;
+using Partials = Scratch<Shrunk<Sums>>;
 using Summaries = Scratch<ChannelSummary>;
 
 struct Args : Backward {
@@ -30,17 +30,34 @@ KERNEL partial_sums(const Args a) {
   });
 }
 
+// Processes add their sums up field by field, so each sends them both whole and shrunk.
+struct SentSums {
+  Sums whole;
+  Sums shrunk;
+
+  DEVICE static SentSums of(const Shrunk<Sums>& total) {
+    return {total.sums.times(total.restored(1)),
+            total.sums.times(power_of_two(total.shift() - SHRINK_STEP))};
+  }
+
+  DEVICE Shrunk<Sums> received() const {
+    return whole.is_large() ? Shrunk<Sums>::by(SHRINK_STEP, shrunk) : Shrunk<Sums>::by(0, whole);
+  }
+};
+
 KERNEL finish_sums(const Args a) {
-  const auto finish = [&](Index c, const Sums& total) {
+  const auto finish = [&](Index c, const Shrunk<Sums>& total) {
     if constexpr (present<AllSums>) {
-      const Sums own = read_share<Sums>(a.own_sums, c), all = read_share<Sums>(a.all_sums, c);
+      Shrunk<Sums> own = read_share<SentSums>(a.own_sums, c).received();
+      const Shrunk<Sums> all = read_share<SentSums>(a.all_sums, c).received();
       const Real inverse_count = 1 / math::larger(a.count.get(c), Real(1));
-      a.summaries[c] = a.summarize(c, a.channel(c), all.projection(inverse_count));
-      a.save(c, {own.g, own.gh, all.h}, inverse_count);
+      a.summaries[c] = a.summarize(c, a.channel(c), all, inverse_count);
+      own.sums.h = all.sums.h;
+      a.save(c, own, inverse_count);
     } else if constexpr (present<OwnSums>) {
-      write_share(a.own_sums, c, total);
+      write_share(a.own_sums, c, SentSums::of(total));
     } else {
-      a.summaries[c] = a.summarize(c, a.channel(c), total.projection(a.inverse_count));
+      a.summaries[c] = a.summarize(c, a.channel(c), total, a.inverse_count);
       a.save(c, total, a.inverse_count);
     }
   };

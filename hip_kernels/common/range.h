@@ -1,7 +1,7 @@
 // Keeps squares and long sums within the range of the arithmetic, by scaling their terms with
 // powers of two, which round nothing.
 //
-// A plan RESCALES if x is f64, f32 or bf16. The other types are too narrow to need it.
+// A plan RESCALES if x or dy is f64, f32 or bf16. The other types are too narrow to need it.
 #pragma once
 #include "common/math.h"
 
@@ -20,10 +20,20 @@ DEVICE Float reciprocal(Float power) {
   return bit_cast<Float>(2 * bit_cast<FloatBits>(Float(1)) - bit_cast<FloatBits>(power));
 }
 
-// The floor of log2 |x|, but no further from 0 than MAX_EXPONENT.
+// x * 2^exponent, where that power need not be in range, nor the result normal.
+DEVICE Float times_power_of_two(Float x, int exponent) {
+  const int half = exponent >> 1;
+  return exact_product(exact_product(x, power_of_two(half)), power_of_two(exponent - half));
+}
+
+// The floor of log2 |x|, for a normal x.
+DEVICE int floor_log2(Float x) {
+  return int(bit_cast<FloatBits>(x) << 1 >> (MANTISSA_BITS + 1)) - EXPONENT_BIAS;
+}
+
+// The same, but no further from 0 than MAX_EXPONENT.
 DEVICE int exponent_of(Float x) {
-  const int exponent = int(bit_cast<FloatBits>(x) << 1 >> (MANTISSA_BITS + 1)) - EXPONENT_BIAS;
-  return math::smaller(math::larger(exponent, -MAX_EXPONENT), MAX_EXPONENT);
+  return math::smaller(math::larger(floor_log2(x), -MAX_EXPONENT), MAX_EXPONENT);
 }
 
 // The scale that takes x to about 1.
@@ -32,6 +42,13 @@ DEVICE Float normalizing_scale(Float x) { return power_of_two(-exponent_of(x)); 
 // a * b over 2^(exponent_of(a) + exponent_of(b)), which is always in range. b may be denormal.
 DEVICE Float product_of_fractions(Float a, Float b) {
   return a * normalizing_scale(a) * exact_product(b, normalizing_scale(b));
+}
+
+// a * b * c. If a * b leaves the range and the result does not, a * c lies between c and the result.
+DEVICE Float product_of_three(Float a, Float b, Float c) {
+  const Float ab = a * b;
+  const bool normal = math::is_finite(ab) && math::fabs(ab) >= power_of_two(1 - EXPONENT_BIAS);
+  return exact_product(math::pick(normal, ab, exact_product(a, c)), math::pick(normal, c, b));
 }
 
 // (x - centre) * factor + addend, for a factor below 2^(EXPONENT_BIAS - 1). The difference is taken

@@ -86,6 +86,17 @@ class Walk {
     each<DIRECTION>(load, use, [](const decltype(load(At{}))&) {});
   }
 
+  // Calls visit(at) for each of this thread's packs, one by one, which takes few registers.
+  template <class Visit>
+  DEVICE void loop(Visit visit) const {
+    NO_UNROLL for (Index round = 0; round < split.rounds; ++round) {
+      NO_UNROLL for (int k = 0; k < BATCH; ++k) {
+        const Index member = first + round * split.round_step + k * STEP;
+        if (member < end) visit(at(member));
+      }
+    }
+  }
+
   // Combines the threads' results, and calls emit(group, total) once for each group.
   template <class T, class Combine, class Emit>
   DEVICE void reduce(const Vec<T, GROUPS>& mine, Combine combine, Emit emit) const {

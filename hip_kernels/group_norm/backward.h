@@ -11,6 +11,23 @@
 #include "norm/gradient.h"
 #include "norm/statistics.h"
 
+// Sums of t * h and t or, where they are weighted by the scale, of g * h and g.
+struct alignas((RESCALES ? 1 : 2) * sizeof(Real)) ChannelSums {
+  Real th;
+  Real t;
+
+  DEVICE ChannelSums operator+(const ChannelSums& other) const {
+    return {th + other.th, t + other.t};
+  }
+
+  DEVICE bool is_large() const { return ::is_large(th) || ::is_large(t); }
+  DEVICE ChannelSums times(Real factor) const {
+    return {exact_product(th, factor), exact_product(t, factor)};
+  }
+};
+
+using ShrunkSums = Shrunk<ChannelSums>;
+
 // One channel of one sample.
 struct Channel {
   Statistics statistics;
@@ -23,21 +40,30 @@ struct Channel {
     else return SILU ? dy * eltwise_swish_slope_from_x::of(z, 1, 0) : dy;
   }
 
-  DEVICE ColumnSums terms(Real dy, Real x) const {
+  DEVICE ChannelSums terms(Real dy, Real x) const {
     const Real h = statistics.normalize(x), t = before_activation(dy, h);
     return {t * h, t};
   }
 
-  DEVICE Real dx(Real dy, Real x, const Projection& projection) const {
-    const Real h = statistics.normalize(x);
-    const Real projected = projection(before_activation(dy, h) * scale, h);
-    return exact_product(projected, statistics.inverse_deviation);
+  DEVICE Real dx(Real dy, Real x, const Projection& p) const {
+    const Real h = statistics.normalize(x), t = before_activation(dy, h);
+    const Real inverse = statistics.inverse_deviation;
+    if constexpr (GLOBAL_STATISTICS) return unprojected(t, scale, inverse);
+    else return exact_product(p.projected(t * p.shrunk(scale), h), RESCALES ? p.gain : inverse);
   }
 };
 
 // From a channel's sums of t * h and t, those of g * h and g.
-DEVICE ColumnSums weighted(const ColumnSums& sums, Real scale) {
-  return {sums.dscale * scale, sums.dshift * scale};
+DEVICE ShrunkSums weighted(const ShrunkSums& of_t, Real scale, Real inverse_deviation) {
+  if constexpr (!RESCALES) return ShrunkSums::by(0, of_t.sums.times(scale));
+  const Real largest = math::larger(math::fabs(of_t.sums.th), math::fabs(of_t.sums.t));
+  const int exponent = floor_log2(scale);
+  const int for_sums = of_t.shift() + math::larger(exponent + floor_log2(largest) - LARGE_EXPONENT,
+                                                   math::smaller(exponent, 0));
+  // Terms may have cancelled in the sums. But a term that gives a finite dx fits with this shift.
+  const int for_terms = math::smaller(exponent + 1, -exponent_of(inverse_deviation));
+  const int shift = math::smaller(math::larger(math::larger(for_sums, for_terms), 0), MAX_SHIFT);
+  return ShrunkSums::by(shift, of_t.sums.times(times_power_of_two(scale, of_t.shift() - shift)));
 }
 
 struct Inputs {
@@ -45,7 +71,7 @@ struct Inputs {
   PackOf<Dy, VEC> dy;
 };
 
-using Partials = Scratch<ColumnSums>;
+using Partials = Scratch<ShrunkSums>;
 
 struct Backward {
   Dy dy;
@@ -77,17 +103,18 @@ struct Backward {
     return {statistics, scale_at(at), shift.read<1>(at)[0]};
   }
 
-  DEVICE Projection projection(const ColumnSums& group) const {
-    return {group.dshift * population.inverse_count, group.dscale * population.inverse_count, 0};
+  DEVICE Projection projection(const ShrunkSums& group, Real inverse_deviation) const {
+    const ChannelSums means = group.sums.times(population.inverse_count);
+    return Projection::of(means.t, means.th, group.shift(), inverse_deviation);
   }
 
-  DEVICE void save(Index channel, const ColumnSums& total) const {
-    dscale.set(channel, total.dscale);
-    dshift.set(channel, total.dshift);
+  DEVICE void save(Index channel, const ShrunkSums& total) const {
+    dscale.set(channel, total.restored(total.sums.th));
+    dshift.set(channel, total.restored(total.sums.t));
   }
 
   DEVICE void finish_parameters() const {
     finish_partials(parameter_finish, partials, Add{},
-                    [&](Index channel, const ColumnSums& total) { save(channel, total); });
+                    [&](Index channel, const ShrunkSums& total) { save(channel, total); });
   }
 };

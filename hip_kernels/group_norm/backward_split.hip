@@ -6,10 +6,10 @@
 #include "common/fold.h"
 #include "group_norm/backward.h"
 
-using GroupSums = Scratch<ColumnSums>;
+using Projections = Scratch<Projection>;
 
 struct Args : Backward {
-  GroupSums group_sums;
+  Projections projections;  // [group]
   Split reduce;
   Split finish;
   Split apply;
@@ -25,20 +25,29 @@ DEVICE Vec<Channel, AWalk::GROUPS> channels_of(const Args& a, const AWalk& walk)
   });
 }
 
+template <class AWalk>
+DEVICE Vec<ShrunkSums, AWalk::GROUPS> sum_tile(const Args& a, const AWalk& walk) {
+  if (!walk.has_work()) return {};
+  const auto channels = channels_of(a, walk);
+  Vec<ChannelSums, AWalk::GROUPS> sums{};
+  const auto add = [&](const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x) {
+    const auto terms = vec_of<VEC>([&](int i) { return channels[i].terms(dy[i], x[i]); });
+    if constexpr (!ACROSS) sums[0] = sums[0] + sum(terms);
+    else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
+  };
+  walk.each([&](At at) { return a.load<CACHED>(at); },
+            [&](At, const Inputs& in) { add(widen(in.dy), widen(in.x)); });
+  return kept_in_range<1>(sums, [&](const Vec<Real, AWalk::GROUPS>& factors) {
+    sums = {};
+    walk.loop([&](At at) { add(shrunk_by(factors, a.dy.read<VEC>(at)), a.x.read<VEC>(at)); });
+    return sums;
+  });
+}
+
 KERNEL partial_sums(const Args a) {
   using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
-    Vec<ColumnSums, ChannelWalk::GROUPS> sums{};
-    if (walk.has_work()) {
-      const auto channels = channels_of(a, walk);
-      walk.each([&](At at) { return a.load<CACHED>(at); }, [&](At, const Inputs& in) {
-        const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);
-        const auto terms = vec_of<VEC>([&](int i) { return channels[i].terms(dy[i], x[i]); });
-        if constexpr (!ACROSS) sums[0] = sums[0] + sum(terms);
-        else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
-      });
-    }
-    walk.reduce_into(a.partials, sums, Add{});
+    walk.reduce_into(a.partials, sum_tile(a, walk), Add{});
   });
 }
 
@@ -46,10 +55,12 @@ KERNEL finish_sums(const Args a) {
   if constexpr (!GLOBAL_STATISTICS) {
     const auto load = [&](At at) {
       const Index run = a.fold.run.value, member = at.outer - a.fold.run.divide(at.outer) * run;
-      return weighted(a.partials[a.fold(at)], a.scale_at(start_of(at.inner * run + member)));
+      const Real scale = a.scale_at(start_of(at.inner * run + member));
+      return weighted(a.partials[a.fold(at)], scale, a.inv_std.get(at.inner));
     };
-    finish_loaded(a.finish, load, Add{},
-                  [&](Index group, const ColumnSums& total) { a.group_sums[group] = total; });
+    finish_loaded(a.finish, load, Add{}, [&](Index group, const ShrunkSums& total) {
+      a.projections[group] = a.projection(total, a.inv_std.get(group));
+    });
   }
   a.finish_parameters();
 }
@@ -61,7 +72,7 @@ KERNEL input_gradients(const Args a) {
     const auto channels = channels_of(a, walk);
     const auto projections = vec_of<ChannelWalk::GROUPS>([&](int i) {
       if constexpr (GLOBAL_STATISTICS) return Projection{};
-      else return a.projection(a.group_sums[a.fold.group(walk.group + i)]);
+      else return a.projections[a.fold.group(walk.group + i)];
     });
     const auto write = [&](At at, const Inputs& in) {
       const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);

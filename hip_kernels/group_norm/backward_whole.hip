@@ -14,18 +14,37 @@ struct Args : Backward {
   Divisor members;  // of a group
 };
 
+// This thread's total of terms(at, load(at), factor), where the factor is to shrink dy.
+template <class AWalk, class Load, class Terms>
+DEVICE ShrunkSums sum_terms(const AWalk& walk, Load load, Terms terms) {
+  Vec<ChannelSums, 1> sums{};
+  walk.each(load, [&](At at, const auto& in) { sums = sums + terms(at, in, 1); });
+  return kept_in_range(sums, [&](const Vec<Real, 1>& factor) {
+    sums = {};
+    walk.loop([&](At at) { sums = sums + terms(at, load(at), factor[0]); });
+    return sums;
+  })[0];
+}
+
 KERNEL partial_parameter_gradients(const Args a) {
   using ChannelWalk = Walk<true, COLUMN_LANES, VEC, COLUMN_BATCH>;
+  struct Element {
+    Channel channel;
+    Real dy;
+    Real x;
+  };
   for_each_tile<ChannelWalk>(a.channels, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) {
       const Index sample = a.pixels.divide(at.outer);
       const At place{0, at.outer + (sample * (a.channels.groups - 1) + at.inner) * a.pixels.value};
       const Channel channel = a.channel(place, a.statistics(a.members.divide(place.inner)));
-      return channel.terms(a.dy.read<1>(place)[0], a.x.read<1>(place)[0]);
+      return Element{channel, a.dy.read<1>(place)[0], a.x.read<1>(place)[0]};
     };
-    Vec<ColumnSums, 1> sums{};
-    walk.each(load, [&](At, const ColumnSums& terms) { sums = sums + terms; });
-    walk.reduce(sums, Add{}, [&](Index channel, const ColumnSums& total) {
+    const auto terms = [](At, const Element& in, Real factor) {
+      return in.channel.terms(in.dy * factor, in.x);
+    };
+    const Vec<ShrunkSums, 1> sums{{sum_terms(walk, load, terms)}};
+    walk.reduce(sums, Add{}, [&](Index channel, const ShrunkSums& total) {
       if (a.channels.parts == 1) a.save(channel, total);
       else a.partials[walk.part * a.channels.groups + channel] = total;
     });
@@ -40,17 +59,16 @@ KERNEL group_gradients(const Args a) {
     const Statistics statistics = walk.has_work() ? a.statistics(walk.group) : Statistics{};
     const auto load = [&](At at) { return a.load<CACHED>(in_row(a.whole, at)); };
 
-    const auto sums_of = [&](const GroupWalk& piece) {
-      ColumnSums sums{};
-      piece.each(load, [&](At at, const Inputs& in) {
-        const Channel channel = a.channel(in_row(a.whole, at), statistics);
-        sums = sums + weighted(channel.terms(widen(in.dy)[0], widen(in.x)[0]), channel.scale);
-      });
-      return sums;
+    const auto terms = [&](At at, const Inputs& in, Real factor) {
+      const Channel channel = a.channel(in_row(a.whole, at), statistics);
+      const Real dy = exact_product(widen(in.dy)[0], factor);
+      return channel.terms(dy, widen(in.x)[0]).times(channel.scale);
     };
+    const auto sums_of = [&](const GroupWalk& piece) { return sum_terms(piece, load, terms); };
     Projection projection{};
     if constexpr (!GLOBAL_STATISTICS) {
-      projection = a.projection(team.reduce(in_pieces(a.pieces, walk, sums_of, Add{}), Add{}));
+      const ShrunkSums total = team.reduce(in_pieces(a.pieces, walk, sums_of, Add{}), Add{});
+      projection = a.projection(total, statistics.inverse_deviation);
     }
 
     walk.each<BACKWARDS>(load, [&](At at, const Inputs& in) {

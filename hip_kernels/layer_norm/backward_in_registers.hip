@@ -98,18 +98,23 @@ KERNEL row_gradients(const Args a) {
 #endif
 
     // First pass: the sums along the row.
-    RowSums total{};
+    RowSummary summary = a.summarize(statistics, Sums{});
     if constexpr (!GLOBAL_STATISTICS) {
+      Sums own{}, total;
       row.each([&](int k, At at) {
         const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
-        total.sums.add(g, statistics.normalize(widen(data.x[k])));
+        own.add(g, statistics.normalize(widen(data.x[k])));
       });
-      if (a.is_lost(data.variance)) {
-        row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
+      if (total_or_doubt(team, own, a.is_lost(data.variance) || own.is_large(), total)) {
+        RowSums careful{a.in_range(own, row, statistics), 0};
+        row.loop([&](At at) {
+          add_squares(careful.hh, statistics.normalize(a.x.read<VEC>(at)), statistics);
+        });
+        summary = a.summarize(statistics, team.reduce(careful, Add{}));
+      } else {
+        summary = a.summarize(statistics, total);
       }
-      total = team.reduce(total, Add{});
     }
-    const RowSummary summary = a.summarize(statistics, total);
 
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);

@@ -25,15 +25,17 @@ KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const Statistics statistics = a.statistics(walk.group);
-    Vec<RowSums, 1> total{};
+    Sums sums{};
+    Real hh = 0;
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
     walk.each(load, [&](At, const RowPiece& in) {
       const Vec<Real, VEC> h = statistics.normalize(widen(in.x));
-      total[0].sums.add(scaled(widen(in.dy), in.scale), h);
-      total[0].add_squares(h);
+      sums.add(scaled(widen(in.dy), in.scale), h);
+      add_squares(hh, h, statistics);
     });
+    const Vec<RowSums, 1> total{{{a.in_range(sums, walk, statistics), hh}}};
     walk.reduce_into(a.row_partials, total, Add{});
   });
 }

@@ -4,19 +4,35 @@
 //
 // RMS norm has no E[g] term. Global statistics are constants, and leave g as it is.
 #pragma once
+#include "common/reduce.h"
+#include "norm/shrunk.h"
 
-// The coefficients of that formula for one row or channel.
-struct Projection {
+// The coefficients of that formula for one row or group. dx is projected(g, h) * gain.
+struct alignas(16) Projection {
   Real mean_g;
   Real mean_gh;
-  Real offset;  // to be taken from h
+  Real factor;  // by which g is shrunk, as the means have been
+  Real gain;    // the inverse deviation over the factor. Both may be denormal
 
-  DEVICE Real operator()(Real g, Real h) const {
-    if constexpr (GLOBAL_STATISTICS) return g;
-    else if constexpr (CENTRED) return g - mean_g - h * mean_gh;
-    else return g - h * mean_gh;
+  DEVICE static Projection of(Real mean_g, Real mean_gh, int shift, Real inverse_deviation) {
+    if (!RESCALES || shift == 0) return {mean_g, mean_gh, 1, inverse_deviation};
+    const Real gain = times_power_of_two(inverse_deviation, shift);
+    return {mean_g, mean_gh, times_power_of_two(1, -shift), gain};
+  }
+
+  // Either of dy and the scale may take the factor.
+  DEVICE Real shrunk(Real value) const { return RESCALES ? exact_product(value, factor) : value; }
+
+  DEVICE Real projected(Real g, Real h) const {
+    return CENTRED ? g - mean_g - h * mean_gh : g - h * mean_gh;
   }
 };
+
+// dx under global statistics.
+DEVICE Real unprojected(Real dy, Real scale, Real inverse_deviation) {
+  if constexpr (RESCALES && present<Scale>) return product_of_three(dy, scale, inverse_deviation);
+  else return exact_product(dy * scale, inverse_deviation);
+}
 
 // The saved mean is rounded, and under a large mean that shifts every h noticeably. The true h sums
 // to 0, so summing it too measures the shift.
@@ -48,17 +64,15 @@ struct Sums {
     return CENTRED && !GLOBAL_STATISTICS ? gh - h * inverse_count * g : gh;
   }
 
-  DEVICE Projection projection(Real inverse_count) const {
-    return {g * inverse_count, true_gh(inverse_count) * inverse_count, h * inverse_count};
-  }
+  DEVICE bool is_large() const { return ::is_large(gh) || (CENTRED && ::is_large(g)); }
+  DEVICE Sums times(Real factor) const { return {g * factor, gh * factor, h}; }
 };
 
-// Some of the terms of one scale's gradient and one shift's.
-struct alignas(2 * sizeof(Real)) ColumnSums {
-  Real dscale;
-  Real dshift;
-
-  DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    return {dscale + other.dscale, dshift + other.dshift};
-  }
-};
+// Totals a team's sums. Returns whether they must be taken with care instead, because a thread's
+// are `doubtful`, in this team or in one that it reduces with.
+template <int LANES>
+DEVICE bool total_or_doubt(Team<LANES>& team, Sums own, bool doubtful, Sums& total) {
+  if (doubtful) own.gh = math::top();
+  total = team.reduce(own, Add{});
+  return RESCALES && team.any_together(total, [](const Sums& s) { return !math::is_finite(s.gh); });
+}

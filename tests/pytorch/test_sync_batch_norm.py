@@ -43,6 +43,22 @@ def test_uneven_shares_give_the_whole_batchs_result(place, dtype, size, shape):
     assert count.tolist() == [x.numel() // shape[1]] * shape[1]
 
 
+def test_sums_of_dy_may_overflow_in_one_process_or_in_their_total(place):
+    x = torch.randn(40, 3, 5, device=place)
+    dy = torch.randn_like(x).add(1) * torch.tensor([1e37, 2.5e36, 1e-30], device=place).view(3, 1)
+    shares = torch.stack([*map(distributed.share_of_moments, x.chunk(2))])
+    merged, count = distributed.merge_shares(shares)
+    workspace = distributed.batch_norm_from_moments(x, *[None] * 3, merged, 1e-5, False)[3]
+    parts = list(zip(dy.chunk(2), x.chunk(2), strict=True))
+    sums = [distributed.share_of_sums(*part, workspace, False) for part in parts]
+    kept = x[:20], None, None, workspace, sums[0], sums[0] + sums[1], count
+    dx = distributed.gradients(dy[:20], kept, False, False, [True, *[False] * 6])[0]
+    wide = x.double().requires_grad_()
+    nn.functional.batch_norm(wide, None, None, training=True).backward(dy.double())
+    unit = dy.abs().amax((0, 2), keepdim=True)
+    torch.testing.assert_close(dx / unit, wide.grad[:20].float() / unit)
+
+
 @pytest.mark.parametrize("size", [1, 2.0**100])
 def test_processes_may_differ_in_type(place, size):
     """As when only some are under autocast."""

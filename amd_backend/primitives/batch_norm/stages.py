@@ -25,9 +25,10 @@ from amd_backend.primitives.batch_norm.channels import Channels
 from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.geometry import ceil_div
 from amd_backend.primitives.norm import population
-from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
+from amd_backend.primitives.row_plans import RowProblem
 
 SHARE_REALS = 5
+SUMS_REALS = 6
 _OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
 # Moments are sent with a scale whatever the type of x, since another process's may be wider.
 _SHARED_MOMENTS = {**_OWN_STATISTICS, "RESCALES": True}

@@ -3,11 +3,11 @@
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 from amd_backend.primitives import group_plans, tuning
-from amd_backend.primitives.row_plans import SUMS_REALS, RowProblem
+from amd_backend.primitives.row_plans import RowProblem
 
 _AFFINE_REALS = 4
-_SUMMARY_REALS = 4
-_RESCALING_SUMMARY_REALS = 8
+_SUMS_REALS = 4
+_SUMMARY_REALS = 8
 _NO_SECOND_PASS = "with global statistics there is no second pass to keep the data for"
 
 
@@ -83,12 +83,11 @@ def _backward(problem: RowProblem, target: Target) -> Plan:
     kernels = ("partial_sums", "finish_sums", "input_gradients")
     summed = 0 if "all_sums" in problem.arguments else 2
     constants, arguments, launches = group_plans.in_parts(
-        problem, target, kernels, summed, SUMS_REALS
+        problem, target, kernels, summed, _SUMS_REALS
     )
     if "dx" not in problem.arguments:
         launches = launches[:-1]
-    reals = _RESCALING_SUMMARY_REALS if problem.rescales else _SUMMARY_REALS
-    arguments |= problem.take("summaries", problem.groups, reals)
+    arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
     file = "batch_norm/backward_split.hip"
     return problem.plan(file, tuning.THREADS, constants, arguments, launches)
 

@@ -12,13 +12,10 @@ from amd_backend.primitives.geometry import Walk, batch_for, ceil_div, finishing
 from amd_backend.primitives.group_norm.problem import GroupProblem
 from amd_backend.primitives.group_plans import walk_for
 from amd_backend.primitives.layer_norm.variants import rows_in_registers
-from amd_backend.primitives.row_plans import (
-    COLUMN_SUMS_REALS,
-    STATISTICS_REALS,
-    RowProblem,
-    Steps,
-)
+from amd_backend.primitives.row_plans import STATISTICS_REALS, RowProblem, Steps
 
+_SUMS_REALS = 2  # and a shift, if the plan rescales
+_PROJECTION_REALS = 4
 # With more, each thread would merge so many partial results in a row that they drift.
 _MAX_MERGED_CHANNELS = 1 << 16
 
@@ -68,12 +65,13 @@ def gradient_split_channels(problem: GroupProblem, target: Target) -> Plan | str
     given, channels = problem.constants["GLOBAL_STATISTICS"], _wanted_channels(problem)
     kernels = ("partial_sums", "finish_sums", "input_gradients")
     sums = bool(channels) or not given
-    constants, arguments, launches = _in_parts(rows, target, kernels, sums, COLUMN_SUMS_REALS)
+    reals = _SUMS_REALS + rows.rescales
+    constants, arguments, launches = _in_parts(rows, target, kernels, sums, reals)
     parts = arguments["reduce"]["parts"] * problem.grouping.samples
     finish, _ = finishing(channels, parts, tuning.THREADS, constants["FINISH_LANES"])
     launches[1] = Launch(kernels[1], max(finish.tiles, 0 if given else launches[1].tiles))
     arguments["parameter_finish"] = finish.fields
-    arguments |= rows.take("group_sums", 0 if given else rows.groups, COLUMN_SUMS_REALS)
+    arguments |= rows.take("projections", 0 if given else rows.groups, _PROJECTION_REALS)
     file = "group_norm/backward_split.hip"
     return _if_small(rows.plan(file, tuning.THREADS, constants, arguments, launches), problem)
 
@@ -90,7 +88,7 @@ def gradient_whole_groups(problem: GroupProblem, target: Target) -> Plan:
     constants |= {"COLUMN_LANES": walk.lanes, "COLUMN_BATCH": walk.batch, **more}
     arguments |= {"channels": reduce.fields, "parameter_finish": finish.fields}
     arguments |= {"pixels": Divisor(grouping.pixels), "members": Divisor(grouping.members)}
-    arguments |= rows.take("partials", reduce.parts * unfinished, COLUMN_SUMS_REALS)
+    arguments |= rows.take("partials", reduce.parts * unfinished, _SUMS_REALS + rows.rescales)
     launches[:0] = [
         Launch("partial_parameter_gradients", reduce.tiles),
         Launch("finish_parameter_gradients", finish.tiles),

@@ -16,14 +16,11 @@ from amd_backend.primitives.geometry import (
     finishing,
     registers_for,
 )
-from amd_backend.primitives.row_plans import (
-    COLUMN_SUMS_REALS,
-    STATISTICS_REALS,
-    SUMMARY_REALS,
-    RowProblem,
-)
+from amd_backend.primitives.row_plans import STATISTICS_REALS, RowProblem
 
-_ROW_SUMS_REALS = 4
+_COLUMN_SUMS_REALS = 2
+_SUMMARY_REALS = 8
+_ROW_SUMS_REALS = 5
 
 
 def rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
@@ -86,7 +83,7 @@ def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | st
         team = problem.team(2 * packs_each, threads)
 
     # Counted for the fullest call on this type, so that options do not change the order of sums.
-    sums = team.packs * problem.pack * COLUMN_SUMS_REALS * registers_for(problem.real.itemsize)
+    sums = team.packs * problem.pack * _COLUMN_SUMS_REALS * registers_for(problem.real.itemsize)
     needed = tuning.SPARE_REGISTERS + sums + 2 * team.packs * x_registers
     available = min(target.registers // threads, tuning.MAX_GRADIENT_REGISTERS)
     if needed > available or team.packs > tuning.MAX_GRADIENT_PACKS:
@@ -149,7 +146,7 @@ def gradient_split_rows(problem: RowProblem, target: Target) -> Plan:
     constants |= {"BATCH": batch, "COLUMN_LANES": columns.lanes}
     arguments |= column_arguments
     arguments |= problem.take("row_partials", reduce.parts * problem.groups, _ROW_SUMS_REALS)
-    arguments |= problem.take("summaries", problem.groups, SUMMARY_REALS)
+    arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
     file = "layer_norm/backward_split.hip"
     return problem.plan(file, threads, constants, arguments, [*launches, finish])
 
@@ -169,7 +166,9 @@ def _column_finish(
     """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
     needed = parts != 1 and not {"dscale", "dshift"}.isdisjoint(problem.arguments)
     split, constants = finishing(problem.members, parts, threads, tuning.GRADIENT_FINISH_LANES)
-    arguments = problem.take("column_partials", needed * parts * problem.members, COLUMN_SUMS_REALS)
+    arguments = problem.take(
+        "column_partials", needed * parts * problem.members, _COLUMN_SUMS_REALS
+    )
     launch = Launch("finish_parameter_gradients", needed * split.tiles)
     return constants, {**arguments, "column_finish": split.fields}, launch
 

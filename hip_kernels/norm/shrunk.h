@@ -1,0 +1,80 @@
+// Sums of dy can overflow though the gradients fit. A thread whose sums come near that takes them
+// again, of dy times a power of two, and they carry its exponent from then on.
+#pragma once
+#include "common/range.h"
+#include "common/vec.h"
+
+// Sums below 2^LARGE_EXPONENT can be added up over any number of threads.
+constexpr int LARGE_EXPONENT = EXPONENT_BIAS - 40;
+// Three steps reach the smallest power of two, which dy times a huge scale may need.
+constexpr int SHRINK_STEP = (EXPONENT_BIAS + MANTISSA_BITS - 1) / 3;
+constexpr int MAX_SHIFT = 3 * SHRINK_STEP;
+
+// NaN is too, since it may come from infinities.
+DEVICE bool is_large(Real sum) {
+  return RESCALES && !(math::fabs(sum) < power_of_two(LARGE_EXPONENT));
+}
+
+// Where it is always 0, it takes no room.
+template <bool VARIES>
+struct Shifted {
+  Unsigned<sizeof(Real)> exponent;
+
+  DEVICE int shift() const { return exponent; }
+  DEVICE void set_shift(int shift) { exponent = shift; }
+};
+
+template <>
+struct Shifted<false> {
+  DEVICE int shift() const { return 0; }
+  DEVICE void set_shift(int) {}
+};
+
+// Sums of dy / 2^shift(). T has +, is_large(), and times(factor), which scales dy.
+template <class T>
+struct Shrunk : Shifted<RESCALES> {
+  T sums;
+
+  DEVICE static Shrunk by(int shift, const T& sums) {
+    Shrunk result{{}, sums};
+    result.set_shift(shift);
+    return result;
+  }
+
+  // With a larger shift. What this flushes to 0 is negligible beside the sums that called for it.
+  DEVICE T shrunk_to(int larger) const {
+    if constexpr (!RESCALES) return sums;
+    return sums.times(power_of_two(math::larger(shift() - larger, -EXPONENT_BIAS)));
+  }
+
+  DEVICE Shrunk operator+(const Shrunk& other) const {
+    const int larger = math::larger(shift(), other.shift());
+    return by(larger, shrunk_to(larger) + other.shrunk_to(larger));
+  }
+
+  // A value in the units of these sums, in those of dy.
+  DEVICE Real restored(Real value) const {
+    return RESCALES ? times_power_of_two(value, shift()) : value;
+  }
+};
+
+// A thread's sums for each of N groups. While any is large, again(factors) takes them all anew.
+template <int STEPS = MAX_SHIFT / SHRINK_STEP, class T, int N, class Again>
+DEVICE Vec<Shrunk<T>, N> kept_in_range(Vec<T, N> sums, Again again) {
+  u32 steps = 0;  // two bits for each group
+  const auto shift = [&](int i) { return int(steps >> 2 * i & 3) * SHRINK_STEP; };
+  NO_UNROLL for (int step = 0; RESCALES && step < STEPS; ++step) {
+    u32 large = 0;
+    UNROLL for (int i = 0; i < N; ++i) large |= u32(sums[i].is_large()) << 2 * i;
+    if (!large) break;
+    steps += large;
+    sums = again(vec_of<N>([&](int i) { return times_power_of_two(1, -shift(i)); }));
+  }
+  return vec_of<N>([&](int i) { return Shrunk<T>::by(shift(i), sums[i]); });
+}
+
+// A pack of dy is of one group, or of N.
+template <int GROUPS, int N>
+DEVICE Vec<Real, N> shrunk_by(const Vec<Real, GROUPS>& factors, const Vec<Real, N>& dy) {
+  return vec_of<N>([&](int i) { return exact_product(dy[i], factors[i]); });
+}
