@@ -124,12 +124,12 @@ def test_a_peer_is_not_run_where_it_would_fault(host):
         peers.load("compile").run(trial, arrays)
 
 
-def test_host_time_has_both_contenders(host, monkeypatch):
+def test_host_time_has_each_contender(host, monkeypatch):
     require("torch")
     monkeypatch.setattr(host_time, "CALLS", 1)
     monkeypatch.setattr(host_time, "BATCHES", 1)
     rows = host_time.host_times(host, with_torch=True)
-    assert [sorted(row) for row in rows] == [["call", "ours", "torch"]] * 4
+    assert [sorted(row) for row in rows] == [["call", "ours", "tensors", "torch"]] * 4
 
 
 def test_tables_come_from_a_file(sample, capsys):
@@ -141,7 +141,7 @@ def test_tables_come_from_a_file(sample, capsys):
         "| `layer_norm_forward x=f32:2x99999` | PyTorch eager | 20.0 | 40.0 | 100.0% |",
         "- Liger on `layer_norm_forward x=f32:2x99999`: too wide",
         "| `x=f32:2x99999` | 10.0 | 4.00 | 2.00 | failed |",
-        "| layer_norm | 12.0 | 8.0 | 1.50 |",
+        "| layer_norm | 12.0 | 8.0 |",
         "2x3  3.00!",
         "9.5 times the time",
     ):

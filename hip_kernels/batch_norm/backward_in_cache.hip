@@ -15,9 +15,11 @@ KERNEL gradients_in_cache(const Args a) {
   for_each_tile<ChannelWalk, FORWARDS, OVERSIZED>(a.whole, [&](const ChannelWalk& walk) {
     const auto channel = [&](int i) { return walk.group + i; };
     walk.reduce(a.sum_tile(walk, channel), Add{}, [&](Index c, const Shrunk<Sums>& total) {
-      summaries[c % ChannelWalk::STRIP] = a.summarize(c, a.channel(c), total, a.inverse_count);
+      summaries[c % ChannelWalk::STRIP] = a.summarize(c, total, a.inverse_count);
       a.save(c, total, a.inverse_count);
     });
-    a.write_tile(walk, walk.collect(summaries));
+    __syncthreads();
+    if (!walk.has_work()) return;
+    a.write_tile(walk, [&](int i) { return summaries[walk.group % ChannelWalk::STRIP + i]; });
   });
 }

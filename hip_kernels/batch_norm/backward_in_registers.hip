@@ -9,27 +9,49 @@ struct Args : Backward {
   Rows rows;  // a channel is a row
 };
 
+// Returns false, with nothing written, if the data is too extreme for this.
+DEVICE bool channel_in_registers(const Args& a, Team<LANES>& team, const HeldRow& row) {
+  Vec<Inputs, PACKS> held{};
+  UNROLL for (int k = 0; k < PACKS; ++k) {
+    row.fetch(k, [&](At at) { held[k] = a.load<CACHED>(at); });
+  }
+  issue_loads();
+  const Channel channel = a.channel(row.readable_index());
+  const Real scale = a.scale.get(row.readable_index());
+
+  Vec<Sums, 1> own{};
+  row.each([&](int k, At) { a.add(held[k], Vec<Channel, 1>{{channel}}, own); });
+  const Sums sums = team.reduce(own[0], Add{});
+  const Means means = sums.means(a.inverse_count);
+  const bool extreme = sums.is_large() || !channel.is_plain(scale, means);
+  if (RESCALES && team.any_in_wave(extreme)) return false;
+
+  const Vec<ChannelSummary, 1> summary{{channel.plain_summary(scale, means)}};
+  row.each([&](int k, At at) { a.write_result<CACHED>(at, held[k], summary); });
+  if (row.leads()) a.save(row.index, Shrunk<Sums>::by(0, sums), a.inverse_count);
+  return true;
+}
+
+DEVICE void channel_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row) {
+  const Vec<Channel, 1> channel{{a.channel(row.readable_index())}};
+  Vec<Sums, 1> own{};
+  row.loop([&](At at) { a.add(a.load<CACHED>(at), channel, own); });
+  const Shrunk<Sums> total = team.reduce(a.in_range(own, row, channel)[0], Add{});
+  const ChannelSummary summary = a.summarize(row.readable_index(), total, a.inverse_count);
+  a.write_scaled(row, [&](int) { return summary; });
+  if (row.leads()) a.save(row.index, total, a.inverse_count);
+}
+
+// One loop follows the other, since both in one would take more registers. A team of several waves
+// is the whole block, so those that share a barrier change over together.
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
-  for_each_row(a.rows, [&](const HeldRow& row) {
-    Vec<Inputs, PACKS> held{};
-    UNROLL for (int k = 0; k < PACKS; ++k) {
-      row.fetch(k, [&](At at) { held[k] = a.load<CACHED>(at); });
-    }
-    issue_loads();
-    const Vec<Channel, 1> channel{{row.exists() ? a.channel(row.index) : Channel{}}};
-
-    Vec<Sums, 1> own{};
-    row.each([&](int k, At) { a.add(held[k].gradient(), held[k], channel, own); });
-    Shrunk<Sums> total{};
-    if (total_or_doubt(team, own[0], own[0].is_large(), total.sums)) {
-      total = team.reduce(a.in_range(own, row, channel)[0], Add{});
-    }
-    if (!row.exists()) return;
-
-    const Vec<ChannelSummary, 1> summary{
-        {a.summarize(row.index, channel[0], total, a.inverse_count)}};
-    row.each([&](int k, At at) { a.write_result<CACHED>(at, held[k], summary); });
-    if (row.leads()) a.save(row.index, total, a.inverse_count);
-  });
+  Index tile = blockIdx.x;
+  for (; tile * TEAMS < a.rows.count; tile += gridDim.x) {
+    if (!channel_in_registers(a, team, HeldRow(a.rows, tile))) break;
+    if constexpr (!LOOPS) return;
+  }
+  NO_UNROLL for (; RESCALES && tile * TEAMS < a.rows.count; tile += gridDim.x) {
+    channel_from_memory(a, team, HeldRow(a.rows, tile));
+  }
 }

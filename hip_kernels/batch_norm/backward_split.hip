@@ -51,13 +51,13 @@ KERNEL finish_sums(const Args a) {
       Shrunk<Sums> own = read_share<SentSums>(a.own_sums, c).received();
       const Shrunk<Sums> all = read_share<SentSums>(a.all_sums, c).received();
       const Real inverse_count = 1 / math::larger(a.count.get(c), Real(1));
-      a.summaries[c] = a.summarize(c, a.channel(c), all, inverse_count);
+      a.summaries[c] = a.summarize(c, all, inverse_count);
       own.sums.h = all.sums.h;
       a.save(c, own, inverse_count);
     } else if constexpr (present<OwnSums>) {
       write_share(a.own_sums, c, SentSums::of(total));
     } else {
-      a.summaries[c] = a.summarize(c, a.channel(c), total, a.inverse_count);
+      a.summaries[c] = a.summarize(c, total, a.inverse_count);
       a.save(c, total, a.inverse_count);
     }
   };
@@ -69,6 +69,6 @@ KERNEL input_gradients(const Args a) {
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
     const auto summary = [&](int i) { return a.summaries[a.fold.group(walk.group + i)]; };
-    a.write_tile(walk, vec_of<ChannelWalk::GROUPS>(summary));
+    a.write_tile(walk, summary);
   });
 }

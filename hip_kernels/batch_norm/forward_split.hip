@@ -18,7 +18,7 @@ struct Args : Forward {
   Split finish;
   Split apply;
   Fold fold;
-  Share share;    // where several processes share the channels: this one's moments, written first...
+  Share share;    // where processes share the channels: this one's moments, written first...
   Merged merged;  // ...and then those of all, from merge_shares.hip, read in a second call
 };
 

@@ -24,6 +24,7 @@ DEVICE u32 load_record(const Record& record, At at) {
   else return ~0u;
 }
 
-DEVICE Vec<Real, VEC> gate(const Vec<Real, VEC>& dy, u32 passed) {
-  return vec_of<VEC>([&](int i) { return passed >> i & 1 ? dy[i] : Real(0); });
+template <int N>
+DEVICE Vec<Real, N> gate(const Vec<Real, N>& dy, u32 passed) {
+  return vec_of<N>([&](int i) { return passed >> i & 1 ? dy[i] : Real(0); });
 }

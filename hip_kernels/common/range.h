@@ -44,7 +44,7 @@ DEVICE Float product_of_fractions(Float a, Float b) {
   return a * normalizing_scale(a) * exact_product(b, normalizing_scale(b));
 }
 
-// a * b * c. If a * b leaves the range and the result does not, a * c lies between c and the result.
+// If a * b leaves the range and a * b * c does not, a * c lies between c and that result.
 DEVICE Float product_of_three(Float a, Float b, Float c) {
   const Float ab = a * b;
   const bool normal = math::is_finite(ab) && math::fabs(ab) >= power_of_two(1 - EXPONENT_BIAS);

@@ -46,19 +46,6 @@ class Team {
     return value;
   }
 
-  // Straight after reduce(): whether `test` holds for any of the teams that must reduce together.
-  // If it holds for a part of a total, it must hold for the total.
-  template <class T, class Test>
-  DEVICE bool any_together(const T& total, Test test) const {
-    constexpr int WAVES = THREADS / WAVE;
-    if constexpr (LANES <= WAVE) return any_in_wave(test(total));
-    else if constexpr (LANES == THREADS) return test(total);
-    else {
-      const u32 holds = test(shared_memory<T[2][WAVES]>()[turn][threadIdx.x % WAVES]);
-      return butterfly<WAVES>(holds, [](u32 a, u32 b) { return a | b; });
-    }
-  }
-
   // Whether any of the teams in this wave says so. They must take their shuffles together.
   DEVICE static bool any_in_wave(bool agreed_in_team) {
     u32 any = agreed_in_team;

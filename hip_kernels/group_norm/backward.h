@@ -45,11 +45,15 @@ struct Channel {
     return {t * h, t};
   }
 
-  DEVICE Real dx(Real dy, Real x, const Projection& p) const {
+  // The group's projection, with this channel's scale in its factor.
+  DEVICE Projection with_scale(const Projection& p) const {
+    return {p.mean_g, p.mean_gh, p.shrunk(scale), RESCALES ? p.gain : statistics.inverse_deviation};
+  }
+
+  DEVICE Real dx(Real dy, Real x, const Projection& own) const {
     const Real h = statistics.normalize(x), t = before_activation(dy, h);
-    const Real inverse = statistics.inverse_deviation;
-    if constexpr (GLOBAL_STATISTICS) return unprojected(t, scale, inverse);
-    else return exact_product(p.projected(t * p.shrunk(scale), h), RESCALES ? p.gain : inverse);
+    if constexpr (GLOBAL_STATISTICS) return unprojected(t, scale, statistics.inverse_deviation);
+    else return exact_product(own.projected(t * own.factor, h), own.gain);
   }
 };
 

@@ -30,17 +30,24 @@ DEVICE Vec<ShrunkSums, AWalk::GROUPS> sum_tile(const Args& a, const AWalk& walk)
   if (!walk.has_work()) return {};
   const auto channels = channels_of(a, walk);
   Vec<ChannelSums, AWalk::GROUPS> sums{};
-  const auto add = [&](const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x) {
+  walk.each([&](At at) { return a.load<CACHED>(at); }, [&](At, const Inputs& in) {
+    const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);
     const auto terms = vec_of<VEC>([&](int i) { return channels[i].terms(dy[i], x[i]); });
     if constexpr (!ACROSS) sums[0] = sums[0] + sum(terms);
     else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
-  };
-  walk.each([&](At at) { return a.load<CACHED>(at); },
-            [&](At, const Inputs& in) { add(widen(in.dy), widen(in.x)); });
-  return kept_in_range<1>(sums, [&](const Vec<Real, AWalk::GROUPS>& factors) {
-    sums = {};
-    walk.loop([&](At at) { add(shrunk_by(factors, a.dy.read<VEC>(at)), a.x.read<VEC>(at)); });
-    return sums;
+  });
+  return vec_of<AWalk::GROUPS>([&](int c) {
+    return kept_in_range<SHRINK_STEP>(sums[c], [&](int shift) {
+      ChannelSums again{};
+      walk.loop([&](At pack) {
+        NO_UNROLL for (int i = c; i < VEC; i += AWalk::GROUPS) {
+          const At at{pack.outer, pack.inner + i};
+          const Real dy = a.dy.read<1>(at)[0] * power_of_two(-shift);
+          again = again + channels[c].terms(dy, a.x.read<1>(at)[0]);
+        }
+      });
+      return again;
+    });
   });
 }
 
@@ -72,7 +79,7 @@ KERNEL input_gradients(const Args a) {
     const auto channels = channels_of(a, walk);
     const auto projections = vec_of<ChannelWalk::GROUPS>([&](int i) {
       if constexpr (GLOBAL_STATISTICS) return Projection{};
-      else return a.projections[a.fold.group(walk.group + i)];
+      else return channels[i].with_scale(a.projections[a.fold.group(walk.group + i)]);
     });
     const auto write = [&](At at, const Inputs& in) {
       const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);

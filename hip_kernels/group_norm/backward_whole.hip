@@ -17,13 +17,14 @@ struct Args : Backward {
 // This thread's total of terms(at, load(at), factor), where the factor is to shrink dy.
 template <class AWalk, class Load, class Terms>
 DEVICE ShrunkSums sum_terms(const AWalk& walk, Load load, Terms terms) {
-  Vec<ChannelSums, 1> sums{};
+  ChannelSums sums{};
   walk.each(load, [&](At at, const auto& in) { sums = sums + terms(at, in, 1); });
-  return kept_in_range(sums, [&](const Vec<Real, 1>& factor) {
-    sums = {};
-    walk.loop([&](At at) { sums = sums + terms(at, load(at), factor[0]); });
-    return sums;
-  })[0];
+  return kept_in_range<MAX_SHIFT>(sums, [&](int shift) {
+    const Real factor = times_power_of_two(1, -shift);
+    ChannelSums again{};
+    walk.loop([&](At at) { again = again + terms(at, load(at), factor); });
+    return again;
+  });
 }
 
 KERNEL partial_parameter_gradients(const Args a) {
@@ -73,7 +74,8 @@ KERNEL group_gradients(const Args a) {
 
     walk.each<BACKWARDS>(load, [&](At at, const Inputs& in) {
       const At place = in_row(a.whole, at);
-      const Real dx = a.channel(place, statistics).dx(widen(in.dy)[0], widen(in.x)[0], projection);
+      const Channel channel = a.channel(place, statistics);
+      const Real dx = channel.dx(widen(in.dy)[0], widen(in.x)[0], channel.with_scale(projection));
       a.dx.write(place, Vec<Real, 1>{{dx}});
     });
   });

@@ -22,30 +22,24 @@ struct alignas(16) RowSummary {
 // the row's sum of h^2 tells how far off that was.
 constexpr bool REMEASURES = RESCALES && !GLOBAL_STATISTICS;
 
-// The rough inverse deviations. The first is denormal.
-constexpr Real OF_HUGE = sizeof(Real) == 4 ? 0x1p-128 : 0x1p-1024;
-constexpr Real OF_TINY = sizeof(Real) == 4 ? 0x1p96 : 0x1p768;
-
-struct RowSums {
-  Shrunk<Sums> shrunk;
+// Its sums are Sums, or Shrunk ones.
+template <class T>
+struct RowSumsOf {
+  T sums;
   Real hh;
 
-  DEVICE RowSums operator+(const RowSums& other) const {
-    return {shrunk + other.shrunk, REMEASURES ? hh + other.hh : 0};
+  template <int N>
+  DEVICE void add_squares(const Vec<Real, N>& h) {
+    if constexpr (REMEASURES) UNROLL for (int i = 0; i < N; ++i) hh += h[i] * h[i];
+  }
+
+  DEVICE RowSumsOf operator+(const RowSumsOf& other) const {
+    return {sums + other.sums, REMEASURES ? hh + other.hh : 0};
   }
 };
 
-// Where the variance overflowed, the rough h is at most 2, so that g * h cannot overflow where g
-// does not. It may then be too small to square, and is multiplied by this first.
-DEVICE Real lift_for_squares(const Statistics& rough) {
-  return rough.variance > 1 ? power_of_two((EXPONENT_BIAS + 1) / 4) : 1;
-}
-
-template <int N>
-DEVICE void add_squares(Real& hh, const Vec<Real, N>& h, const Statistics& rough) {
-  const Vec<Real, N> lifted = h * lift_for_squares(rough);
-  if constexpr (REMEASURES) UNROLL for (int i = 0; i < N; ++i) hh += lifted[i] * lifted[i];
-}
+using RowSums = RowSumsOf<Sums>;
+using ShrunkRowSums = RowSumsOf<Shrunk<Sums>>;
 
 DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>& scale) {
   if constexpr (present<Scale>) return dy * widen(scale);
@@ -85,7 +79,7 @@ struct Backward {
 
   DEVICE Statistics statistics(Real mean, Real variance) const {
     Statistics result = statistics_from(mean, variance, population.eps);
-    if (is_lost(variance)) result.inverse_deviation = variance > 1 ? OF_HUGE : OF_TINY;
+    if (is_lost(variance)) result.inverse_deviation = rescuing_scale(variance + population.eps);
     return result;
   }
 
@@ -93,57 +87,58 @@ struct Backward {
     return statistics(mean.get(row), variance.get(row));
   }
 
-  // A thread's sums over its `part` of a row, which is a Walk or a HeldRow.
+  // A thread's sums over its `part` of a row, a Walk or a HeldRow. A rough h may be large, and
+  // take a step more than g does.
   template <class Part>
-  DEVICE Shrunk<Sums> in_range(const Sums& sums, const Part& part,
-                               const Statistics& statistics) const {
-    return kept_in_range(Vec<Sums, 1>{{sums}}, [&](const Vec<Real, 1>& factor) {
-      Vec<Sums, 1> again{};
+  DEVICE ShrunkRowSums in_range(const RowSums& own, const Part& part,
+                                const Statistics& statistics) const {
+    const auto shrunk_sums = [&](int shift) {
+      Sums sums{};
       part.loop([&](At at) {
-        const Vec<Real, VEC> g = scaled(shrunk_by(factor, dy.read<VEC>(at)), scale.load<VEC>(at));
-        again[0].add(g, statistics.normalize(x.read<VEC>(at)));
+        const Vec<Real, VEC> given = dy.read<VEC>(at);
+        const auto shrunk = [&](int i) { return times_power_of_two(given[i], -shift); };
+        const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale.load<VEC>(at));
+        sums.add(g, statistics.normalize(x.read<VEC>(at)));
       });
-      return again;
-    })[0];
+      return sums;
+    };
+    return {kept_in_range<MAX_SHIFT + SHRINK_STEP>(own.sums, shrunk_sums), own.hh};
   }
 
-  // For a row whose variance was not lost. The `correction` is for one whose variance was.
-  DEVICE RowSummary summarize(Statistics statistics, const Sums& sums, int shift = 0,
-                              Real correction = 1) const {
-    const Real share = population.inverse_count, mean_gh = sums.true_gh(share) * share * correction;
-    statistics.offset = sums.h * share * correction;
-    return {statistics,
-            Projection::of(sums.g * share, mean_gh, shift, statistics.inverse_deviation)};
-  }
-
-  DEVICE RowSummary summarize(Statistics statistics, const RowSums& total) const {
-    Real correction = 1;
+  DEVICE RowSummary summarize(Statistics statistics, const RowSums& total, int shift = 0) const {
+    Means means = total.sums.means(population.inverse_count);
     if (is_lost(statistics.variance)) {
-      const Real lift = lift_for_squares(statistics), share = population.inverse_count;
-      const Real rough = exact_product(statistics.inverse_deviation, lift);
-      const Real mean_h = CENTRED ? total.shrunk.sums.h * share * lift : 0;
-      const Real variance = total.hh * share - mean_h * mean_h;
+      const Real rough = statistics.inverse_deviation, mean_h = CENTRED ? means.h : 0;
+      const Real variance = total.hh * population.inverse_count - mean_h * mean_h;
       const Real eps = population.eps * rough * rough;
-      const Real rest = statistics_from(0, variance, eps).inverse_deviation;
-      statistics.inverse_deviation = exact_product(rough, rest);
-      correction = lift * rest;
+      const Real correction = statistics_from(0, variance, eps).inverse_deviation;
+      statistics.inverse_deviation = exact_product(rough, correction);
+      means.gh *= correction;
+      means.h *= correction;
     }
-    return summarize(statistics, total.shrunk.sums, total.shrunk.shift(), correction);
+    statistics.offset = means.h;
+    return {statistics, Projection::of(means.g, means.gh, shift, statistics.inverse_deviation)};
   }
 
-  // The second pass over a pack: writes its dx, and adds it to the sums down its columns.
-  template <Caching CACHING>
+  DEVICE RowSummary summarize(const Statistics& statistics, const ShrunkRowSums& total) const {
+    return summarize(statistics, {total.sums.sums, total.hh}, total.sums.shift());
+  }
+
+  // The second pass over a pack: writes its dx if it is `wanted`, and adds to the columns' sums.
+  template <Caching CACHING, bool MAY_BE_SHRUNK>
   DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
                            const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
-                           const RowSummary& row, Vec<ColumnSums, VEC>& columns) const {
+                           const RowSummary& row, Vec<ColumnSums, VEC>& columns,
+                           bool wanted = true) const {
     const Projection& p = row.projection;
     const Vec<Real, VEC> h = row.statistics.normalize(x);
-    const Vec<Real, VEC> g = scaled(vec_of<VEC>([&](int i) { return p.shrunk(dy[i]); }), scale);
+    const auto shrunk = [&](int i) { return MAY_BE_SHRUNK ? p.shrunk(dy[i]) : dy[i]; };
+    const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale);
     const auto add_to_column = [&](int i) {
       if constexpr (present<Dscale>) settle(columns[i].dscale += dy[i] * h[i]);
       if constexpr (present<Dshift>) settle(columns[i].dshift += dy[i]);
     };
-    const auto total = vec_of<VEC>([&](int i) {
+    auto total = vec_of<VEC>([&](int i) {
       if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
       if constexpr (GLOBAL_STATISTICS) {
         const Real own = unprojected(dy[i], present<Scale> ? widen(scale)[i] : 1, p.gain);
@@ -154,9 +149,11 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
+    if constexpr (!PAIRS_FLOATS) UNROLL for (int i = 0; i < VEC; ++i) add_to_column(i);
+    UNROLL for (int i = 0; i < VEC; ++i) settle(total[i]);  // or its making sinks into the branch
+    if (!wanted) return;
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
-    if constexpr (!PAIRS_FLOATS) UNROLL for (int i = 0; i < VEC; ++i) add_to_column(i);
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {

@@ -61,6 +61,24 @@ union Shared {
   ColumnTable<LANES, ColumnSums, TOTALLED> table;
 };
 
+// The dx of a row that was left out below, with the same bits unless its sums are large.
+DEVICE void row_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row, bool left_out) {
+  const Statistics statistics = a.statistics(row.readable_index());
+  RowSums own{};
+  row.loop([&](At at) {
+    const Vec<Real, VEC> h = statistics.normalize(a.x.read<VEC>(at));
+    own.sums.add(scaled(a.dy.read<VEC>(at), a.scale.load<VEC>(at)), h);
+    own.add_squares(h);
+  });
+  const ShrunkRowSums total = team.reduce(a.in_range(own, row, statistics), Add{});
+  const RowSummary summary = a.summarize(statistics, total);
+  row.loop([&](At at) {
+    Vec<ColumnSums, VEC> unused{};
+    a.write_result<CACHED, true>(at, a.dy.read<VEC>(at), a.x.read<VEC>(at), a.scale.load<VEC>(at),
+                                 a.add_to_dx.load<VEC>(at), summary, unused, left_out);
+  });
+}
+
 KERNEL row_gradients(const Args a) {
   // In place, dy may be gone before the further blocks have read it.
   const bool few_rows = gridDim.x > a.row_blocks && (void*)a.dx.data != (void*)a.dy.data;
@@ -85,6 +103,8 @@ KERNEL row_gradients(const Args a) {
     else return ROOMY ? held_scale[k] : a.scale.load<VEC>(at);
   };
 
+  // From its first row whose sums are large, a team leaves dx for later, when registers are free.
+  Index left_from = a.rows.count;
   for (Index tile = blockIdx.x; tile * TEAMS < a.rows.count; tile += a.row_blocks) {
     const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
     RowData next{};
@@ -98,23 +118,19 @@ KERNEL row_gradients(const Args a) {
 #endif
 
     // First pass: the sums along the row.
-    RowSummary summary = a.summarize(statistics, Sums{});
+    RowSums total{};
     if constexpr (!GLOBAL_STATISTICS) {
-      Sums own{}, total;
       row.each([&](int k, At at) {
         const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
-        own.add(g, statistics.normalize(widen(data.x[k])));
+        total.sums.add(g, statistics.normalize(widen(data.x[k])));
       });
-      if (total_or_doubt(team, own, a.is_lost(data.variance) || own.is_large(), total)) {
-        RowSums careful{a.in_range(own, row, statistics), 0};
-        row.loop([&](At at) {
-          add_squares(careful.hh, statistics.normalize(a.x.read<VEC>(at)), statistics);
-        });
-        summary = a.summarize(statistics, team.reduce(careful, Add{}));
-      } else {
-        summary = a.summarize(statistics, total);
+      if (a.is_lost(data.variance)) {
+        row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
       }
+      total = team.reduce(total, Add{});
+      if (total.sums.is_large()) left_from = math::smaller(left_from, tile);
     }
+    const RowSummary summary = a.summarize(statistics, total);
 
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
@@ -123,8 +139,8 @@ KERNEL row_gradients(const Args a) {
     if constexpr (!ROOMY) data.fetch_statistics(a, next_row);
     row.each([&](int k, At at) {
       const auto addend = ROOMY ? data.addend[k] : a.add_to_dx.load<VEC>(at);
-      a.write_result<CACHED>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend, summary,
-                             columns[k]);
+      a.write_result<CACHED, false>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend,
+                                    summary, columns[k], !REMEASURES || tile < left_from);
       if constexpr (!ROOMY) data.fetch_pack(a, next_row, k);
     });
     if constexpr (ROOMY) data = next;
@@ -140,6 +156,14 @@ KERNEL row_gradients(const Args a) {
           if (column < a.rows.width) a.save_column(blockIdx.x, column, total);
         });
       }
+    }
+  }
+
+  if constexpr (REMEASURES) {
+    const auto smaller = [](Index i, Index j) { return math::smaller(i, j); };
+    Index tile = Team<LANES <= WAVE ? WAVE : THREADS>().reduce(left_from, smaller);
+    NO_UNROLL for (; tile < a.rows.count && tile * TEAMS < a.rows.count; tile += a.row_blocks) {
+      row_from_memory(a, team, HeldRow(a.rows, tile), tile >= left_from);
     }
   }
 }

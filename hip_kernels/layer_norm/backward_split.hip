@@ -4,7 +4,7 @@
 // and summing the parameter gradients. Reads x and dy twice and writes dx once.
 #include "layer_norm/backward.h"
 
-using RowPartials = Scratch<RowSums>;
+using RowPartials = Scratch<ShrunkRowSums>;
 using Summaries = Scratch<RowSummary>;
 
 struct Args : Backward {
@@ -25,23 +25,22 @@ KERNEL partial_row_sums(const Args a) {
   using RowWalk = Walk<false, THREADS, VEC, BATCH>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
     const Statistics statistics = a.statistics(walk.group);
-    Sums sums{};
-    Real hh = 0;
+    RowSums own{};
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
     walk.each(load, [&](At, const RowPiece& in) {
       const Vec<Real, VEC> h = statistics.normalize(widen(in.x));
-      sums.add(scaled(widen(in.dy), in.scale), h);
-      add_squares(hh, h, statistics);
+      own.sums.add(scaled(widen(in.dy), in.scale), h);
+      own.add_squares(h);
     });
-    const Vec<RowSums, 1> total{{{a.in_range(sums, walk, statistics), hh}}};
+    const Vec<ShrunkRowSums, 1> total{{a.in_range(own, walk, statistics)}};
     walk.reduce_into(a.row_partials, total, Add{});
   });
 }
 
 KERNEL finish_row_sums(const Args a) {
-  finish_partials(a.finish, a.row_partials, Add{}, [&](Index row, const RowSums& total) {
+  finish_partials(a.finish, a.row_partials, Add{}, [&](Index row, const ShrunkRowSums& total) {
     a.summaries[row] = a.summarize(a.statistics(row), total);
   });
 }
@@ -64,7 +63,8 @@ KERNEL column_gradients(const Args a) {
                          a.add_to_dx.load<VEC, STREAMING>(at), a.summaries[at.outer]};
     };
     walk.each<BACKWARDS>(load, [&](At at, const ColumnPiece& in) {
-      a.write_result<STREAMING>(at, widen(in.dy), widen(in.x), scale, in.addend, in.row, columns);
+      a.write_result<STREAMING, true>(at, widen(in.dy), widen(in.x), scale, in.addend, in.row,
+                                      columns);
     });
     if constexpr (PARAMETER_GRADIENTS) {
       walk.reduce(columns, Add{}, [&](Index column, const ColumnSums& total) {

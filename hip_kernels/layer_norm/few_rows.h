@@ -25,8 +25,8 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
       RowSums total{};
       for (Index c = threadIdx.x; c < rows.width; c += THREADS) {
         const Vec<Real, 1> h = saved.normalize(a.x.read<1>({r, c}));
-        total.shrunk.sums.add(0, h[0]);
-        add_squares(total.hh, h, saved);
+        total.sums.add(0, h[0]);
+        total.add_squares(h);
       }
       total = team.reduce(total, Add{});
       if (threadIdx.x == 0) statistics[r] = a.summarize(saved, total).statistics;

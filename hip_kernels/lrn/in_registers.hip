@@ -11,13 +11,12 @@ struct Args : Lrn {
 
 DEVICE At pack_at(const Spot& spot, Index pack) { return {spot.packs[0], pack * VEC}; }
 
-template <class Terms>
-DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Terms terms_at) {
+DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot) {
   constexpr int LOW = (BEFORE + VEC - 1) / VEC, HIGH = (AFTER + VEC - 1) / VEC;  // in packs
   const auto held = vec_of<LOW + 1 + HIGH>([&](int k) {
     const Index pack = spot.position + k - LOW;
     const bool exists = k == LOW || (pack >= 0 && pack < a.grid.positions.value);
-    const Vec<Real, VEC> terms = terms_at(pack_at(spot, exists ? pack : spot.position));
+    const Vec<Real, VEC> terms = a.terms(pack_at(spot, exists ? pack : spot.position));
     return vec_of<VEC>([&](int i) { return math::pick(exists, terms[i], Real(0)); });
   });
   return vec_of<VEC>([&](int i) {
@@ -30,8 +29,13 @@ DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot, Terms terms_a
 
 KERNEL normalize_channels(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const Vec<Real, VEC> sums = window_sums(a, spot, [&](At at) { return a.terms(at); });
-    a.write_result(pack_at(spot, spot.position), sums,
-                   [&](auto terms) { return window_sums(a, spot.afresh(), terms); });
+    a.write_result(pack_at(spot, spot.position), window_sums(a, spot), [&](int i, auto term) {
+      const At own = pack_at(spot.afresh(), spot.position);
+      Real total = 0;
+      NO_UNROLL for (Index c = own.inner + i - BEFORE; c <= own.inner + i + AFTER; ++c) {
+        if (c >= 0 && c < a.grid.positions.value * VEC) total += term({own.outer, c});
+      }
+      return total;
+    });
   });
 }

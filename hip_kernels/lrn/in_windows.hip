@@ -16,8 +16,12 @@ KERNEL normalize_windows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
     const Results sums = sum_over_taps(a, spot, [&](At at) { return a.terms(at); });
     spot.each([&](int b, At at) {
-      a.write_result(at, sums[b], [&](auto terms) {
-        return Vec<Real, VEC>(sum_over_taps(a, spot.afresh(), terms)[b]);
+      a.write_result(at, sums[b], [&](int i, auto term) {
+        const auto terms = [&](At other) {
+          const Real one = term({other.outer, other.inner + i});
+          return vec_of<VEC>([&](int) { return one; });
+        };
+        return sum_over_taps(a, spot.afresh(), terms)[b][0];
       });
     });
   });

@@ -33,9 +33,10 @@ struct Lrn {
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  // window_sums(terms) gives the sums of terms(at) over each of the pack's windows.
-  template <class WindowSums>
-  DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSums window_sums) const {
+  // window_sum(i, term) gives the sum of term(at) over the window of the pack's element i. It is
+  // for extreme values, and goes element by element to take no registers from the others.
+  template <class WindowSum>
+  DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSum window_sum) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);
     const Vec<Real, VEC> b = BACKWARD ? base.read<VEC>(at) : sums * alpha_over_n + k;
     const auto factor = vec_of<VEC>([&](int i) { return power(b[i]); });
@@ -45,13 +46,13 @@ struct Lrn {
       // A term that matters is no smaller than the factor's cube, and one too large spoils dx.
       const Real least = power_of_two(-MAX_EXPONENT / 3);
       mend_unless(factor + dx * Real(0), [&](Real probe) { return probe >= least; },
-                  [&](int i) { backward_again(at, i, window_sums); });
+                  [&](int i) { backward_again(at, i, window_sum); });
     } else {
       result.write(at, input * factor);
       base.write(at, b);
       // Backward divides by a base, whose reciprocal must not be denormal.
       mend_unless(b * Real(4), [](Real probe) { return within_range(probe); },
-                  [&](int i) { forward_again(at, i, item(b, i), window_sums); });
+                  [&](int i) { forward_again(at, i, item(b, i), window_sum); });
     }
   }
 
@@ -68,14 +69,14 @@ struct Lrn {
   }
 
   // Works out the base from scaled values, and y from its root.
-  template <class WindowSums>
-  DEVICE void forward_again(At at, int i, Real lost, WindowSums window_sums) const {
+  template <class WindowSum>
+  DEVICE void forward_again(At at, int i, Real lost, WindowSum window_sum) const {
     const Real scale = alpha_over_n > 0 ? rescuing_scale(lost) : 1;
-    const Vec<Real, VEC> sums = window_sums([&](At other) {
-      const Vec<Real, VEC> input = x.read<VEC>(other) * (alpha_over_n > 0 ? scale : 0);
+    const Real total = window_sum(i, [&](At other) {
+      const Real input = x.read<1>(other)[0] * (alpha_over_n > 0 ? scale : 0);
       return input * input;
     });
-    const Real scaled = item(sums, i) * alpha_over_n + k * scale * scale;
+    const Real scaled = total * alpha_over_n + k * scale * scale;
     const At one{at.outer, at.inner + i};
     const Real root = inverse_root(scaled), share = x.read<1>(one)[0] * scale * root;
     result.write(one, Vec<Real, 1>{{share * math::pow(root * scale, 2 * beta - 1)}});
@@ -83,8 +84,8 @@ struct Lrn {
   }
 
   // Divides both of a term's values of x by the root of its base, which bounds them.
-  template <class WindowSums>
-  DEVICE void backward_again(At at, int i, WindowSums window_sums) const {
+  template <class WindowSum>
+  DEVICE void backward_again(At at, int i, WindowSum window_sum) const {
     const auto root_of = [](Real saved) { return saved < 0 ? -saved : math::sqrt(saved); };
     const auto weighted = [&](Real g, Real root) {  // in halves, as the whole power may underflow
       const Real half = math::pow(root, -beta);
@@ -92,16 +93,13 @@ struct Lrn {
     };
     const At one{at.outer, at.inner + i};
     const Real own = x.read<1>(one)[0];
-    const Vec<Real, VEC> sums = window_sums([&](At other) {
-      const Vec<Real, VEC> g = dy.read<VEC>(other), input = x.read<VEC>(other);
-      const Vec<Real, VEC> saved = base.read<VEC>(other);
-      return vec_of<VEC>([&](int j) {
-        const Real root = root_of(saved[j]);
-        return weighted(g[j], root) * (own / root * alpha_over_n * (input[j] / root));
-      });
+    const Real total = window_sum(i, [&](At other) {
+      const Real root = root_of(base.read<1>(other)[0]);
+      const Real bounded = own / root * alpha_over_n * (x.read<1>(other)[0] / root);
+      return weighted(dy.read<1>(other)[0], root) * bounded;
     });
     const Real direct = weighted(dy.read<1>(one)[0], root_of(base.read<1>(one)[0]));
-    result.write(one, Vec<Real, 1>{{direct - 2 * beta * item(sums, i)}});
+    result.write(one, Vec<Real, 1>{{direct - 2 * beta * total}});
   }
 
   // By an index that is known only at run time, which would otherwise put the Vec in memory.

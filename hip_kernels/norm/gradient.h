@@ -4,7 +4,6 @@
 //
 // RMS norm has no E[g] term. Global statistics are constants, and leave g as it is.
 #pragma once
-#include "common/reduce.h"
 #include "norm/shrunk.h"
 
 // The coefficients of that formula for one row or group. dx is projected(g, h) * gain.
@@ -16,8 +15,10 @@ struct alignas(16) Projection {
 
   DEVICE static Projection of(Real mean_g, Real mean_gh, int shift, Real inverse_deviation) {
     if (!RESCALES || shift == 0) return {mean_g, mean_gh, 1, inverse_deviation};
-    const Real gain = times_power_of_two(inverse_deviation, shift);
-    return {mean_g, mean_gh, times_power_of_two(1, -shift), gain};
+    const int kept = math::smaller(shift, MAX_SHIFT);
+    const Real rest = power_of_two(shift - kept);
+    return {mean_g * rest, mean_gh * rest, times_power_of_two(1, -kept),
+            times_power_of_two(inverse_deviation, kept)};
   }
 
   // Either of dy and the scale may take the factor.
@@ -33,6 +34,12 @@ DEVICE Real unprojected(Real dy, Real scale, Real inverse_deviation) {
   if constexpr (RESCALES && present<Scale>) return product_of_three(dy, scale, inverse_deviation);
   else return exact_product(dy * scale, inverse_deviation);
 }
+
+struct Means {
+  Real g;
+  Real gh;
+  Real h;  // to be taken from each h
+};
 
 // The saved mean is rounded, and under a large mean that shifts every h noticeably. The true h sums
 // to 0, so summing it too measures the shift.
@@ -64,15 +71,10 @@ struct Sums {
     return CENTRED && !GLOBAL_STATISTICS ? gh - h * inverse_count * g : gh;
   }
 
+  DEVICE Means means(Real inverse_count) const {
+    return {g * inverse_count, true_gh(inverse_count) * inverse_count, h * inverse_count};
+  }
+
   DEVICE bool is_large() const { return ::is_large(gh) || (CENTRED && ::is_large(g)); }
   DEVICE Sums times(Real factor) const { return {g * factor, gh * factor, h}; }
 };
-
-// Totals a team's sums. Returns whether they must be taken with care instead, because a thread's
-// are `doubtful`, in this team or in one that it reduces with.
-template <int LANES>
-DEVICE bool total_or_doubt(Team<LANES>& team, Sums own, bool doubtful, Sums& total) {
-  if (doubtful) own.gh = math::top();
-  total = team.reduce(own, Add{});
-  return RESCALES && team.any_together(total, [](const Sums& s) { return !math::is_finite(s.gh); });
-}

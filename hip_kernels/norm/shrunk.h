@@ -58,23 +58,10 @@ struct Shrunk : Shifted<RESCALES> {
   }
 };
 
-// A thread's sums for each of N groups. While any is large, again(factors) takes them all anew.
-template <int STEPS = MAX_SHIFT / SHRINK_STEP, class T, int N, class Again>
-DEVICE Vec<Shrunk<T>, N> kept_in_range(Vec<T, N> sums, Again again) {
-  u32 steps = 0;  // two bits for each group
-  const auto shift = [&](int i) { return int(steps >> 2 * i & 3) * SHRINK_STEP; };
-  NO_UNROLL for (int step = 0; RESCALES && step < STEPS; ++step) {
-    u32 large = 0;
-    UNROLL for (int i = 0; i < N; ++i) large |= u32(sums[i].is_large()) << 2 * i;
-    if (!large) break;
-    steps += large;
-    sums = again(vec_of<N>([&](int i) { return times_power_of_two(1, -shift(i)); }));
-  }
-  return vec_of<N>([&](int i) { return Shrunk<T>::by(shift(i), sums[i]); });
-}
-
-// A pack of dy is of one group, or of N.
-template <int GROUPS, int N>
-DEVICE Vec<Real, N> shrunk_by(const Vec<Real, GROUPS>& factors, const Vec<Real, N>& dy) {
-  return vec_of<N>([&](int i) { return exact_product(dy[i], factors[i]); });
+// A thread's sums. While they are large, again(shift) takes them anew, of dy / 2^shift.
+template <int LIMIT, class T, class Again>
+DEVICE Shrunk<T> kept_in_range(T sums, Again again) {
+  int shift = 0;
+  NO_UNROLL while (sums.is_large() && shift < LIMIT) sums = again(shift += SHRINK_STEP);
+  return Shrunk<T>::by(shift, sums);
 }

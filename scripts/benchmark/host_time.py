@@ -37,6 +37,8 @@ def host_times(device: Device, with_torch: bool) -> list[Row]:
         tensors = [list(map(as_tensor, arrays)) for arrays in (rows, first, last)]
         if isinstance(rows[0], DeviceArray):  # which no user has
             contenders["ours"] = _our_calls(*tensors)
+        else:
+            contenders["tensors"] = _our_calls(*tensors)
         if with_torch:
             contenders["torch"] = dict(zip(contenders["ours"], _torch_calls(*tensors), strict=True))
 

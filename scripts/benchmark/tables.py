@@ -89,13 +89,11 @@ def cases(results: Results) -> str:
 
 
 def host_time(results: Results) -> str:
-    lines = [
-        [row["call"], f"{row['ours']:.1f}"]
-        + ([f"{row['torch']:.1f}", f"{row['ours'] / row['torch']:.2f}"] if "torch" in row else [])
-        for row in results["host_time"]
-    ]
-    heading = ["Call", "Ours, µs", "PyTorch, µs", "Ratio"]
-    return _table(heading[: max(map(len, lines), default=0)], lines)
+    rows = results["host_time"]
+    titles = {"ours": "Ours, µs", "tensors": "Ours on tensors, µs", "torch": "PyTorch, µs"}
+    names = [name for name in titles if all(name in row for row in rows)]
+    lines = [[row["call"], *(f"{row[name]:.1f}" for name in names)] for row in rows]
+    return _table(["Call", *(titles[name] for name in names)], lines)
 
 
 def models(results: Results) -> str:

@@ -1,0 +1,62 @@
+// From a channel's statistics and sums, the coefficients of its dx (formulas in backward.h).
+#pragma once
+#include "norm/affine.h"
+#include "norm/gradient.h"
+
+// dx = (g * g_scale + (x * x_scale - centre) * slope + bias) * gain. The two scales are powers of
+// two, which keep each step in range. They are 1 for all but extreme data.
+struct alignas(16) ChannelSummary {
+  Real centre;
+  Real slope;
+  Real bias;
+  Real gain;
+  Real x_scale;
+  Real g_scale;
+
+  DEVICE bool is_scaled() const { return RESCALES && (x_scale != 1 || g_scale != 1); }
+
+  template <bool SCALED>
+  DEVICE Real dx(Real g, Real x) const {
+    const Real scaled_g = SCALED ? exact_product(g, g_scale) : g;
+    const Real deviation = SCALED ? multiply_add(x, x_scale, -centre) : x - centre;
+    const Real projected = multiply_add(deviation, slope, scaled_g + bias);
+    return exact_product(GLOBAL_STATISTICS ? scaled_g : projected, gain);
+  }
+};
+
+struct Channel {
+  Real mean;
+  Real inverse_deviation;
+
+  DEVICE Real normalize(Real x) const {
+    if constexpr (RESCALES) return scale_deviation(x, mean, inverse_deviation, 0);
+    else return (x - mean) * inverse_deviation;
+  }
+
+  DEVICE ChannelSummary plain_summary(Real scale, const Means& means) const {
+    const Real bias = means.h * means.gh - means.g;
+    return {mean, -means.gh * inverse_deviation, bias, scale * inverse_deviation, 1, 1};
+  }
+
+  // Whether that will do, for sums that were not shrunk.
+  DEVICE bool is_plain(Real scale, const Means& means) const {
+    const auto fits = [&](Real factor) {
+      return factor == 0 || within_range(math::fabs(factor * inverse_deviation));
+    };
+    return !RESCALES || (fits(1) && fits(scale) && fits(means.gh));
+  }
+
+  // Where dx fits, scale * inverse_deviation still may not. So g takes the excess of its exponent.
+  DEVICE ChannelSummary scaled_summary(Real scale, const Means& means, int shift) const {
+    constexpr int MOST = 2 * MAX_EXPONENT - EXPONENT_BIAS;
+    if constexpr (GLOBAL_STATISTICS) shift = 0;
+    const int whole = exponent_of(scale) + exponent_of(inverse_deviation) + shift;
+    const int kept = math::larger(math::smaller(whole, MOST), -MOST - 1), excess = whole - kept;
+    const Real fraction = product_of_fractions(scale, inverse_deviation);
+    const Affine of_x = affine_of({mean, 0, inverse_deviation, means.h},
+                                  times_power_of_two(-means.gh, excess),
+                                  times_power_of_two(-means.g, excess));
+    const Real gain = exact_product(fraction, power_of_two(kept));
+    return {of_x.centre, of_x.gain, of_x.bias, gain, of_x.scale(), power_of_two(excess - shift)};
+  }
+};
