@@ -145,9 +145,10 @@ DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
 DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 
-// These are good to a few units in the last place. In f32, rough_reciprocal and rough_exp2 are one
-// instruction each, and take a denormal argument or result as 0, as rough_quotient does a divisor.
+// These are good to a few units in the last place. In f32, all but rough_quotient are one instruction
+// each, and take a denormal argument or result as 0, as rough_quotient does a divisor.
 DEVICE f64 rough_reciprocal(f64 x) { return 1 / x; }
+DEVICE f64 rough_root(f64 x) { return sqrt(x); }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
 // a * b + c, where a factor may be denormal on any device. It may or may not be fused.
@@ -159,10 +160,12 @@ struct alignas(16) Quad { u32 words[4]; };
 #ifdef ON_NVIDIA
 
 DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor_sync(0xffffffffu, word, mask); }
+DEVICE bool any_lane(bool says_so) { return __any_sync(0xffffffffu, says_so); }
 
 DEVICE f32 rough_reciprocal(f32 x) { return __fdividef(1, x); }
 DEVICE f32 rough_quotient(f32 a, f32 b) { return __fdividef(a, b); }
 DEVICE f32 rough_exp2(f32 x) { return exp2f(x); }
+DEVICE f32 rough_root(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
 // CuPy makes NVRTC flush denormals, which only PTX escapes.
 DEVICE f32 to_f32(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
@@ -262,6 +265,7 @@ DEVICE u32 shuffle_word(u32 word, int mask) {
 // HIP's __fdividef is a full division, and its exp2f rescales to allow for denormals.
 DEVICE f32 rough_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE f32 rough_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE f32 rough_root(f32 x) { return __builtin_amdgcn_sqrtf(x); }
 
 DEVICE u32 upper_halves(u32 low, u32 high) { return __builtin_amdgcn_perm(high, low, 0x07060302); }
 
@@ -272,10 +276,13 @@ DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
 DEVICE f32 flush_denormal(f32 x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE f32 rough_reciprocal(f32 x) { return flush_denormal(1 / flush_denormal(x)); }
 DEVICE f32 rough_exp2(f32 x) { return flush_denormal(exp2f(x)); }
+DEVICE f32 rough_root(f32 x) { return sqrtf(flush_denormal(x)); }
 
 DEVICE u32 upper_halves(u32 low, u32 high) { return low >> 16 | (high & 0xffff0000); }
 
 #endif
+
+DEVICE bool any_lane(bool says_so) { return __any(says_so); }
 
 // A huge divisor is scaled down first, because its reciprocal would be flushed to 0.
 DEVICE f32 rough_quotient(f32 a, f32 b) {

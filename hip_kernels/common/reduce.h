@@ -6,7 +6,13 @@
 #include "common/vec.h"
 
 struct Largest {
-  DEVICE Real operator()(Real a, Real b) const { return math::larger(a, b); }
+  template <class T>
+  DEVICE T operator()(T a, T b) const { return math::larger(a, b); }
+};
+
+struct Smallest {
+  template <class T>
+  DEVICE T operator()(T a, T b) const { return math::smaller(a, b); }
 };
 
 // The value of the lane whose number differs from this one's by `mask`.
@@ -42,6 +48,22 @@ class Team {
       if (threadIdx.x % WAVE == 0) slots[threadIdx.x / WAVE] = value;
       __syncthreads();
       value = butterfly<WAVES>(slots[threadIdx.x / LANES * WAVES + threadIdx.x % WAVES], combine);
+    }
+    return value;
+  }
+
+  // Combines a value that is the same within each team, over the teams that must reduce together.
+  // A kernel may call it once.
+  template <class T, class Combine>
+  DEVICE static T across_teams(T value, Combine combine) {
+    UNROLL for (int mask = LANES; mask < WAVE; mask *= 2) {
+      value = combine(value, shuffle(value, mask));
+    }
+    if constexpr (LANES > WAVE && LANES < THREADS) {
+      auto& slots = shared_memory<Vec<T, THREADS / LANES>>();
+      if (threadIdx.x % LANES == 0) slots[threadIdx.x / LANES] = value;
+      __syncthreads();
+      value = fold(slots, combine);
     }
     return value;
   }

@@ -3,10 +3,6 @@
 #include "common/reduce.h"
 #include "common/view.h"
 
-struct Smallest {
-  DEVICE Real operator()(Real a, Real b) const { return math::smaller(a, b); }
-};
-
 struct AddModular {
   DEVICE Real operator()(Modular a, Modular b) const { return a + b; }
 };

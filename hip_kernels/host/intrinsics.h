@@ -43,6 +43,11 @@ inline unsigned __shfl_xor(unsigned word, int mask, int line = __builtin_LINE())
   return host::context->shuffle_xor(word, mask, line);
 }
 
+inline int __any(int says_so) {
+  for (int mask = 1; mask < HOST_WAVE; mask *= 2) says_so |= __shfl_xor(says_so, mask);
+  return says_so;
+}
+
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

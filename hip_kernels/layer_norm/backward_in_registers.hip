@@ -160,8 +160,7 @@ KERNEL row_gradients(const Args a) {
   }
 
   if constexpr (REMEASURES) {
-    const auto smaller = [](Index i, Index j) { return math::smaller(i, j); };
-    Index tile = Team<LANES <= WAVE ? WAVE : THREADS>().reduce(left_from, smaller);
+    Index tile = team.across_teams(left_from, Smallest{});
     NO_UNROLL for (; tile < a.rows.count && tile * TEAMS < a.rows.count; tile += a.row_blocks) {
       row_from_memory(a, team, HeldRow(a.rows, tile), tile >= left_from);
     }

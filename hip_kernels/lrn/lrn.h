@@ -22,7 +22,7 @@ struct Lrn {
   DEVICE Real power(Real base) const {
     if constexpr (!THREE_QUARTERS) return base < 0 ? math::sqrt(base) : math::pow(base, -beta);
     const Real root = inverse_root(base);
-    return root * math::sqrt(root);
+    return root * rough_root(root);
   }
 
   // What the elements here add to the sums of their windows.

@@ -2,7 +2,7 @@
 // again, of dy times a power of two, and they carry its exponent from then on.
 #pragma once
 #include "common/range.h"
-#include "common/vec.h"
+#include "common/reduce.h"
 
 // Sums below 2^LARGE_EXPONENT can be added up over any number of threads.
 constexpr int LARGE_EXPONENT = EXPONENT_BIAS - 40;
@@ -57,6 +57,16 @@ struct Shrunk : Shifted<RESCALES> {
     return RESCALES ? times_power_of_two(value, shift()) : value;
   }
 };
+
+// Over a wave, they agree on a shift first, which is seldom any work.
+template <int LANES, class T>
+DEVICE Shrunk<T> butterfly(Shrunk<T> value, Add) {
+  if (RESCALES && LANES > 1 && any_lane(value.shift())) {
+    const int shift = butterfly<LANES>(value.shift(), Largest{});
+    value = Shrunk<T>::by(shift, value.shrunk_to(shift));
+  }
+  return Shrunk<T>::by(value.shift(), butterfly<LANES>(value.sums, Add{}));
+}
 
 // A thread's sums. While they are large, again(shift) takes them anew, of dy / 2^shift.
 template <int LIMIT, class T, class Again>
