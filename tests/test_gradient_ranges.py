@@ -116,3 +116,40 @@ def test_a_large_row_in_place_changes_no_bit_of_its_neighbours(device, width):
     ab.layer_norm_backward(both, saved, out=both)
     np.testing.assert_allclose(get(device, both)[1], plain[1] * factors[1], 0, 2.0**104)
     np.testing.assert_array_equal(np.delete(get(device, both), 1, 0), np.delete(plain, 1, 0))
+
+
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS[5:]])
+def test_a_nan_in_x_leaves_dshift_right(device, line, count):
+    shape, dtype = shape_and_type(line)
+    x, dy = normal(*shape, dtype=dtype), (normal(*shape, seed=1) * 1e-32).astype(dtype)
+    x.flat[0] = np.nan
+    assert check(f"{line} shift=f32:{count}", device, x=x, dy=dy).share <= 1
+
+
+def test_a_zero_scale_under_global_statistics(device):
+    zeros = put(device, np.zeros(4, np.float32))
+    dy = put(device, np.full((4, 4), 1e37, np.float32))
+    _, saved = ab.layer_norm_forward(dy, zeros, mean=zeros, variance=zeros)
+    assert not get(device, ab.layer_norm_backward(dy, saved).dx).any()
+
+
+def test_a_huge_scale_leaves_the_rest_of_its_group_alone(device):
+    x, dy = normal(3, 4, 9000) * 1e30, normal(3, 4, 9000, seed=1) * 1e30
+    dy[:, 0] = 1e-20
+    values = {"x": x, "dy": dy, "scale": np.float32([1e30, 1e-20, 1e-20, 1e-20])}
+    line = "group_norm_backward x=f32:3x4x9000 groups=2 scale=f32:4"
+    assert check(line, device, **values).share <= 1
+
+
+def test_a_slope_above_one_of_the_largest_dy(device):
+    x, dy = normal(1, 1, 9000) * 1e3, np.full((1, 1, 9000), 3.3e38, np.float32)
+    line = "group_norm_backward x=f32:1x1x9000 groups=1 activation=silu"
+    assert check(line, device, x=x, dy=dy).share <= 1
+
+
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
+def test_dx_where_dy_times_h_overflows_before_a_tiny_scale(device, line, count):
+    shape, dtype = shape_and_type(line)
+    dy, scale = (normal(*shape, seed=1) + 1) * 5e37, np.full(count, 1e-33, np.float32)
+    values = {"x": normal(*shape, dtype=dtype), "dy": dy.astype(dtype), "scale": scale}
+    assert check(f"{line} scale=f32:{count} params=False", device, **values).share <= 1

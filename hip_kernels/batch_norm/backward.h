@@ -42,8 +42,8 @@ struct Backward {
     const Channel of = channel(c);
     const Means means = total.sums.means(inverse_count);
     const Real weight = scale.get(c);
-    if (total.shift() == 0 && of.is_plain(weight, means)) return of.plain_summary(weight, means);
-    return of.scaled_summary(weight, means, total.shift());
+    if (total.drop() == 0 && of.is_plain(weight, means)) return of.plain_summary(weight, means);
+    return of.scaled_summary(weight, means, total.drop());
   }
 
   DEVICE void save(Index c, const Shrunk<Sums>& total, Real inverse_count) const {
@@ -66,12 +66,12 @@ struct Backward {
   DEVICE auto in_range(const Vec<Sums, CHANNELS>& sums, const Part& part,
                        const Vec<Channel, CHANNELS>& of) const {
     return vec_of<CHANNELS>([&](int c) {
-      return kept_in_range<SHRINK_STEP>(sums[c], [&](int shift) {
+      return kept_in_range<SHRINK_STEP>(sums[c], [&](int drop) {
         Sums again{};
         part.loop([&](At at) {
           const Inputs in = load<CACHED>(at);
           UNROLL for (int i = c; i < VEC; i += CHANNELS) {
-            again.add(in.gradient()[i] * power_of_two(-shift), of[c].normalize(widen(in.x)[i]));
+            again.add(in.gradient()[i] * power_of_two(-drop), of[c].normalize(widen(in.x)[i]));
           }
         });
         return again;

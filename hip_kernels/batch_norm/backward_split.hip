@@ -37,7 +37,7 @@ struct SentSums {
 
   DEVICE static SentSums of(const Shrunk<Sums>& total) {
     return {total.sums.times(total.restored(1)),
-            total.sums.times(power_of_two(total.shift() - SHRINK_STEP))};
+            total.sums.times(power_of_two(total.drop() - SHRINK_STEP))};
   }
 
   DEVICE Shrunk<Sums> received() const {

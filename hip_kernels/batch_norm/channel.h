@@ -47,16 +47,16 @@ struct Channel {
   }
 
   // Where dx fits, scale * inverse_deviation still may not. So g takes the excess of its exponent.
-  DEVICE ChannelSummary scaled_summary(Real scale, const Means& means, int shift) const {
-    constexpr int MOST = 2 * MAX_EXPONENT - EXPONENT_BIAS;
-    if constexpr (GLOBAL_STATISTICS) shift = 0;
-    const int whole = exponent_of(scale) + exponent_of(inverse_deviation) + shift;
+  DEVICE ChannelSummary scaled_summary(Real scale, const Means& means, int drop) const {
+    constexpr int MOST = 2 * MAX_EXPONENT - EXPONENT_BIAS;  // leaves room for the two fractions
+    if constexpr (GLOBAL_STATISTICS) drop = 0;
+    const int whole = exponent_of(scale) + exponent_of(inverse_deviation) + drop;
     const int kept = math::larger(math::smaller(whole, MOST), -MOST - 1), excess = whole - kept;
     const Real fraction = product_of_fractions(scale, inverse_deviation);
     const Affine of_x = affine_of({mean, 0, inverse_deviation, means.h},
                                   times_power_of_two(-means.gh, excess),
                                   times_power_of_two(-means.g, excess));
     const Real gain = exact_product(fraction, power_of_two(kept));
-    return {of_x.centre, of_x.gain, of_x.bias, gain, of_x.scale(), power_of_two(excess - shift)};
+    return {of_x.centre, of_x.gain, of_x.bias, gain, of_x.scale(), power_of_two(excess - drop)};
   }
 };

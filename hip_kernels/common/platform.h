@@ -145,8 +145,8 @@ DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
 DEVICE f64 inverse_root(f64 x) { return rsqrt(x); }
 
-// These are good to a few units in the last place. In f32, all but rough_quotient are one instruction
-// each, and take a denormal argument or result as 0, as rough_quotient does a divisor.
+// These are good to a few units in the last place. In f32, all but rough_quotient are one
+// instruction, and take a denormal argument or result as 0, as rough_quotient does a divisor.
 DEVICE f64 rough_reciprocal(f64 x) { return 1 / x; }
 DEVICE f64 rough_root(f64 x) { return sqrt(x); }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }

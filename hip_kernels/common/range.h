@@ -1,7 +1,7 @@
 // Keeps squares and long sums within the range of the arithmetic, by scaling their terms with
 // powers of two, which round nothing.
 //
-// A plan RESCALES if x or dy is f64, f32 or bf16. The other types are too narrow to need it.
+// A plan RESCALES if a large input is f64, f32 or bf16. Other types are too narrow to need it.
 #pragma once
 #include "common/math.h"
 
@@ -44,11 +44,13 @@ DEVICE Float product_of_fractions(Float a, Float b) {
   return a * normalizing_scale(a) * exact_product(b, normalizing_scale(b));
 }
 
-// If a * b leaves the range and a * b * c does not, a * c lies between c and that result.
+// If a * b leaves the range and a * b * c does not, a * c lies between c and that result, and so
+// fits. A b of 0 leaves nothing to go wrong.
 DEVICE Float product_of_three(Float a, Float b, Float c) {
   const Float ab = a * b;
   const bool normal = math::is_finite(ab) && math::fabs(ab) >= power_of_two(1 - EXPONENT_BIAS);
-  return exact_product(math::pick(normal, ab, exact_product(a, c)), math::pick(normal, c, b));
+  const bool fits = normal || b == 0;
+  return exact_product(math::pick(fits, ab, exact_product(a, c)), math::pick(fits, c, b));
 }
 
 // (x - centre) * factor + addend, for a factor below 2^(EXPONENT_BIAS - 1). The difference is taken

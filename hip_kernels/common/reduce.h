@@ -70,9 +70,7 @@ class Team {
 
   // Whether any of the teams in this wave says so. They must take their shuffles together.
   DEVICE static bool any_in_wave(bool agreed_in_team) {
-    u32 any = agreed_in_team;
-    UNROLL for (int mask = LANES; mask < WAVE; mask *= 2) any |= shuffle_word(any, mask);
-    return any;
+    return LANES < WAVE ? any_lane(agreed_in_team) : agreed_in_team;
   }
 
  private:

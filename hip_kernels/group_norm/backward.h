@@ -21,12 +21,21 @@ struct alignas((RESCALES ? 1 : 2) * sizeof(Real)) ChannelSums {
   }
 
   DEVICE bool is_large() const { return ::is_large(th) || ::is_large(t); }
+  DEVICE bool is_finite() const { return math::is_finite(th) && math::is_finite(t); }
   DEVICE ChannelSums times(Real factor) const {
     return {exact_product(th, factor), exact_product(t, factor)};
   }
 };
 
 using ShrunkSums = Shrunk<ChannelSums>;
+
+// For one channel, dx = (t * weight - mean_g - h * mean_gh) * gain.
+struct ChannelProjection {
+  Real mean_g;
+  Real mean_gh;
+  Real weight;
+  Real gain;
+};
 
 // One channel of one sample.
 struct Channel {
@@ -45,29 +54,43 @@ struct Channel {
     return {t * h, t};
   }
 
-  // The group's projection, with this channel's scale in its factor.
-  DEVICE Projection with_scale(const Projection& p) const {
-    return {p.mean_g, p.mean_gh, p.shrunk(scale), RESCALES ? p.gain : statistics.inverse_deviation};
+  // The same, of g * h and g.
+  DEVICE ChannelSums weighted_terms(Real dy, Real x) const {
+    const Real h = statistics.normalize(x), g = before_activation(dy, h) * scale;
+    return {g * h, g};
   }
 
-  DEVICE Real dx(Real dy, Real x, const Projection& own) const {
-    const Real h = statistics.normalize(x), t = before_activation(dy, h);
-    if constexpr (GLOBAL_STATISTICS) return unprojected(t, scale, statistics.inverse_deviation);
-    else return exact_product(own.projected(t * own.factor, h), own.gain);
+  // Large terms may have cancelled in the sums, and left them unshrunk. So as much of a large
+  // scale as the gain has room for moves there, and then a g overflows only if its dx does.
+  DEVICE ChannelProjection projection(const Projection& group) const {
+    const Real inverse = statistics.inverse_deviation;
+    if constexpr (!RESCALES) return {group.mean_g, group.mean_gh, scale, inverse};
+    const Real weight = group.shrunk(scale);
+    const int moved = math::smaller(floor_log2(weight) + 1, -exponent_of(group.gain));
+    const Real less = power_of_two(-math::larger(moved, 0));
+    return {group.mean_g * less, group.mean_gh * less, weight * less,
+            exact_product(group.gain, reciprocal(less))};
+  }
+
+  DEVICE Real dx(Real dy, Real x, const ChannelProjection& own) const {
+    const Real h = statistics.normalize(x);
+    if constexpr (GLOBAL_STATISTICS) {
+      return before_activation(unprojected(dy, scale, statistics.inverse_deviation), h);
+    }
+    const Real g = before_activation(dy * own.weight, h);
+    return exact_product(g - own.mean_g - h * own.mean_gh, own.gain);
   }
 };
 
-// From a channel's sums of t * h and t, those of g * h and g.
-DEVICE ShrunkSums weighted(const ShrunkSums& of_t, Real scale, Real inverse_deviation) {
+// From a channel's sums of t * h and t, those of g * h and g. They are shrunk by enough to stay
+// small. A small scale undoes some of the shrinking of t, but a large one need not add to it.
+DEVICE ShrunkSums weighted(const ShrunkSums& of_t, Real scale) {
   if constexpr (!RESCALES) return ShrunkSums::by(0, of_t.sums.times(scale));
   const Real largest = math::larger(math::fabs(of_t.sums.th), math::fabs(of_t.sums.t));
-  const int exponent = floor_log2(scale);
-  const int for_sums = of_t.shift() + math::larger(exponent + floor_log2(largest) - LARGE_EXPONENT,
-                                                   math::smaller(exponent, 0));
-  // Terms may have cancelled in the sums. But a term that gives a finite dx fits with this shift.
-  const int for_terms = math::smaller(exponent + 1, -exponent_of(inverse_deviation));
-  const int shift = math::smaller(math::larger(math::larger(for_sums, for_terms), 0), MAX_SHIFT);
-  return ShrunkSums::by(shift, of_t.sums.times(times_power_of_two(scale, of_t.shift() - shift)));
+  const int exponent = floor_log2(scale), excess = exponent + floor_log2(largest) - LARGE_EXPONENT;
+  const int needed = of_t.drop() + math::larger(excess, math::smaller(exponent, 0));
+  const int drop = math::smaller(math::larger(needed, 0), MAX_DROP);
+  return ShrunkSums::by(drop, of_t.sums.times(times_power_of_two(scale, of_t.drop() - drop)));
 }
 
 struct Inputs {
@@ -109,7 +132,7 @@ struct Backward {
 
   DEVICE Projection projection(const ShrunkSums& group, Real inverse_deviation) const {
     const ChannelSums means = group.sums.times(population.inverse_count);
-    return Projection::of(means.t, means.th, group.shift(), inverse_deviation);
+    return Projection::of(means.t, means.th, group.drop(), inverse_deviation);
   }
 
   DEVICE void save(Index channel, const ShrunkSums& total) const {

@@ -37,12 +37,12 @@ DEVICE Vec<ShrunkSums, AWalk::GROUPS> sum_tile(const Args& a, const AWalk& walk)
     else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
   });
   return vec_of<AWalk::GROUPS>([&](int c) {
-    return kept_in_range<SHRINK_STEP>(sums[c], [&](int shift) {
+    return kept_in_range<SHRINK_STEP>(sums[c], [&](int drop) {
       ChannelSums again{};
       walk.loop([&](At pack) {
         NO_UNROLL for (int i = c; i < VEC; i += AWalk::GROUPS) {
           const At at{pack.outer, pack.inner + i};
-          const Real dy = a.dy.read<1>(at)[0] * power_of_two(-shift);
+          const Real dy = a.dy.read<1>(at)[0] * power_of_two(-drop);
           again = again + channels[c].terms(dy, a.x.read<1>(at)[0]);
         }
       });
@@ -62,8 +62,7 @@ KERNEL finish_sums(const Args a) {
   if constexpr (!GLOBAL_STATISTICS) {
     const auto load = [&](At at) {
       const Index run = a.fold.run.value, member = at.outer - a.fold.run.divide(at.outer) * run;
-      const Real scale = a.scale_at(start_of(at.inner * run + member));
-      return weighted(a.partials[a.fold(at)], scale, a.inv_std.get(at.inner));
+      return weighted(a.partials[a.fold(at)], a.scale_at(start_of(at.inner * run + member)));
     };
     finish_loaded(a.finish, load, Add{}, [&](Index group, const ShrunkSums& total) {
       a.projections[group] = a.projection(total, a.inv_std.get(group));
@@ -78,8 +77,8 @@ KERNEL input_gradients(const Args a) {
     if (!walk.has_work()) return;
     const auto channels = channels_of(a, walk);
     const auto projections = vec_of<ChannelWalk::GROUPS>([&](int i) {
-      if constexpr (GLOBAL_STATISTICS) return Projection{};
-      else return channels[i].with_scale(a.projections[a.fold.group(walk.group + i)]);
+      if constexpr (GLOBAL_STATISTICS) return ChannelProjection{};
+      else return channels[i].projection(a.projections[a.fold.group(walk.group + i)]);
     });
     const auto write = [&](At at, const Inputs& in) {
       const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);

@@ -19,8 +19,8 @@ template <class AWalk, class Load, class Terms>
 DEVICE ShrunkSums sum_terms(const AWalk& walk, Load load, Terms terms) {
   ChannelSums sums{};
   walk.each(load, [&](At at, const auto& in) { sums = sums + terms(at, in, 1); });
-  return kept_in_range<MAX_SHIFT>(sums, [&](int shift) {
-    const Real factor = times_power_of_two(1, -shift);
+  return kept_in_range<MAX_DROP>(sums, [&](int drop) {
+    const Real factor = times_power_of_two(1, -drop);
     ChannelSums again{};
     walk.loop([&](At at) { again = again + terms(at, load(at), factor); });
     return again;
@@ -63,7 +63,7 @@ KERNEL group_gradients(const Args a) {
     const auto terms = [&](At at, const Inputs& in, Real factor) {
       const Channel channel = a.channel(in_row(a.whole, at), statistics);
       const Real dy = exact_product(widen(in.dy)[0], factor);
-      return channel.terms(dy, widen(in.x)[0]).times(channel.scale);
+      return channel.weighted_terms(dy, widen(in.x)[0]);
     };
     const auto sums_of = [&](const GroupWalk& piece) { return sum_terms(piece, load, terms); };
     Projection projection{};
@@ -75,7 +75,7 @@ KERNEL group_gradients(const Args a) {
     walk.each<BACKWARDS>(load, [&](At at, const Inputs& in) {
       const At place = in_row(a.whole, at);
       const Channel channel = a.channel(place, statistics);
-      const Real dx = channel.dx(widen(in.dy)[0], widen(in.x)[0], channel.with_scale(projection));
+      const Real dx = channel.dx(widen(in.dy)[0], widen(in.x)[0], channel.projection(projection));
       a.dx.write(place, Vec<Real, 1>{{dx}});
     });
   });

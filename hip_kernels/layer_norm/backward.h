@@ -92,20 +92,20 @@ struct Backward {
   template <class Part>
   DEVICE ShrunkRowSums in_range(const RowSums& own, const Part& part,
                                 const Statistics& statistics) const {
-    const auto shrunk_sums = [&](int shift) {
+    const auto shrunk_sums = [&](int drop) {
       Sums sums{};
       part.loop([&](At at) {
         const Vec<Real, VEC> given = dy.read<VEC>(at);
-        const auto shrunk = [&](int i) { return times_power_of_two(given[i], -shift); };
+        const auto shrunk = [&](int i) { return times_power_of_two(given[i], -drop); };
         const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale.load<VEC>(at));
         sums.add(g, statistics.normalize(x.read<VEC>(at)));
       });
       return sums;
     };
-    return {kept_in_range<MAX_SHIFT + SHRINK_STEP>(own.sums, shrunk_sums), own.hh};
+    return {kept_in_range<MAX_DROP + SHRINK_STEP>(own.sums, shrunk_sums), own.hh};
   }
 
-  DEVICE RowSummary summarize(Statistics statistics, const RowSums& total, int shift = 0) const {
+  DEVICE RowSummary summarize(Statistics statistics, const RowSums& total, int drop = 0) const {
     Means means = total.sums.means(population.inverse_count);
     if (is_lost(statistics.variance)) {
       const Real rough = statistics.inverse_deviation, mean_h = CENTRED ? means.h : 0;
@@ -117,11 +117,11 @@ struct Backward {
       means.h *= correction;
     }
     statistics.offset = means.h;
-    return {statistics, Projection::of(means.g, means.gh, shift, statistics.inverse_deviation)};
+    return {statistics, Projection::of(means.g, means.gh, drop, statistics.inverse_deviation)};
   }
 
   DEVICE RowSummary summarize(const Statistics& statistics, const ShrunkRowSums& total) const {
-    return summarize(statistics, {total.sums.sums, total.hh}, total.sums.shift());
+    return summarize(statistics, {total.sums.sums, total.hh}, total.sums.drop());
   }
 
   // The second pass over a pack: writes its dx if it is `wanted`, and adds to the columns' sums.

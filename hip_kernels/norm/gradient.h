@@ -13,15 +13,16 @@ struct alignas(16) Projection {
   Real factor;  // by which g is shrunk, as the means have been
   Real gain;    // the inverse deviation over the factor. Both may be denormal
 
-  DEVICE static Projection of(Real mean_g, Real mean_gh, int shift, Real inverse_deviation) {
-    if (!RESCALES || shift == 0) return {mean_g, mean_gh, 1, inverse_deviation};
-    const int kept = math::smaller(shift, MAX_SHIFT);
-    const Real rest = power_of_two(shift - kept);
+  DEVICE static Projection of(Real mean_g, Real mean_gh, int drop, Real inverse_deviation) {
+    if (!RESCALES || drop == 0) return {mean_g, mean_gh, 1, inverse_deviation};
+    const int kept = math::smaller(drop, MAX_DROP);
+    const Real rest = power_of_two(drop - kept);
     return {mean_g * rest, mean_gh * rest, times_power_of_two(1, -kept),
             times_power_of_two(inverse_deviation, kept)};
   }
 
-  // Either of dy and the scale may take the factor.
+  // Of dy or the scale. The factor is below 1 only if some g is so large that any which this
+  // flushes is negligible.
   DEVICE Real shrunk(Real value) const { return RESCALES ? exact_product(value, factor) : value; }
 
   DEVICE Real projected(Real g, Real h) const {
@@ -42,7 +43,7 @@ struct Means {
 };
 
 // The saved mean is rounded, and under a large mean that shifts every h noticeably. The true h sums
-// to 0, so summing it too measures the shift.
+// to 0, so summing it too measures the drop.
 struct Sums {
   Real g;
   Real gh;
@@ -76,5 +77,6 @@ struct Sums {
   }
 
   DEVICE bool is_large() const { return ::is_large(gh) || (CENTRED && ::is_large(g)); }
+  DEVICE bool is_finite() const { return math::is_finite(gh) && math::is_finite(g); }
   DEVICE Sums times(Real factor) const { return {g * factor, gh * factor, h}; }
 };

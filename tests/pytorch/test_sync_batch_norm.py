@@ -59,6 +59,23 @@ def test_sums_of_dy_may_overflow_in_one_process_or_in_their_total(place):
     torch.testing.assert_close(dx / unit, wide.grad[:20].float() / unit)
 
 
+def test_a_narrow_process_takes_a_wide_ones_large_sums(place):
+    x, dy = torch.randn(2, 40, 3, 5, device=place).half().float()
+    dy[20:] = 1e37
+    weight, parts = torch.full((3,), 1e-35, device=place), (x[:20].half(), x[20:])
+    merged, count = distributed.merge_shares(
+        torch.stack([*map(distributed.share_of_moments, parts)])
+    )
+    workspace = distributed.batch_norm_from_moments(x, *[None] * 3, merged, 1e-5, False)[3]
+    own = distributed.share_of_sums(dy[:20].half(), parts[0], workspace, False)
+    total = own + distributed.share_of_sums(dy[20:], parts[1], workspace, False)
+    kept = parts[0], weight, None, workspace, own, total, count
+    dx = distributed.gradients(dy[:20].half(), kept, False, False, [True, *[False] * 6])[0]
+    wide = x.double().requires_grad_()
+    nn.functional.batch_norm(wide, None, None, weight.double(), training=True).backward(dy.double())
+    torch.testing.assert_close(dx, wide.grad[:20].half())
+
+
 @pytest.mark.parametrize("size", [1, 2.0**100])
 def test_processes_may_differ_in_type(place, size):
     """As when only some are under autocast."""

@@ -30,8 +30,8 @@ from amd_backend.primitives.row_plans import RowProblem
 SHARE_REALS = 5
 SUMS_REALS = 6
 _OWN_STATISTICS = {"CENTRED": True, "GLOBAL_STATISTICS": False}
-# Moments are sent with a scale whatever the type of x, since another process's may be wider.
-_SHARED_MOMENTS = {**_OWN_STATISTICS, "RESCALES": True}
+# Moments and sums are sent with a scale whatever the type of x, since another process's may be wider.
+_FROM_ANY_TYPE = {**_OWN_STATISTICS, "RESCALES": True}
 
 
 def _table(port: str, layout: Layout) -> View:
@@ -57,7 +57,7 @@ class ShareOfMoments(Executor):
             "momentum": 0.0,
             "unbias": 0.0,
         }
-        constants = {**_SHARED_MOMENTS, "RELU": False}
+        constants = {**_FROM_ANY_TYPE, "RELU": False}
         super().__init__(
             channels.problem([x.element], constants, arguments, Scratch()), ports, device
         )
@@ -71,7 +71,7 @@ class ForwardFromMoments(BatchNormForward):
     def _adapt(self, problem: RowProblem, ports: Ports) -> RowProblem:
         table = Layout((SHARE_REALS, self._channels.count), self._channels.real)
         merged = _table("merged", ports.add_input("merged", table))
-        constants = {**problem.constants, **_SHARED_MOMENTS}
+        constants = {**problem.constants, **_FROM_ANY_TYPE}
         arguments = {**problem.arguments, "merged": merged}
         return replace(problem, constants=constants, arguments=arguments)
 
@@ -119,7 +119,7 @@ class BackwardFromSums(BatchNormBackward):
         sums = Layout((SUMS_REALS, count), real)
         tables = {"own_sums": sums, "all_sums": sums, "count": Layout((count,), real)}
         views = {name: _table(name, ports.add_input(name, table)) for name, table in tables.items()}
-        constants = {**problem.constants, **_OWN_STATISTICS}
+        constants = {**problem.constants, **_FROM_ANY_TYPE}
         return replace(problem, constants=constants, arguments={**problem.arguments, **views})
 
 
@@ -127,7 +127,7 @@ def thread_to_a_channel(problem: tuple[str, DType, dict[str, Any]], target: Targ
     kernel, real, arguments = problem
     launch = Launch(kernel, ceil_div(arguments["channels"], tuning.THREADS))
     file = f"batch_norm/{kernel}.hip"
-    return Plan(file, tuning.THREADS, real, _SHARED_MOMENTS, arguments, [launch])
+    return Plan(file, tuning.THREADS, real, _FROM_ANY_TYPE, arguments, [launch])
 
 
 class MergeShares(Executor):

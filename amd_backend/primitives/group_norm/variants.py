@@ -14,7 +14,7 @@ from amd_backend.primitives.group_plans import walk_for
 from amd_backend.primitives.layer_norm.variants import rows_in_registers
 from amd_backend.primitives.row_plans import STATISTICS_REALS, RowProblem, Steps
 
-_SUMS_REALS = 2  # and a shift, if the plan rescales
+_SUMS_REALS = 2  # ShrunkSums, which has one more if the plan rescales
 _PROJECTION_REALS = 4
 # With more, each thread would merge so many partial results in a row that they drift.
 _MAX_MERGED_CHANNELS = 1 << 16
