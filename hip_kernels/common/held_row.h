@@ -46,9 +46,9 @@ struct HeldRow {
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>
   DEVICE void each(Visit visit) const {
-    if (BRANCH_FREE_LOADS && !exists()) return;  // once, or each pack gets a branch to itself
+    if (!exists()) return;  // once, or each pack gets a branch to itself
     UNROLL for (int k = 0; k < PACKS; ++k) {
-      if (BRANCH_FREE_LOADS ? reaches(k) : has(k)) visit(k, at(k));
+      if (reaches(k)) visit(k, at(k));
     }
   }
 

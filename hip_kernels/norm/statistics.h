@@ -120,12 +120,15 @@ struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
   }
 };
 
-struct Merge {
+template <bool SAME_SCALE>
+struct MergeOf {
   DEVICE Moments operator()(Moments a, Moments b) const {
     if (b.count == 0) return a;
     if (a.count == 0) return b;
-    a.limit_scale(b.scale());
-    b.limit_scale(a.scale());
+    if constexpr (!SAME_SCALE) {
+      a.limit_scale(b.scale());
+      b.limit_scale(a.scale());
+    }
     const Real count = a.count + b.count;
     const Real pivot = a.pivot + (b.pivot - a.pivot) * rough_quotient(b.count, count);
     a.move_pivot(pivot);
@@ -136,3 +139,15 @@ struct Merge {
     return a;
   }
 };
+
+using Merge = MergeOf<false>;
+
+// Over a wave, moments agree on a scale first, which is less work than to do so at each step.
+template <int LANES>
+DEVICE Moments butterfly(Moments own, Merge) {
+  if constexpr (RESCALES && LANES > 1) {
+    if (own.count == 0) own.set_scale(normalizing_scale(0));
+    own.limit_scale(butterfly<LANES>(own.scale(), Smallest{}));
+  }
+  return butterfly<LANES>(own, MergeOf<true>{});
+}
