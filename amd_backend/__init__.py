@@ -5,28 +5,31 @@ from amd_backend.core.explain import explain
 from amd_backend.core.layout import Layout
 from amd_backend.core.packed import Packed
 from amd_backend.devices import BackendError
-from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
 from amd_backend.primitives.batch_norm.functions import (
+    BatchNormBackward,
+    BatchNormForward,
     batch_norm,
     batch_norm_backward,
     batch_norm_forward,
 )
-from amd_backend.primitives.elementwise.binary import Binary, Select, binary, select
-from amd_backend.primitives.elementwise.eltwise import (
+from amd_backend.primitives.binary import Binary, Select, binary, select
+from amd_backend.primitives.concat import Concat, concat
+from amd_backend.primitives.eltwise import (
     Eltwise,
     EltwiseBackward,
     eltwise,
     eltwise_backward,
 )
-from amd_backend.primitives.elementwise.weighted_sum import WeightedSum, weighted_sum
-from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
 from amd_backend.primitives.group_norm.functions import (
+    GroupNormBackward,
+    GroupNormForward,
     group_norm,
     group_norm_backward,
     group_norm_forward,
 )
-from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
 from amd_backend.primitives.layer_norm.functions import (
+    LayerNormBackward,
+    LayerNormForward,
     layer_norm,
     layer_norm_backward,
     layer_norm_forward,
@@ -34,21 +37,15 @@ from amd_backend.primitives.layer_norm.functions import (
     rms_norm_backward,
     rms_norm_forward,
 )
-from amd_backend.primitives.lrn.executors import LrnBackward, LrnForward
-from amd_backend.primitives.lrn.functions import lrn, lrn_backward, lrn_forward
-from amd_backend.primitives.pool.executors import PoolBackward, PoolForward
-from amd_backend.primitives.pool.functions import pool, pool_backward, pool_forward
-from amd_backend.primitives.prelu.executors import PRelu, PReluBackward
-from amd_backend.primitives.prelu.functions import prelu, prelu_backward
-from amd_backend.primitives.reduce.executors import Reduce
-from amd_backend.primitives.reduce.functions import reduce
-from amd_backend.primitives.reorder.executors import Reorder
-from amd_backend.primitives.reorder.functions import reorder
-from amd_backend.primitives.resample.executors import Resample, ResampleBackward
-from amd_backend.primitives.resample.functions import resample, resample_backward
+from amd_backend.primitives.lrn import LrnBackward, LrnForward, lrn, lrn_backward, lrn_forward
+from amd_backend.primitives.pool import PoolBackward, PoolForward, pool, pool_backward, pool_forward
+from amd_backend.primitives.prelu import PRelu, PReluBackward, prelu, prelu_backward
+from amd_backend.primitives.reduce import Reduce, reduce
+from amd_backend.primitives.reorder import Reorder, reorder
+from amd_backend.primitives.resample import Resample, ResampleBackward, resample, resample_backward
 from amd_backend.primitives.shuffle import Shuffle, ShuffleBackward, shuffle, shuffle_backward
-from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
-from amd_backend.primitives.softmax.functions import softmax, softmax_backward
+from amd_backend.primitives.softmax import Softmax, SoftmaxBackward, softmax, softmax_backward
+from amd_backend.primitives.weighted_sum import WeightedSum, weighted_sum
 
 __version__ = "0.1.0"
 
@@ -57,6 +54,7 @@ __all__ = [
     "BatchNormBackward",
     "BatchNormForward",
     "Binary",
+    "Concat",
     "Eltwise",
     "EltwiseBackward",
     "GroupNormBackward",
@@ -85,6 +83,7 @@ __all__ = [
     "batch_norm_backward",
     "batch_norm_forward",
     "binary",
+    "concat",
     "eltwise",
     "eltwise_backward",
     "explain",

@@ -184,7 +184,9 @@ def rows_of(cupy, gpu, row, count):
 @every_target
 @pytest.mark.parametrize(("dtype", "rows", "width"), MANY_ROWS)
 def test_launch_limit_passed_silently_in_the_plan(target, dtype, rows, width):
-    chosen = plan(f"layer_norm_forward x={dtype}:{rows}x{width}", HostDevice(target))._choice.plan
+    chosen = plan(f"layer_norm_forward x={dtype}:{rows}x{width}", HostDevice(target)).plan.kernels[
+        0
+    ]
     assert 0 < max(blocks for _, blocks in chosen.grid(target)) * chosen.threads < 2**32
 
 
@@ -206,7 +208,7 @@ def test_launch_limit_passed_silently(gpu, cupy, dtype, rows, width):
 def test_32_bit_offsets_in_the_plan(target, rows):
     for way in ("forward", "backward"):
         executor = plan(f"rms_norm_{way} x=f16:{rows}x4096", HostDevice(target))
-        assert executor._choice.plan.index_bits == 64
+        assert executor.plan.kernels[0].index_bits == 64
 
 
 @pytest.mark.parametrize("rows", LONG_ARRAYS)
@@ -227,7 +229,7 @@ def test_32_bit_offsets(gpu, cupy, rows):
 
 @every_target
 def test_idle_on_narrow_input_in_the_plan(target):
-    launches = plan(NARROW, HostDevice(target))._choice.plan.grid(target)
+    launches = plan(NARROW, HostDevice(target)).plan.kernels[0].grid(target)
     passes_over_x = [blocks for kernel, blocks in launches if not kernel.startswith("finish")]
     assert min(passes_over_x) >= target.compute_units
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records import record_of
 from amd_backend.core.arrays import Array
 from amd_backend.core.executor import Executor
@@ -18,7 +18,7 @@ class Pass:
     """One call of a problem. A backward problem has two."""
 
     def __init__(
-        self, record: Primitive, arguments: Mapping[str, Any], after: Executor | Device
+        self, record: Record, arguments: Mapping[str, Any], after: Executor | Device
     ) -> None:
         self.record, self._arguments = record, arguments
         self._main_result = record.main_result
@@ -28,7 +28,7 @@ class Pass:
         layouts = self._substitute(self._layout)
         where = {"forward": after} if isinstance(after, Executor) else {"device": after}
         self.executor = record.executor(**where, **layouts)
-        self.ports = self.executor._ports
+        self.ports = self.executor.ports
         self.arrays_by_port = {self._port(name): spec for name, spec in self._arrays.items()}
 
     def keywords(self, array_at: Callable[[str], Any]) -> dict[str, Any]:
@@ -61,10 +61,10 @@ class Pass:
 
 def passes_of(problem: Problem, device: Device) -> list[Pass]:
     record = record_of(problem)
-    theirs, own = record.divide(problem.arguments)
+    of_forward, own = record.divide(problem.arguments)
     if record.forward is None:
         return [Pass(record, own, device)]
-    forward = Pass(record.forward, theirs, device)
+    forward = Pass(record.forward, of_forward, device)
     return [forward, Pass(record, own, forward.executor)]
 
 

@@ -1,15 +1,20 @@
-"""Primitive: all that a tool needs to know of one function, so that none has a switch on them."""
+"""Record: all that a tool needs to know of one function, so that none has a switch on them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from amd_backend.checking.dice import Dice, Shape
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.executor import Executor
+from amd_backend.core.executor import Executor, PublicExecutor
+from amd_backend.core.function import FUNCTIONS
+from amd_backend.core.op import Op
+from amd_backend.core.tuning import Variant
 
-Expectation = Callable[[dict[str, Any], dict[str, Any], Executor], dict[str, Expected]]
+Named = dict[str, Any]
+Expectation = Callable[[Named, Named, Executor], dict[str, Expected]]
 """From the arguments and the results, with arrays in float64: what each result should have been.
 
 A result that others are computed from, such as a rounded sum, is checked and then taken as given.
@@ -18,10 +23,8 @@ A backward pass's arguments include its forward's, with that one's result as "y"
 
 
 @dataclass(frozen=True)
-class Primitive:
+class Record:
     function: Callable[..., Any]
-    executor: Callable[..., Executor]
-    variants: Sequence[Callable[..., Any]]
     expect: Expectation
     traffic: tuple[str, ...]
     """The arrays that any kernel must move, for the bytes that a problem is timed against."""
@@ -33,7 +36,7 @@ class Primitive:
     """Problems whose slowest axis is {n} long, so that they can be made of any size."""
     inference: Callable[..., Any] | None = None
     """The function that keeps nothing for a backward pass."""
-    forward: "Primitive | None" = None
+    forward: "Record | None" = None
     """For a backward pass that takes `saved`. One that takes arrays stands alone."""
     own_arguments: tuple[str, ...] = ()
     """The arguments of a backward problem that are not its forward's."""
@@ -43,6 +46,17 @@ class Primitive:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def executor(self) -> Callable[..., Executor]:
+        """The public class for the function's Op, with any arguments that the function fixes."""
+        function = FUNCTIONS[self.function]
+        classes = PublicExecutor.__subclasses__()
+        return partial(next(c for c in classes if c.op_type is function.op_type), **function.fixed)
+
+    @property
+    def variants(self) -> list[Variant]:
+        return list(map(Variant.of, cast(Op, FUNCTIONS[self.function].op_type).variants))
 
     @property
     def main_result(self) -> str:

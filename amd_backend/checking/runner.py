@@ -46,7 +46,7 @@ def judge(line: str, device: Device, checker: Checker = check) -> Verdict:
     variant = ""
     try:
         problem = Problem.parse(line)
-        variant = f"{problem.primitive} {plan(problem, device)._choice.variant}"
+        variant = f"{problem.primitive} {plan(problem, device).plan.variant}"
         checker(problem, device)
     except WrongResultError as error:
         return Verdict(line, variant, str(error).removesuffix(f": {line}"))

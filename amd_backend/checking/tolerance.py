@@ -42,15 +42,15 @@ class Limits(NamedTuple):
     """Arithmetic may overflow on the way to what is larger."""
 
 
-def limits(real: DType) -> Limits:
+def limits(compute_type: DType) -> Limits:
     """s64 arithmetic is exact, but is compared with a reference that has float64's digits."""
-    info = np.finfo(arithmetic_type(real).numpy)
-    return Limits(float(info.eps), float(info.smallest_normal), value_range(real)[1] / 2)
+    info = np.finfo(arithmetic_type(compute_type).numpy)
+    return Limits(float(info.eps), float(info.smallest_normal), value_range(compute_type)[1] / 2)
 
 
-def roundings(real: DType, terms: int) -> float:
-    """The relative error allowed of arithmetic in `real` that sums this many terms."""
-    return limits(real).eps * (8 + math.log2(max(terms, 1)))
+def roundings(compute_type: DType, terms: int) -> float:
+    """The relative error allowed of arithmetic in `compute_type` that sums this many terms."""
+    return limits(compute_type).eps * (8 + math.log2(max(terms, 1)))
 
 
 def measure(got: Values, element: DType, expected: Expected) -> Error:

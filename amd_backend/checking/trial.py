@@ -29,7 +29,7 @@ def plan(problem: Problem, device: Device) -> Executor:
 
 
 def bytes_moved(problem: Problem, device: Device) -> int:
-    layouts = plan(problem, device)._ports.layouts
+    layouts = plan(problem, device).ports.layouts
     return sum(layouts[name].nbytes for name in record_of(problem).traffic if name in layouts)
 
 

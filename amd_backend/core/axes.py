@@ -1,7 +1,7 @@
 """Index arithmetic: how an index that counts through a problem's axes finds an array's elements.
 
 A block is one more digit of its logical axis, and a group or a broadcast is a digit with stride 0,
-so one derivation serves every tag and view. hip_kernels/common/map.h evaluates the result.
+so one derivation serves every tag and view. hip_kernels/common/index_map.h evaluates the result.
 """
 
 import itertools
@@ -45,6 +45,14 @@ Addressing = Mapping[int, Digits]
 
 class NotSeparableError(Exception):
     """An array's offset is no sum of a function of the outer index and one of the inner."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
 
 
 def count(axes: Iterable[Axis]) -> int:

@@ -1,89 +1,126 @@
-"""Binding: an executor, ready for calls that bring one list of its arrays."""
+"""Binding: a program, ready for calls that bring one kind of array to each of its ports."""
 
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
+from operator import or_
+from typing import Any
 
-from amd_backend.core.arrays import Array, libraries
+from amd_backend.core.arrays import Array, common_device, libraries, library_of
+from amd_backend.core.layout import layout_from
+from amd_backend.core.libraries.library import Library
 from amd_backend.core.operands import VECTOR_BYTES, Place
+from amd_backend.core.packed import Packed, home_library
 from amd_backend.core.plan import SCRATCH_ALIGNMENT
+from amd_backend.core.ports import Ports
 from amd_backend.core.program import Program
 from amd_backend.devices.device import Device, Queue
 
-if TYPE_CHECKING:
-    from amd_backend.core.executor import Executor
-
 
 class Binding:
-    """A call has arrays for the `given` ports, and addresses for those and then the `fresh` ones.
+    """Works out once all that does not depend on addresses, since `run` is in every call.
 
-    All that can be is worked out here, once, because the rest is on the path of every call.
+    `names` has the port of each of a call's operands, or None for one that is no array. The arrays
+    of the `fresh` ports are allocated by each call.
     """
 
     def __init__(
-        self, executor: "Executor", device: Device, given: Sequence[str], fresh: Sequence[str] = ()
+        self,
+        program: Program,
+        ports: Ports,
+        device: Device,
+        names: Sequence[str | None],
+        operands: Sequence[Any],
+        fresh: Sequence[str] = (),
     ) -> None:
-        """`device` is the arrays'. On a GPU, their library launches, whichever one planned."""
-        self._executor, ports = executor, executor._ports
-        self._device = executor._device if device.choice == executor._device.choice else device
-        self.ports = (*given, *fresh)
-        self._hazards = ports.hazards(given)
-        self.written = [(n, ports.label(p)) for n, p in enumerate(given) if p in ports.written]
-        """The place among the given arrays, and the label, of each that is written."""
-        self.writes_callers_memory = bool(self.written)
-        self.run_aligned: Queue = self.run
-        """A short cut for addresses that are all multiples of VECTOR_BYTES."""
-        self._queues: dict[tuple[Place, ...], Queue] = {}
+        arrays = {name: array for name, array in zip(names, operands, strict=True) if name}
+        first = next(name for name in ports.layouts if name in arrays)
+        devices = {name: _accept(ports, device, name, array) for name, array in arrays.items()}
+        common = common_device({first: devices[first], **devices})
+        # On a GPU the arrays' library launches, whichever one the plan was made for.
+        self._device = device if common.choice == device.choice else common
+        self._program, self._ports, self._order = program, ports, (*arrays, *fresh)
 
-    def check_memory(self, arrays: Sequence[Array | None], addresses: Sequence[int]) -> None:
-        """Refuses to write to what is read-only, or shared. A None in `arrays` has no address."""
-        ports, names = self._executor._ports, self.ports
-        if arrays:  # they are left out if their libraries never refuse
-            present = [array for array in arrays if array is not None]
-            for slot, label in self.written:
-                libraries[type(present[slot])].claim(present[slot], label)
+        self.written = [(n, ports.label(p)) for n, p in enumerate(names) if p in ports.written]
+        """The position among the operands, and the label, of each array that is written."""
+        kinds = [(n, label, libraries[type(operands[n])]) for n, label in self.written]
+        self._guarded = [k for k in kinds if type(k[2]).before_write is not Library.before_write]
+        self._counted = [k for k in kinds if home_library(operands[k[0]]).has_versions]
+        self._hazards = ports.hazards(list(arrays))
+        self._overlays = ports.overlays(list(arrays)) if program.plan.in_place else []
+        self._usual_queue: Queue | None = None
+
+        homes = {name: home_library(array) for name, array in arrays.items()}
+        self.has_versions = any(home.has_versions for home in homes.values())
+        self._keeper = next((devices[n] for n, home in homes.items() if home.is_foreign), None)
+        self._current_stream = homes[first].current_stream(common)
+        new = {ports.result_name(port): ports.layouts[port] for port in fresh}
+        allocator = homes[first].allocator
+        self._allocators = [(n, allocator(common, a.storage, a.nbytes)) for n, a in new.items()]
+        self._packed = [(name, layout) for name, layout in new.items() if layout.is_packed]
+
+    def run(
+        self,
+        operands: Sequence[Any],
+        addresses: list[int],
+        results: dict[str, Array],
+        stream: int | None = None,
+    ) -> None:
+        """Queues the work, and adds the arrays that it allocates to `results`."""
+        if self.written:
+            self.check_writes(operands, addresses)
+        for name, allocate in self._allocators:
+            results[name], address = allocate()
+            addresses.append(address)
+        queue = self._usual_queue
+        if queue is None or reduce(or_, addresses) % VECTOR_BYTES:
+            queue = self._queue_for(addresses)
+        if stream is None and self._current_stream:
+            stream = self._current_stream()
+        for position, _, library in self._counted:  # after all the checks that may refuse
+            library.count_write(operands[position])
+        if self._keeper:
+            with self._keeper.keeping_alive(operands, stream):
+                queue(addresses, stream)
+        else:
+            queue(addresses, stream)
+        for name, layout in self._packed:
+            results[name] = Packed(results[name], layout)
+
+    def check_writes(self, operands: Sequence[Any], addresses: Sequence[int]) -> None:
+        """Refuses to write to an array that is read-only, or that overlaps another."""
+        for position, label, library in self._guarded:
+            library.before_write(operands[position], label)
         for a, b, low, high in self._hazards:
             if low < addresses[a] - addresses[b] < high:
-                ports.check_overlap(names[a], addresses[a], names[b], addresses[b])
-
-    def count_writes(self, arrays: Iterable[Array | None]) -> None:
-        """Lets autograd and `Saved` see the change. It comes after the checks that may refuse."""
-        present = [array for array in arrays if array is not None]
-        for slot, _ in self.written:
-            libraries[type(present[slot])].count_write(present[slot])
-
-    def run(self, addresses: list[int], stream: int | None) -> None:
-        misaligned: tuple[Place, ...] = ()
-        if reduce(operator.or_, addresses) % VECTOR_BYTES:
-            misaligned = self.misaligned(addresses)
-            if "scratch" in self.ports:
-                slot = self.ports.index("scratch")
-                addresses[slot] += -addresses[slot] % SCRATCH_ALIGNMENT
-        (self._queues.get(misaligned) or self._bind(misaligned))(addresses, stream)
+                order = self._order
+                self._ports.check_overlap(order[a], addresses[a], order[b], addresses[b])
 
     def misaligned(self, addresses: Sequence[int]) -> tuple[Place, ...]:
         """The places whose addresses do not allow vector access. Refuses what allows none."""
-        named = dict(zip(self.ports, addresses, strict=False))
-        self._executor._ports.check_alignment(named)
-        return tuple(
-            place
-            for place, alignment in self._executor._vectors
-            if (named.get(place.array, 0) + place.offset) % alignment
-        )
+        named = dict(zip(self._order, addresses, strict=False))
+        self._ports.check_alignment(named)
+        return self._program.misaligned(named)
 
-    def _bind(self, misaligned: tuple[Place, ...]) -> Queue:
-        """For misaligned addresses the plan is the same: only its accesses are narrower."""
-        executor = self._executor
-        device, plan = self._device, executor._choice.plan
-        main = Program(plan, device.target, misaligned) if misaligned else executor._aligned
-        clearing = [program for port, program in executor._clearing if port in self.ports]
-        queues = [program.bind(device, self.ports) for program in (main, *clearing)]
+    def _queue_for(self, addresses: list[int]) -> Queue:
+        misaligned: tuple[Place, ...] = ()
+        if reduce(or_, addresses) % VECTOR_BYTES:
+            misaligned = self.misaligned(addresses)
+            if "scratch" in self._order:
+                slot = self._order.index("scratch")
+                addresses[slot] += -addresses[slot] % SCRATCH_ALIGNMENT
+        in_place = any(addresses[a] == addresses[b] for a, b in self._overlays)
+        queue = self._program.queue(self._device, self._order, misaligned, in_place)
+        if not (misaligned or self._overlays):
+            self._usual_queue = queue
+        return queue
 
-        def queue_all(addresses: list[int], stream: int | None) -> None:
-            for queue in queues:
-                queue(addresses, stream)
 
-        self._queues[misaligned] = queue_all if clearing else queues[0]
-        self.run_aligned = self._queues.get((), self.run)
-        return self._queues[misaligned]
+def _accept(ports: Ports, device: Device, name: str, array: Array) -> Device:
+    """Refuses an array that is not as planned, and gives its device."""
+    library, label = library_of(array, name), ports.label(name)
+    description = library.describe(array, label)[0]
+    library.check_usable(array, label)
+    if description[0].name != device.name:
+        raise ValueError(f"{name} is on {description[0]}; it must be on {device}, like the rest")
+    ports.accept(name, layout_from(description, label))
+    return description[0]

@@ -10,7 +10,7 @@ from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Instance, Matrix, Operand, chain
 from amd_backend.core.options import as_number, is_number
-from amd_backend.core.ports import Ports
+from amd_backend.core.ports import Ports, require_layout
 from amd_backend.core.post_ops import PostOp, as_post_ops, port_of
 
 Quantity = Layout | float | None
@@ -18,42 +18,47 @@ Quantity = Layout | float | None
 
 
 class Epilogue:
-    """Declares and validates the arrays, once `ports` has the main result.
+    """Validates the steps, once `ports` has the main result.
 
     With a `group`, one entry of a quantity's array serves that many elements along each axis.
-    `first` is a step of the primitive's own, which comes before all the others.
     """
 
     def __init__(
         self,
         ports: Ports,
-        real: DType,
+        compute_type: DType,
         post_ops: Sequence[PostOp],
         quantities: Mapping[str, Quantity],
         group: Sequence[int] = (),
-        first: Formula = CARRIED,
     ) -> None:
-        self._ports, self._real = ports, real
-        self._result = ports.layouts[ports.main_result]
-        ports.post_ops = as_post_ops(post_ops)
+        self._ports, self._compute_type = ports, compute_type
+        self._post_ops, self._arrays = as_post_ops(post_ops), dict[str, Layout]()
         self._quantities = {
             name: self._quantity(name, value, group)
             for name, value in quantities.items()
             if value is not None
         }
-        self._first, self.has_formula = first, first is not CARRIED
-        self._steps = [self._step(port_of(index), op) for index, op in enumerate(ports.post_ops)]
+        self._steps = [self._step(port_of(index), op) for index, op in enumerate(self._post_ops)]
 
     def __bool__(self) -> bool:
-        return self.has_formula or bool(self._quantities or self._steps)
+        return bool(self._quantities or self._steps)
 
-    def arguments(self, matrix: Matrix) -> dict[str, Any]:
-        """The kernels' `epilogue`, and any zero points."""
+    def declare(self, ports: Ports) -> None:
+        ports.post_ops = self._post_ops
+        for name, layout in self._arrays.items():
+            ports.add_input(name, layout, types=CONVERTIBLE)
+
+    def arguments(self, matrix: Matrix, first: Formula = CARRIED) -> dict[str, Any]:
+        """The kernels' `epilogue`, and any zero points. `first` comes before all its steps."""
         arguments = {name: _value(value, matrix) for name, value in self._quantities.items()}
-        steps = {"first": self._first, "post_ops": chain(self._steps)}
+        steps = {"first": first, "post_ops": chain(self._steps)}
         epilogue = {name: formula.located(step, matrix) for name, step in steps.items()}
         epilogue |= {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
         return {**arguments, "epilogue": epilogue}
+
+    @property
+    def _result(self) -> Layout:
+        return self._ports.layouts[self._ports.main_result]
 
     def _step(self, port: str, op: PostOp) -> Formula:
         for number in filter(math.isfinite, op.numbers):
@@ -75,17 +80,17 @@ class Epilogue:
                 "executor, its Layout)"
             )
         number = self._number(name, value)
-        if name == "dst_scale" and not self._real.numpy.type(number):
+        if name == "dst_scale" and not self._compute_type.numpy.type(number):
             raise ValueError(
                 f"dst_scale is {value}; the result is divided by it, so it cannot be 0"
             )
         return number
 
     def _number(self, name: str, value: Any) -> float:
-        return as_number(name, value, *value_range(self._real))
+        return as_number(name, value, *value_range(self._compute_type))
 
     def _array(self, name: str, layout: Layout, group: Sequence[int]) -> Operand:
-        self._ports.add_input(name, layout, types=CONVERTIBLE)
+        self._arrays[name] = require_layout(name, layout)
         shape = self._result.shape
         wanted = (
             tuple(-(-n // size) for n, size in zip(shape, group, strict=True)) if group else shape

@@ -1,11 +1,16 @@
 """explain: what a call would do, and why."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from amd_backend.core.calls import DryRun, Planned
 from amd_backend.core.executor import Executor
+from amd_backend.core.function import FUNCTIONS
 from amd_backend.core.operands import Place
+from amd_backend.core.plan import Fill, Kernels
+from amd_backend.core.ports import as_list
+from amd_backend.core.saved import Saved
+from amd_backend.devices import Target
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -13,36 +18,46 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     Nothing is compiled, allocated or run. The text is for people, and its wording may change.
     """
-    if isinstance(function, type) or not getattr(function, "__module__", "").startswith(
-        "amd_backend.primitives."
-    ):
+    if not inspect.isfunction(function) or function not in FUNCTIONS:
         raise TypeError(f"function is {function!r}; it must be a primitive, such as ab.layer_norm")
-    try:
-        function(*args, **{**kwargs, "out": DryRun(kwargs.get("out"))})
-    except Planned as planned:
-        return "\n".join(_lines(function.__name__, planned.executor, planned.misaligned))
-    raise AssertionError(f"{function.__name__} ran instead of planning")
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    given, runner = bound.arguments, FUNCTIONS[function]
+    if "saved" in given:
+        forward = function.__name__.replace("_backward", "_forward")
+        given["forward"] = Saved.forward_op(given["saved"], forward)
+    operands = [given[n] if n in given else getattr(given["saved"], n) for n in runner.operands]
+    operands = [*as_list(given["arrays"])] if "arrays" in given else operands
+    options = tuple(given[name] for name in runner.options)
+    call, addresses = runner.prepare(operands, options, given["out"], given.get("post_ops", ()))
+    return "\n".join(_lines(function.__name__, call.executor, call.binding.misaligned(addresses)))
 
 
 def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterator[str]:
-    variant, plan, declined = executor._choice
-    target = executor._device.target
+    plan, target = executor.plan, executor.runs_on.target
     yield f"{name} on {executor.device} ({target})"
-    for other, reason in declined.items():
+    for other, reason in plan.declined.items():
         yield f"  declined   {other}: {reason}"
-    yield f"  variant    {variant} ({plan.file})"
-    yield f"  types      {plan.real} arithmetic, {plan.index_bits}-bit indices"
-    for fill in plan.scratch.fills:
-        yield f"  memset     {fill.words} words of {fill.bits:#010x}"
-    for program in executor._programs:
-        threads, launches = program.plan.threads, program.plan.launches
-        in_place = {launch.kernel for launch in launches if launch.only_if_same}
-        for kernel, blocks in program.plan.grid(target):
-            condition = ", only in place" * (kernel in in_place)
-            yield f"  launch     {kernel}: {blocks} blocks of {threads} threads{condition}"
-    for view in plan.views:
+    yield f"  variant    {plan.variant}"
+    for step in plan.steps:
+        if isinstance(step, Kernels):
+            yield from _kernel_lines(step, target, misaligned)
+        elif isinstance(step, Fill):
+            yield f"  memset     {step.length} words of {step.bits:#010x}"
+        else:
+            yield f"  library    {step.name}"
+    if plan.in_place:
+        grids = [step.grid(target) for step in plan.in_place if isinstance(step, Kernels)]
+        yield f"  in place   {', '.join(kernel for grid in grids for kernel, _ in grid)} instead"
+    yield f"  memory     workspace {executor.workspace_size} B, scratch {executor.scratch_size} B"
+
+
+def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) -> Iterator[str]:
+    yield f"  source     {step.file}: {step.compute_type} arithmetic, {step.index_bits}-bit indices"
+    for kernel, blocks in step.grid(target):
+        yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads"
+    for view in step.views:
         if view.pack > 1:
             access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()
             yield f"  operand    {view.place.array}: {view.pack} x {view.element}, {access}"
-    yield f"  constants  {', '.join(f'{key}={value}' for key, value in plan.constants.items())}"
-    yield f"  memory     workspace {executor.workspace_size} B, scratch {executor.scratch_size} B"
+    yield f"  constants  {', '.join(f'{key}={value}' for key, value in step.constants.items())}"

@@ -149,6 +149,12 @@ class Layout:
         """The same shape and memory order, without gaps."""
         return Layout(self._shape, dtype or self._element, str(self._format))
 
+    def narrowed(self, axis: int, start: int, length: int) -> tuple[Layout, int]:
+        """A slice of a layout that is not packed, and its offset in bytes."""
+        shape = [length if n == axis else extent for n, extent in enumerate(self._shape)]
+        offset = start * self.strides[axis] * self._element.itemsize
+        return Layout(shape, self._element, strides=self.strides), offset
+
     def _moving(self, digits: tuple[Digits, ...]) -> tuple[Digits, ...]:
         return tuple(tuple(d for d in axis if d.extent > 1) for axis in digits) if self.size else ()
 

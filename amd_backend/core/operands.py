@@ -11,30 +11,47 @@ from amd_backend.core.layout import Digit, Digits, Layout
 VECTOR_BYTES = 16
 
 
+def pack_for(element: DType, run: int) -> int:
+    """The elements in a pack, for data that is contiguous in runs of this length.
+
+    The widest has at least four elements, because the ReLU record spends a byte on each pack.
+    """
+    widest = min(8, max(4, VECTOR_BYTES // element.itemsize))
+    return next(pack for pack in (widest, widest // 2, widest // 4, 1) if run % pack == 0)
+
+
 class Place(NamedTuple):
     """An address that is known only at execution: some bytes into one of the call's arrays."""
 
     array: str
     offset: int = 0
+    nbytes: int | None = None
+    """Given for a temporary, which is a part of the scratch: see `temporary`."""
 
 
-class Arena:
-    """Partitions one of the call's byte arrays."""
+NULL = Place("")
 
-    def __init__(self, array: str, alignment: int) -> None:
-        self._array = array
-        self._alignment = alignment
-        self.partition: dict[str, tuple[int, int]] = {}
-        self.size = 0
 
-    def take(self, name: str, nbytes: int) -> Place:
-        offset = self.size + -self.size % self._alignment
-        self.partition[name] = offset, nbytes
-        self.size = offset + nbytes
-        return self[name]
+def temporary(name: str, nbytes: int) -> Place:
+    """Memory that lives for one call. A plan has it as soon as one of its steps uses it."""
+    return Place(f"temporary {name}", 0, nbytes)
 
-    def __getitem__(self, name: str) -> Place:
-        return Place(self._array, self.partition[name][0])
+
+def partition(sizes: Mapping[str, int], alignment: int) -> dict[str, tuple[int, int]]:
+    """The offset and size of each part, laid end to end."""
+    parts, end = {}, 0
+    for name, nbytes in sizes.items():
+        parts[name] = (start := end + -end % alignment), nbytes
+        end = start + nbytes
+    return parts
+
+
+@dataclass(frozen=True)
+class Structs:
+    """A list of C++ structs. The source asserts that one takes no more than `itemsize` bytes."""
+
+    place: Place
+    itemsize: int
 
 
 @dataclass(frozen=True)

@@ -82,8 +82,8 @@ class _Packs(Library):
     def check_usable(self, array: Array, argument: str) -> None:
         libraries[type(array.data)].check_usable(array.data, f"{argument}.data")
 
-    def claim(self, array: Array, argument: str) -> None:
-        library_of(array.data, argument).claim(array.data, argument)
+    def before_write(self, array: Array, argument: str) -> None:
+        library_of(array.data, argument).before_write(array.data, argument)
 
     def count_write(self, array: Array) -> None:
         libraries[type(array.data)].count_write(array.data)

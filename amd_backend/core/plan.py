@@ -1,17 +1,18 @@
-"""Plan: the kernels that a problem gets on a target, and how a primitive chooses them."""
+"""Plan: the steps that carry out an Op on a target."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from amd_backend.core.axes import IndexMap
-from amd_backend.core.dtypes import F32, DType
-from amd_backend.core.operands import Arena, Divisor, View, leaves
-from amd_backend.devices import Target
-from amd_backend.devices.device import Fill
+from amd_backend.core.dtypes import DType
+from amd_backend.core.operands import Divisor, Instance, Place, Structs, View, leaves, partition
+from amd_backend.devices import Device, Target
+from amd_backend.devices.device import Queue
 
 # Indices are 32-bit below this. The spare bit lets a kernel step past the end before it checks.
 INDEX_LIMIT = 2**30
@@ -22,58 +23,121 @@ class Launch(NamedTuple):
     kernel: str
     tiles: int
     """One block for each, as far as the target allows. Past that, the kernel must loop."""
-    only_if_same: tuple[str, str] | None = None
-    """Two ports. The launch is needed only in place: when they are at one address."""
     resident: int = 1
     """Blocks that each compute unit should hold at once. With fewer, the others wait."""
     prefetches: bool = False
     """Whether the kernel's loop loads its next tile before it works on this one."""
 
 
-class Scratch(Arena):
-    """Memory that lives for one call, and the fills that prepare it."""
-
-    def __init__(self) -> None:
-        super().__init__("scratch", SCRATCH_ALIGNMENT)
-        self.fills: list[Fill] = []
-
-    def constant(self, name: str, length: int, value: float) -> View:
-        """A list of f32 that a memset fills before the kernels run."""
-        place = self.take(name, length * F32.itemsize)
-        if length:
-            self.fills.append(Fill(place.offset, int(np.float32(value).view(np.uint32)), length))
-        return View.of_list(place, F32, length)
-
-
 @dataclass(frozen=True)
-class Plan:
+class Kernels:
+    """A step that launches kernels of one file in turn. It has its own source, block and LDS."""
+
     file: str
     """Under hip_kernels/."""
     threads: int
-    real: DType
+    compute_type: DType
     constants: Mapping[str, int]
     """Compiled in. They may depend on types, options and size classes, never on a size."""
     arguments: Mapping[str, Any]
-    """The fields of the file's `struct Args`. An operand that is left out is Absent."""
+    """The fields of the file's `struct Args`. An operand that is None or left out is Absent."""
     launches: Sequence[Launch]
-    scratch: Scratch = field(default_factory=Scratch)
+    largest_derived: int = 0
+    """A bound on any integer that the kernels derive, if that can exceed all the arguments."""
 
     def grid(self, target: Target) -> list[tuple[str, int]]:
         """The kernel and the number of blocks of each launch that has work to do."""
         return [(name, min(n, target.max_blocks)) for name, n, *_ in self.launches if n]
 
-    @property
-    def views(self) -> list[View]:
-        return [value for value in leaves(self.arguments) if isinstance(value, View)]
+    @cached_property
+    def values(self) -> list[Any]:
+        return list(leaves(self.arguments))
 
     @property
-    def reach(self) -> int:
-        """A bound on the counts and offsets that the kernels are given or derive."""
-        return max(map(_magnitude, leaves(self.arguments)))
+    def views(self) -> list[View]:
+        return [value for value in self.values if isinstance(value, View)]
+
+    @property
+    def places(self) -> list[Place]:
+        return [value.place for value in self.values if isinstance(value, View | Structs)]
 
     @property
     def index_bits(self) -> int:
-        return 32 if self.reach < INDEX_LIMIT else 64
+        return 32 if max(self.largest_derived, *map(_magnitude, self.values)) < INDEX_LIMIT else 64
+
+
+class Fill(NamedTuple):
+    """A step that sets `length` f32 values by a memset."""
+
+    place: Place
+    value: float
+    length: int
+
+    @property
+    def bits(self) -> int:
+        return int(np.float32(self.value).view(np.uint32))
+
+    @property
+    def places(self) -> list[Place]:
+        return [self.place]
+
+
+class LibraryCall(NamedTuple):
+    """A step that another library carries out, such as a vendor's BLAS."""
+
+    name: str
+    """What `explain` shows."""
+    places: Sequence[Place]
+    prepare: Callable[[Device], Queue]
+    """Gives a function of the places' addresses and a stream."""
+
+
+Step = Kernels | Fill | LibraryCall
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Sequence[Step]
+    in_place: Sequence[Step] | None = None
+    """The steps to take instead when the main result lies over an input, if they differ."""
+    variant: str = ""
+    declined: Mapping[str, str] = field(default_factory=dict)
+    """The reason of each variant that was asked first."""
+
+    @property
+    def kernels(self) -> list[Kernels]:
+        return [step for step in self.steps if isinstance(step, Kernels)]
+
+    @property
+    def temporaries(self) -> dict[str, tuple[int, int]]:
+        """The offset and size in scratch of each. Steps that use one name share its memory."""
+        sizes: dict[str, int] = {}
+        for step in (*self.steps, *(self.in_place or ())):
+            for name, _, nbytes in step.places:
+                if nbytes is not None:
+                    sizes[name] = max(nbytes, sizes.get(name, 0))
+        return partition(sizes, SCRATCH_ALIGNMENT)
+
+
+def relocated(steps: Sequence[Step], move: Callable[[Place], Place]) -> Iterator[Step]:
+    """The same steps, with move(place) for each place."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: moved(item) for name, item in value.items()}
+        if isinstance(value, Instance):
+            return value._replace(fields=tuple(map(moved, value.fields)))
+        if isinstance(value, View | Structs):
+            return replace(value, place=move(value.place))
+        return value
+
+    for step in steps:
+        if isinstance(step, Kernels):
+            yield replace(step, arguments=moved(step.arguments))
+        elif isinstance(step, Fill):
+            yield step._replace(place=move(step.place))
+        else:
+            yield step._replace(places=tuple(map(move, step.places)))
 
 
 def _magnitude(value: Any) -> int:
@@ -90,25 +154,3 @@ def _magnitude(value: Any) -> int:
     if isinstance(value, Divisor):
         return value.value
     return abs(value) if isinstance(value, int) else 0
-
-
-Problem = TypeVar("Problem")
-Variant = Callable[[Problem, Target], Plan | str]
-"""One strategy for a primitive. It returns a plan, or its reason for declining."""
-
-
-class Choice(NamedTuple):
-    variant: str
-    plan: Plan
-    declined: dict[str, str]
-
-
-def choose(variants: Sequence[Variant[Problem]], problem: Problem, target: Target) -> Choice:
-    """The plan of the first variant that takes the problem. The last one takes any."""
-    declined: dict[str, str] = {}
-    for variant in variants:
-        answer = variant(problem, target)
-        if isinstance(answer, Plan):
-            return Choice(variant.__name__, answer, declined)
-        declined[variant.__name__] = answer
-    raise AssertionError(f"every variant declined: {declined}")

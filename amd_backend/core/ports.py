@@ -1,11 +1,13 @@
 """Ports: the arrays that an executor takes, and the rules that they must obey."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import FLOATS, U8, DType, DTypeLike, as_dtype
 from amd_backend.core.layout import Layout
+from amd_backend.core.operands import Place, partition
 from amd_backend.core.overlap import overlaps, overlaps_itself
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of
 
@@ -23,7 +25,7 @@ class Hazard(NamedTuple):
 
 
 class Ports:
-    """A constructor declares each array here, which validates its layout."""
+    """An Op declares each array here, which validates its layout."""
 
     def __init__(self, main_result: str, out: OutLayouts) -> None:
         self.main_result = main_result
@@ -36,6 +38,8 @@ class Ports:
         self.written: set[str] = set()
         self._optional: set[str] = set()
         self.post_ops: tuple[PostOp, ...] = ()
+        self.partition: dict[str, tuple[int, int]] = {}
+        """Of the workspace."""
         self._byte_alignments: dict[str, int] = {}
         self._counterparts: set[tuple[str, str]] = set()
 
@@ -46,7 +50,7 @@ class Ports:
         shape: tuple[int, ...] | None = None,
         types: Sequence[DType] | None = FLOATS,
     ) -> Layout:
-        _require_layout(name, layout)
+        require_layout(name, layout)
         if types is not None and layout.element not in types:
             names = ", ".join(element.name for element in types)
             raise TypeError(f"{name} has type {layout.dtype}; it must be one of {names}")
@@ -55,17 +59,15 @@ class Ports:
         self.layouts[name] = layout
         return layout
 
-    def add_inputs(
-        self, shape: tuple[int, ...], **layouts: Layout | None
-    ) -> list[tuple[str, Layout]]:
-        """Float inputs of one shape. Returns those that are not None."""
-        given = [(name, layout) for name, layout in layouts.items() if layout is not None]
-        return [(name, self.add_input(name, layout, shape)) for name, layout in given]
+    def add_inputs(self, shape: tuple[int, ...], **layouts: Layout | None) -> list[str]:
+        """Float inputs of one shape. Returns the names of those that are not None."""
+        given = {name: layout for name, layout in layouts.items() if layout is not None}
+        return [name for name, layout in given.items() if self.add_input(name, layout, shape)]
 
     def requested(self, name: str) -> Layout | None:
         """What `out` says of a result."""
         if name in self._out:
-            _require_layout(out_label(name, self.main_result), self._out[name])
+            require_layout(out_label(name, self.main_result), self._out[name])
         return self._out.get(name)
 
     def result_type(self, dtype: DTypeLike, default: DType, types: Sequence[DType] | None) -> DType:
@@ -101,7 +103,29 @@ class Ports:
             self._optional.add(port)
         return layout
 
-    def add_bytes(self, name: str, nbytes: int, alignment: int, written: bool) -> None:
+    def add_workspace(self, alignment: int, **sizes: int) -> None:
+        """What is kept for the backward pass, in parts of these sizes in bytes."""
+        self.partition = partition(sizes, 1)
+        self._add_bytes("workspace", sum(sizes.values()), alignment, written=True)
+
+    def read_workspace(self, forward: "Ports") -> None:
+        if planned := forward.layouts.get("workspace"):
+            self.partition = forward.partition
+            self._add_bytes("workspace", planned.size, forward._byte_alignments["workspace"], False)
+
+    def in_workspace(self, part: str) -> Place:
+        return Place("workspace", self.partition[part][0])
+
+    def with_scratch(self, nbytes: int) -> "Ports":
+        """An Op's ports, and the one that its plan adds."""
+        if not nbytes:
+            return self
+        both = copy.copy(self)
+        vars(both).update({n: v.copy() for n, v in vars(self).items() if isinstance(v, dict | set)})
+        both._add_bytes("scratch", nbytes, alignment=1, written=True)
+        return both
+
+    def _add_bytes(self, name: str, nbytes: int, alignment: int, written: bool) -> None:
         """A contiguous array of any type, of at least this size."""
         self.layouts[name] = Layout((nbytes,), U8)
         self._byte_alignments[name] = alignment
@@ -130,10 +154,13 @@ class Ports:
         names = (name for name in self._out if self.produced.get(name) == port)
         return next((out_label(name, self.main_result) for name in names), port)
 
-    def bind(
+    def result_name(self, port: str) -> str:
+        return next(name for name, produced in self.produced.items() if produced == port)
+
+    def by_name(
         self, executor: str, inputs: Sequence[Array], named: Mapping[str, Array | None]
     ) -> dict[str, Array]:
-        """The arrays of one call to `execute`, by name."""
+        """The arrays of one call to `execute`, by port."""
         arrays = {name: array for name, array in named.items() if array is not None}
         if (out := arrays.pop("out", None)) is not None:
             for name, array in (
@@ -149,22 +176,28 @@ class Ports:
                 raise ValueError(f"post_ops differs from those that this {executor} was built with")
             arrays |= operands_of(post_ops)
         first = next(iter(self.layouts))
-        if len(inputs) > (first not in arrays):
-            raise TypeError(f"{executor}.execute takes {first} once, and the other arrays by name")
+        listed = first == listed_port(0)
+        if len(inputs) > ((name := "arrays" if listed else first) not in arrays):
+            raise TypeError(f"{executor}.execute takes {name} once, and the other arrays by name")
         if inputs:
-            arrays[first] = inputs[0]
+            arrays[name] = inputs[0]
+        if listed and name in arrays:
+            arrays |= {listed_port(i): array for i, array in enumerate(as_list(arrays.pop(name)))}
         for name in ("workspace", "scratch"):
             if name not in self.layouts:
                 arrays.pop(name, None)  # callers need not treat a size of 0 as special
-        if unknown := arrays.keys() - self.layouts.keys():
+        return arrays
+
+    def require(self, caller: str, ports: Collection[str]) -> None:
+        """Refuses a list of ports that has one too many or too few."""
+        if unknown := {*ports} - self.layouts.keys():
             raise TypeError(
-                f"{executor} was not planned with {min(unknown)}; "
+                f"{caller.partition('.')[0]} was not planned with {min(unknown)}; "
                 f"it takes {', '.join(self.layouts)}"
             )
-        if missing := self.layouts.keys() - arrays.keys() - self._optional:
+        if missing := self.layouts.keys() - ports - self._optional:
             hint = " (give post_ops, with its arrays)" * any("post_ops" in name for name in missing)
-            raise TypeError(f"{executor}.execute needs {', '.join(sorted(missing))}{hint}")
-        return arrays
+            raise TypeError(f"{caller} needs {', '.join(sorted(missing))}{hint}")
 
     def accept(self, name: str, layout: Layout) -> None:
         """Refuses a layout that does not fit the plan."""
@@ -198,6 +231,11 @@ class Ports:
             if other != written
         ]
 
+    def overlays(self, given: Sequence[str]) -> list[tuple[int, int]]:
+        """The pairs of these arrays in which the main result may lie over the other."""
+        pairs = [pair for pair in self._counterparts if pair[0] == self.main_result]
+        return [(given.index(a), given.index(b)) for a, b in pairs if a in given and b in given]
+
     def check_overlap(self, name: str, start: int, other: str, at: int) -> None:
         """Refuses a written array at `start` that shares memory with another."""
         written, layout = self.layouts[name], self.layouts[other]
@@ -211,13 +249,27 @@ class Ports:
         return f"{self.label(name)} overlaps {self.label(other)}; it must {allowed}be apart from it"
 
 
+def listed_port(index: int) -> str:
+    """The port of one of the arrays of an Op that takes a list of them."""
+    return f"arrays[{index}]"
+
+
+def as_list(arrays: Any) -> Sequence[Any]:
+    if not isinstance(arrays, list | tuple):
+        raise TypeError(f"arrays is a {type(arrays).__name__}; it must be a list or a tuple")
+    if not arrays:
+        raise ValueError("arrays is empty; it must have at least one array")
+    return arrays
+
+
 def out_label(result: str, main_result: str) -> str:
     return "out" if result == main_result else f"out[{result!r}]"
 
 
-def _require_layout(name: str, layout: Any) -> None:
+def require_layout(name: str, layout: Any) -> Layout:
     if not isinstance(layout, Layout):
         raise TypeError(
             f"{name} has type {type(layout).__name__}; an executor is built from Layouts, "
             "such as Layout.of(array)"
         )
+    return layout

@@ -1,173 +1,87 @@
-"""Program: a plan turned into kernel source and the bytes of its `struct Args`.
+"""Program: a plan made ready to run: its source, its arguments' bytes and its scratch."""
 
-The kernel file declares the struct, and its fields take the plan's arguments by name. All of a
-plan's launches get the same bytes, so a call packs them once.
-"""
+from collections.abc import Sequence
+from typing import Any
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
-
-from amd_backend.core.axes import IndexMap
-from amd_backend.core.dtypes import BOOL, S64, integer_range
-from amd_backend.core.layout import Digit, Digits
-from amd_backend.core.operands import Divisor, Instance, Place, View
-from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.encoding import Module
+from amd_backend.core.operands import Place
+from amd_backend.core.plan import SCRATCH_ALIGNMENT, Fill, Kernels, LibraryCall, Plan
 from amd_backend.devices import Device, Target
-from amd_backend.devices.device import Queue, Work
-from amd_backend.devices.source import Source, struct_fields
-
-MAX_ARGUMENT_BYTES = 4096
-
-
-class _Encoded(NamedTuple):
-    data: bytes
-    alignment: int
-    holes: tuple[tuple[int, Place], ...] = ()
-    """The offsets at which addresses go."""
-
-
-_EMPTY = _Encoded(bytes(1), 1)
-
-
-def _concatenate(members: list[_Encoded]) -> _Encoded:
-    data, holes = bytearray(), []
-    for member in members:
-        data += bytes(-len(data) % member.alignment)
-        holes += [(len(data) + offset, place) for offset, place in member.holes]
-        data += member.data
-    alignment = max(member.alignment for member in members)
-    return _Encoded(bytes(data) + bytes(-len(data) % alignment), alignment, tuple(holes))
-
-
-class _Encoder:
-    """Lays out values as a C++ compiler would, leaving holes for the addresses."""
-
-    def __init__(self, plan: Plan, misaligned: Collection[Place]) -> None:
-        self._plan = plan
-        self._misaligned = misaligned
-        self.index_bits = plan.index_bits
-        self._scalars = {"Index": np.dtype(f"i{self.index_bits // 8}"), "Real": plan.real.numpy}
-        self.aliases: dict[str, str] = {}
-
-    def field(self, ctype: str, value: Any) -> _Encoded:
-        """A field that the kernel file declares. For an operand, `ctype` becomes an alias."""
-        if isinstance(value, Place):
-            return _Encoded(bytes(8), 8, ((0, value),))
-        if ctype == "Divisor" or isinstance(value, Divisor):
-            numbers = (value or Divisor(0)).fields(self.index_bits)
-            return _concatenate([self.field("Index", n) for n in numbers])
-        if ctype in self._scalars:
-            if ctype == "Real" and self._plan.real == S64 and value:  # clip's bounds are infinite
-                low, high = integer_range(S64)
-                value = min(max(value, low), high)
-            number = self._scalars[ctype].type(0 if value is None else value)
-            return _Encoded(number.tobytes(), number.itemsize)
-        if isinstance(value, Mapping):
-            return self._struct(ctype, value)
-        self.aliases[ctype], encoded = self._typed(value)
-        return encoded
-
-    def _struct(self, ctype: str, values: Mapping[str, Any]) -> _Encoded:
-        """With no values at all, it is one that the kernels do not use."""
-        base, fields = struct_fields(self._plan.file, ctype)
-        for kind, name in fields:
-            if values and values.get(name) is None and kind in ("Divisor", *self._scalars):
-                raise LookupError(f"the plan for {self._plan.file} leaves out {ctype}::{name}")
-        # One level only: a base that has a base would lend out its tail padding.
-        members = [self.field(base, values)] if base else []
-        return _concatenate(members + [self.field(kind, values.get(name)) for kind, name in fields])
-
-    def _typed(self, value: View | IndexMap | Instance | None) -> tuple[str, _Encoded]:
-        """A value whose C++ type depends on it, and that type."""
-        if value is None:
-            return "Absent", _EMPTY
-        if isinstance(value, IndexMap):
-            return self._map(value, may_be_unit=False)
-        if isinstance(value, View):
-            narrowed = (
-                value.access == "VECTOR" and value.pack > 1 and value.place in self._misaligned
-            )
-            outer, inner = self._map(value.outer, False), self._map(value.inner, True)
-            access = "SCATTERED" if narrowed else value.access
-            encoded = _concatenate([self.field("", value.place), outer[1], inner[1]])
-            element = "boolean" if value.element == BOOL else value.element
-            return f"View<{element}, {access}, {outer[0]}, {inner[0]}>", encoded
-        parameters, members = list(value.parameters), []
-        for item in value.fields:
-            if isinstance(item, int | float | np.int64):
-                members.append(self.field("Index" if isinstance(item, int) else "Real", item))
-            else:
-                ctype, encoded = self._typed(item)
-                parameters.append(ctype)
-                members.append(encoded)
-        template = f"{value.template}<{', '.join(parameters)}>" if parameters else value.template
-        return template, _concatenate(members or [_EMPTY])
-
-    def _map(self, index_map: IndexMap, may_be_unit: bool) -> tuple[str, _Encoded]:
-        digits, terms = index_map
-        unit_stride = str(may_be_unit and digits[0].stride == 1).lower()
-        ctype, members = f"Map<{len(digits)}, {unit_stride}>", self._digits(digits)
-        if terms:
-            depth = max(len(term.coordinate) for term in terms)
-            ctype = f"BlockedMap<{ctype}, Map<{depth}, false>, {len(terms)}>"
-            for coordinate, block, jump in terms:
-                members += self._digits((*coordinate, *[Digit(1, 0)] * (depth - len(coordinate))))
-                members += [self.field("", Divisor(block)), self.field("Index", jump)]
-        return ctype, _concatenate(members)
-
-    def _digits(self, digits: Digits) -> list[_Encoded]:
-        pairs = [(self.field("Index", d.stride), self.field("", Divisor(d.extent))) for d in digits]
-        return [member for pair in pairs for member in pair][:-1]  # the last needs no radix
+from amd_backend.devices.device import Memset, Queue, Work
 
 
 class Program:
-    """`misaligned` lists the places whose addresses do not allow vector access."""
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.modules = [Module(step, target) for step in plan.kernels]
+        """What runs on aligned arrays that lie apart."""
+        self._temporaries = plan.temporaries
+        used = max((sum(part) for part in self._temporaries.values()), default=0)
+        self.scratch_size = used and used + SCRATCH_ALIGNMENT
+        """With room to round the address up, so that scratch may start anywhere."""
+        self._queues: dict[tuple[Any, ...], Queue] = {}
 
-    def __init__(self, plan: Plan, target: Target, misaligned: Collection[Place] = ()) -> None:
-        encoder = _Encoder(plan, misaligned)
-        encoded = encoder.field("Args", plan.arguments)
-        if len(encoded.data) > MAX_ARGUMENT_BYTES:
-            raise ValueError(
-                f"the operands need {len(encoded.data)} bytes to describe, and a launch carries "
-                f"{MAX_ARGUMENT_BYTES}: use fewer of them, or simpler strides"
-            )
-        aliases = {"Real": plan.real.name, "Index": f"s{encoder.index_bits}", **encoder.aliases}
-        constants = {"THREADS": plan.threads, **plan.constants}
-        lines = [f"using {name} = {ctype};" for name, ctype in aliases.items()]
-        lines += [_constant(name, value) for name, value in constants.items()]
-        checks = (
-            f'static_assert(WAVE == {target.wave_size}, "planned for another wave size");\n'
-            f'static_assert(sizeof(Args) == {len(encoded.data)}, "Args is laid out otherwise");'
+    def misaligned(self, addresses: dict[str, int]) -> tuple[Place, ...]:
+        """The places that would have vector accesses, if their arrays' addresses allowed."""
+        return tuple(
+            place
+            for module in self.modules
+            for place, alignment in module.vectors
+            if (addresses.get(place.array, 0) + place.offset) % alignment
         )
-        self.source = Source(plan.file, "\n".join(lines), checks)
-        self.plan = plan
-        self._encoded = encoded
 
-    def bind(self, device: Device, ports: Sequence[str]) -> Queue:
-        """Compiles, for addresses that will come in this order. Any other port's is null."""
-        plan, (arguments, _, places) = self.plan, self._encoded
-        holes = [(at // 8, ports.index(port), n) for at, (port, n) in places if port in ports]
-        scratch = ports.index("scratch") if plan.scratch.fills else 0
+    def queue(
+        self, device: Device, ports: tuple[str, ...], misaligned: tuple[Place, ...], in_place: bool
+    ) -> Queue:
+        """Compiles, for addresses that will come in this order. Any other port's is null.
 
-        def prepare(launches: Sequence[Launch]) -> Queue:
-            grid, fills = replace(plan, launches=launches).grid(device.target), plan.scratch.fills
-            return device.prepare(
-                Work(self.source, grid, plan.threads, fills, scratch, arguments, holes)
-            )
+        For misaligned arrays the plan is the same, and only its accesses are narrower.
+        """
+        key = device, ports, misaligned, in_place
+        if key not in self._queues:
+            self._queues[key] = _in_turn(self._prepare(*key))
+        return self._queues[key]
 
-        in_place = prepare(plan.launches)
-        pair = next(filter(None, (launch.only_if_same for launch in plan.launches)), None)
-        if pair is None:
-            return in_place
-        apart = prepare([launch for launch in plan.launches if not launch.only_if_same])
-        a, b = map(ports.index, pair)
-        return lambda at, stream: (in_place if at[a] == at[b] else apart)(at, stream)
+    def _prepare(
+        self, device: Device, ports: tuple[str, ...], misaligned: tuple[Place, ...], in_place: bool
+    ) -> list[Queue]:
+        def locate(place: Place) -> tuple[int, int] | None:
+            """Which of the addresses it is in, and how far."""
+            name, offset, nbytes = place
+            if nbytes is not None:
+                name, offset = "scratch", offset + self._temporaries[name][0]
+            return (ports.index(name), offset) if name in ports else None
+
+        queues: list[Queue] = []
+        memsets: list[Memset] = []  # they go with the launches that follow, in one call
+        usual = iter(() if in_place or misaligned else self.modules)
+        for step in (in_place and self.plan.in_place) or self.plan.steps:
+            if isinstance(step, Fill):
+                if step.length and (at := locate(step.place)):
+                    memsets.append(Memset(*at, step.bits, step.length))
+            elif isinstance(step, Kernels):
+                module = next(usual, None) or Module(step, self.target, misaligned)
+                holes = [(n // 8, *at) for n, place in module.holes if (at := locate(place))]
+                launches = step.grid(device.target), step.threads, module.arguments, holes
+                queues.append(device.prepare(Work(memsets, module.source, *launches)))
+                memsets = []
+            else:
+                queues += [device.prepare(Work(memsets))] if memsets else []
+                queues.append(_library_queue(step, device, list(map(locate, step.places))))
+                memsets = []
+        return queues + ([device.prepare(Work(memsets))] if memsets else [])
 
 
-def _constant(name: str, value: int) -> str:
-    if isinstance(value, bool):
-        return f"constexpr bool {name} = {str(value).lower()};"
-    return f"constexpr int {name} = {value:d};"
+def _library_queue(
+    step: LibraryCall, device: Device, places: Sequence[tuple[int, int] | None]
+) -> Queue:
+    call = step.prepare(device)
+    return lambda at, stream: call([at[p[0]] + p[1] if p else 0 for p in places], stream)
+
+
+def _in_turn(queues: Sequence[Queue]) -> Queue:
+    def queue_all(addresses: list[int], stream: int | None) -> None:
+        for queue in queues:
+            queue(addresses, stream)
+
+    return queues[0] if len(queues) == 1 else queue_all

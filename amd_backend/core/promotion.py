@@ -29,7 +29,7 @@ from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import COMPARISONS, PostOp, as_post_ops
 
 
-class Whole(NamedTuple):
+class IntegerRange(NamedTuple):
     """The range of a value that is an integer by nature. For any other value there is None."""
 
     low: int
@@ -45,14 +45,14 @@ class Whole(NamedTuple):
         return max(self.peak, -self.low, self.high)
 
     @staticmethod
-    def of_type(element: DType) -> "Whole | None":
+    def of_type(element: DType) -> "IntegerRange | None":
         if element == BOOL:
-            return Whole(0, 1)
-        return Whole(*integer_range(element)) if is_integer(element) else None
+            return IntegerRange(0, 1)
+        return IntegerRange(*integer_range(element)) if is_integer(element) else None
 
     @staticmethod
-    def of_number(number: float) -> "Whole | None":
-        whole = Whole(int(number), int(number)) if number % 1 == 0 else None
+    def of_number(number: float) -> "IntegerRange | None":
+        whole = IntegerRange(int(number), int(number)) if number % 1 == 0 else None
         return whole if whole and whole.fits(S64) else None
 
     def fits(self, element: DType) -> bool:
@@ -60,7 +60,7 @@ class Whole(NamedTuple):
         return low <= self.low and self.high <= high
 
 
-def default_type(inputs: Collection[DType], result: Whole | None) -> DType:
+def default_type(inputs: Collection[DType], result: IntegerRange | None) -> DType:
     """The type of a result of these inputs, unless the caller names another."""
     common = common_type(inputs)
     if not is_integer(common):
@@ -70,7 +70,7 @@ def default_type(inputs: Collection[DType], result: Whole | None) -> DType:
     return common if result.fits(common) else S64
 
 
-def compute_type(inputs: Collection[DType], stored: DType, result: Whole | None) -> DType:
+def compute_type(inputs: Collection[DType], stored: DType, result: IntegerRange | None) -> DType:
     """The arithmetic that takes these inputs to a result that is `stored` in a type."""
     real = float_type(types := (*inputs, stored))
     if not (result and result.exact):
@@ -87,7 +87,7 @@ def window_types(
 ) -> tuple[DType, DType]:
     """The result's type and the arithmetic's, where each result is one of x's values or a blend."""
     x = ports.layouts["x"].element
-    whole = Whole.of_type(x)
+    whole = IntegerRange.of_type(x)
     result = after_post_ops(whole and whole._replace(exact=not blends), post_ops, ports)
     stored = ports.result_type(dtype, default_type([x], result), NUMERIC)
     return stored, compute_type([x], stored, result)
@@ -112,12 +112,12 @@ def common_type(types: Collection[DType]) -> DType:
     return S32 if widest and not floats else F32
 
 
-def of_formula(step: Any) -> Whole | None:
+def of_formula(step: Any) -> IntegerRange | None:
     """For a formula that reads all its inputs. A float is no integer, whatever its value."""
     if isinstance(step, Operand):
-        return Whole.of_type(step.element)
+        return IntegerRange.of_type(step.element)
     if not isinstance(step, Instance):
-        return Whole.of_number(int(step)) if isinstance(step, np.integer) else None
+        return IntegerRange.of_number(int(step)) if isinstance(step, np.integer) else None
     if step.template == "EltwiseOp":
         alpha, beta, x = step.fields
         return _eltwise(step.parameters[0].partition("_")[2], alpha, beta, of_formula(x))
@@ -130,27 +130,31 @@ def of_formula(step: Any) -> Whole | None:
     return operands[0]
 
 
-def after_post_ops(value: Whole | None, post_ops: Sequence[PostOp], ports: Ports) -> Whole | None:
+def after_post_ops(
+    value: IntegerRange | None, post_ops: Sequence[PostOp], ports: Ports
+) -> IntegerRange | None:
     out = ports.requested(ports.main_result)
     for op in as_post_ops(post_ops):
         if op.kind == "eltwise":
             value = _eltwise(op.algorithm, op.numbers[0], op.numbers[1], value)
         elif op.kind == "sum":
-            scale, zero_point = map(Whole.of_number, op.numbers)
-            old = _binary("sub", Whole.of_type(out.element) if out else None, zero_point)
+            scale, zero_point = map(IntegerRange.of_number, op.numbers)
+            old = _binary("sub", IntegerRange.of_type(out.element) if out else None, zero_point)
             value = _binary("add", value, _binary("mul", scale, old))
         elif op.numbers:
-            value = _binary(op.algorithm, value, Whole.of_number(op.numbers[0]))
+            value = _binary(op.algorithm, value, IntegerRange.of_number(op.numbers[0]))
         elif isinstance(op.operand, Layout):  # Epilogue refuses anything else
-            value = _binary(op.algorithm, value, Whole.of_type(op.operand.element))
+            value = _binary(op.algorithm, value, IntegerRange.of_type(op.operand.element))
     return value
 
 
-def _eltwise(algorithm: str, alpha: float, beta: float, x: Whole | None) -> Whole | None:
+def _eltwise(
+    algorithm: str, alpha: float, beta: float, x: IntegerRange | None
+) -> IntegerRange | None:
     if x is None or algorithm == "round":
         return x
     if algorithm == "relu":
-        return _binary("prelu", x, Whole.of_number(alpha))
+        return _binary("prelu", x, IntegerRange.of_number(alpha))
     if algorithm == "abs":
         return x._replace(low=0, high=max(-x.low, x.high))
     if algorithm == "square":
@@ -159,15 +163,15 @@ def _eltwise(algorithm: str, alpha: float, beta: float, x: Whole | None) -> Whol
         return None
     for extreme, bound in (("max", alpha), ("min", beta)):
         if math.isfinite(bound):
-            x = _binary(extreme, x, Whole.of_number(bound))
+            x = _binary(extreme, x, IntegerRange.of_number(bound))
     return x
 
 
-def _binary(algorithm: str, a: Whole | None, b: Whole | None) -> Whole | None:
+def _binary(algorithm: str, a: IntegerRange | None, b: IntegerRange | None) -> IntegerRange | None:
     exact = bool(a and b and a.exact and b.exact)
     peak = max(value.magnitude if value else 0 for value in (a, b))
     if algorithm in COMPARISONS:
-        return Whole(0, 1, exact, peak)
+        return IntegerRange(0, 1, exact, peak)
     if a is None or b is None or algorithm == "div":
         return None
     ends = [(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -180,4 +184,4 @@ def _binary(algorithm: str, a: Whole | None, b: Whole | None) -> Whole | None:
         "prelu": [a.high, 0, *(min(x, 0) * y for x, y in ends)],
         "either": [a.low, a.high, b.low, b.high],
     }[algorithm]
-    return Whole(min(values), max(values), exact, peak)
+    return IntegerRange(min(values), max(values), exact, peak)

@@ -55,7 +55,7 @@ class CupyGpu(GpuDevice):
         return module
 
     def _prepare(self, work: Work) -> Queue:
-        source, grid, threads, fills, scratch, blank, holes = work
+        fills, source, grid, threads, blank, holes = work
         index = self.index
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with self._current():
@@ -79,9 +79,9 @@ class CupyGpu(GpuDevice):
                 filled[word] = addresses[slot] + offset
             chosen = None if stream is None else _Stream(stream)  # to CuPy, None is the current one
             try:
-                for offset, bits, words in fills:
+                for slot, offset, bits, words in fills:
                     handle = self.stream() if stream is None else stream
-                    self._fill(addresses[scratch] + offset, bits, words, handle)
+                    self._fill(addresses[slot] + offset, bits, words, handle)
                 for launch, all_threads in launches:
                     launch(all_threads, arguments, 0, threads, chosen)
             except _RUNTIME_ERRORS as error:
@@ -121,7 +121,7 @@ class CupyGpu(GpuDevice):
         return handle
 
     @contextlib.contextmanager
-    def borrowing(self, arrays: object, stream: int | None) -> Iterator[None]:
+    def keeping_alive(self, arrays: object, stream: int | None) -> Iterator[None]:
         with self._current():
             handle = self.stream() if stream is None else stream
             # Where the exports are ready. On CUDA, 1 is another name for stream 0.

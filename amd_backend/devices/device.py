@@ -15,28 +15,27 @@ from amd_backend.devices.source import Source
 from amd_backend.devices.target import Target
 
 
-class Fill(NamedTuple):
-    """Sets `words` 32-bit words, from `offset` bytes into the scratch, to the pattern `bits`."""
+class Memset(NamedTuple):
+    """Sets `words` 32-bit words to `bits`, from `offset` bytes past the address in `slot`."""
 
+    slot: int
     offset: int
     bits: int
     words: int
 
 
 class Work(NamedTuple):
-    """Fills and then launches, for calls that differ only in a list of addresses."""
+    """Memsets and then launches, for calls that differ only in a list of addresses."""
 
-    source: Source
-    grid: Sequence[tuple[str, int]]
+    memsets: Sequence[Memset]
+    source: Source = Source("", "")
+    grid: Sequence[tuple[str, int]] = ()
     """The kernel and the number of blocks of each launch."""
-    threads: int
-    fills: Sequence[Fill]
-    scratch: int
-    """Its place in the list."""
-    arguments: bytes
+    threads: int = 0
+    arguments: bytes = bytes(8)
     """Every launch's `struct Args`, with null for each address."""
-    holes: Sequence[tuple[int, int, int]]
-    """For each: which 64-bit word it is, its place in the list, and the bytes to add."""
+    holes: Sequence[tuple[int, int, int]] = ()
+    """For each address: which 64-bit word it is, its slot in the list, and the bytes to add."""
 
 
 Queue = Callable[[list[int], int | None], None]
@@ -105,7 +104,7 @@ class Device(ABC):
         """The current stream, as DLPack names it."""
         return None
 
-    def borrowing(self, arrays: object, stream: int | None) -> AbstractContextManager[Any]:
+    def keeping_alive(self, arrays: object, stream: int | None) -> AbstractContextManager[Any]:
         """A context for queueing work on arrays that were just exported by DLPack.
 
         The stream waits for the exports, and the arrays are kept alive until the work is done.

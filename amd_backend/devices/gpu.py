@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from amd_backend.devices.device import Device, Fill, Queue, Work
+from amd_backend.devices.device import Device, Memset, Queue, Work
 from amd_backend.devices.driver import Driver
 from amd_backend.devices.errors import BackendError
 from amd_backend.devices.source import Source, expand
@@ -71,9 +71,9 @@ class GpuDevice(Device):
     def prepare(self, work: Work) -> Queue:
         self.check_process()
         with_memsets = self._prepare(work)
-        if not (work.fills and self.driver.garbles_captured_memsets):
+        if not (work.memsets and self.driver.garbles_captured_memsets):
             return with_memsets
-        steps = [*(_by_kernel(fill, work.scratch) for fill in work.fills), work._replace(fills=())]
+        steps = [*map(_by_kernel, work.memsets), work._replace(memsets=())]
         with_kernels = [self._prepare(step) for step in steps]
 
         def queue(addresses: list[int], stream: int | None) -> None:
@@ -86,7 +86,7 @@ class GpuDevice(Device):
 
     @abstractmethod
     def _prepare(self, work: Work) -> Queue:
-        """With a memset for each fill."""
+        """With the runtime's own memsets."""
 
     def _fork_error(self) -> BackendError:
         """In place of the runtime's crash."""
@@ -145,7 +145,8 @@ def argument_buffer(blank: bytes) -> tuple[memoryview, int]:
     return memoryview(buffer).cast("Q"), ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def _by_kernel(fill: Fill, scratch: int) -> Work:
-    grid = [("fill_words", max(1, -(-fill.words // _FILL_THREADS)))]
-    arguments, holes = struct.pack("QQI4x", 0, fill.words, fill.bits), [(0, scratch, fill.offset)]
-    return Work(FILL_SOURCE, grid, _FILL_THREADS, (), scratch, arguments, holes)
+def _by_kernel(memset: Memset) -> Work:
+    slot, offset, bits, words = memset
+    grid = [("fill_words", max(1, -(-words // _FILL_THREADS)))]
+    arguments = struct.pack("QQI4x", 0, words, bits)
+    return Work((), FILL_SOURCE, grid, _FILL_THREADS, arguments, [(0, slot, offset)])

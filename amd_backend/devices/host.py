@@ -114,9 +114,10 @@ class HostDevice(Device):
         wave_size = self.target.wave_size
 
         def queue(addresses: list[int], stream: int | None) -> None:
-            for offset, bits, words in work.fills:
-                start = addresses[work.scratch] + offset
-                ctypes.memmove(start, np.uint32(bits).tobytes() * words, 4 * words)
+            for slot, offset, bits, words in work.memsets:
+                ctypes.memmove(
+                    addresses[slot] + offset, np.uint32(bits).tobytes() * words, 4 * words
+                )
             filled = memoryview(bytearray(work.arguments)).cast("Q")
             for word, slot, offset in work.holes:
                 filled[word] = addresses[slot] + offset

@@ -6,6 +6,9 @@ MAX_THREADS = 1024
 # HIP counts a launch's threads in 32 bits, and wraps round silently.
 MAX_BLOCKS = (2**32 - 1) // MAX_THREADS
 
+Tuning = frozenset[tuple[str, int]]
+"""The name and value of each setting that is not at its default: see core/tuning.py."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -19,6 +22,7 @@ class Target:
     registers: int
     """32-bit registers in a compute unit, shared by the threads that are resident on it."""
     max_blocks: int = MAX_BLOCKS
+    tuning: Tuning = frozenset()
 
     @property
     def is_amd(self) -> bool:

@@ -75,11 +75,11 @@ class TorchGpu(GpuDevice):
             return self.driver.handle("ModuleLoadData", code), code  # HIP may read the code later
 
     def _prepare(self, work: Work) -> Queue:
-        source, grid, threads, fills, scratch, blank, holes = work
+        fills, source, grid, threads, blank, holes = work
         index, driver, current_gpu = self.index, self.driver, torch._C._cuda_getDevice
         has_others = torch.cuda.device_count() > 1
         memset, launch = driver.function("MemsetD32Async"), driver.function("LaunchKernel")
-        memsets = [(offset, bits, c_size_t(words)) for offset, bits, words in fills]
+        memsets = [(*fill[:3], c_size_t(fill.words)) for fill in fills]
         launches = [(self._kernel(self.module(source)[0], name), blocks) for name, blocks in grid]
         spares: deque[tuple[memoryview, Any]] = deque()
 
@@ -97,8 +97,8 @@ class TorchGpu(GpuDevice):
             for word, slot, offset in holes:
                 filled[word] = addresses[slot] + offset
             handle = _pointer(self.stream() if stream is None else stream)
-            for offset, bits, words in memsets:
-                fill = _pointer(addresses[scratch] + offset), bits, words, handle
+            for slot, offset, bits, words in memsets:
+                fill = _pointer(addresses[slot] + offset), bits, words, handle
                 if status := memset(*fill):
                     self._recover("MemsetD32Async", fill, status)
             for kernel, blocks in launches:

@@ -1,1 +1,1 @@
-"""The primitives: for each, its validation, its choice of kernels and its functions."""
+"""One module for each primitive, or a package of `ops`, `variants` and `functions`."""

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import as_dtype
+from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
-from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
-from amd_backend.primitives.batch_norm.stages import BackwardFromSums, UpdateRunning
-from amd_backend.primitives.geometry import pack_for
+from amd_backend.core.operands import pack_for
+from amd_backend.primitives.batch_norm.ops import BatchNormBackwardOp, BatchNormOp
+from amd_backend.primitives.batch_norm.stages import FromSumsOp, UpdateRunningOp
 from amd_backend.torch.operators import (
     Operator,
     fake_gradients,
@@ -28,12 +28,8 @@ from amd_backend.torch.operators import (
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 
 _RUNNING = ("running_mean", "running_variance")
-_forward = Operation(
-    BatchNormForward,
-    "y",
-    inputs=("x", "scale", "shift", "mean", "variance", "residual", *_RUNNING),
-    options=("eps", "activation", "momentum", "training"),
-)
+_OPERANDS = ("x", "scale", "shift", "mean", "variance", "residual", *_RUNNING)
+_forward = Function((*_OPERANDS, "eps", "activation", "momentum", "training"), BatchNormOp)
 
 
 def new_workspace(x: Tensor, relu: bool) -> Tensor:
@@ -93,23 +89,21 @@ def fake_batch_norm(x: Tensor, *rest: Any) -> Four:
     return fake_like(x), mean, torch.empty_like(mean), new_workspace(x, relu)
 
 
-def _plan_backward(
+def _backward_op(
     dy: Layout,
     x: Layout,
-    *,
     bias_type: Any,
     given: bool,
     relu: bool,
     residual: bool,
     params: bool,
-    shared: bool,
     out: Any,
-    device: Any,
     scale: Layout | None = None,
-) -> BatchNormBackward:
-    """Autograd keeps tensors and not executors, so the forward one is made again."""
+    count: Layout | None = None,
+) -> BatchNormBackwardOp:
+    """Autograd keeps tensors and not Ops, so the forward one is made again."""
     statistic = Layout(x.shape[1], "f32") if given else None
-    forward = BatchNormForward(
+    forward = BatchNormOp(
         x,
         scale,
         bias_type and Layout(x.shape[1], bias_type),
@@ -117,19 +111,13 @@ def _plan_backward(
         variance=statistic,
         residual=x if residual else None,
         activation="relu" if relu else None,
-        device=device,
     )
-    return (BackwardFromSums if shared else BatchNormBackward)(forward, dy, params=params, out=out)
+    kind = partial(FromSumsOp, count=count) if count else BatchNormBackwardOp
+    return kind(forward, dy, params=params, out=out)
 
 
-_KEPT = ("workspace", "own_sums", "all_sums", "count")
-_backward = Operation(
-    _plan_backward,
-    "dx",
-    inputs=("dy", "x", "scale", *_KEPT),
-    options=("bias_type", "given", "relu", "residual", "params", "shared"),
-    kept=_KEPT,
-)
+_KEPT = ("dy", "x", "scale", "workspace", "local_sums", "all_sums", "count")
+_backward = Function((*_KEPT, "bias_type", "given", "relu", "residual", "params"), _backward_op)
 
 
 @Operator
@@ -139,7 +127,7 @@ def batch_norm_backward(
     weight: Tensor | None,
     bias_type: torch.dtype | None,
     workspace: Tensor,
-    own_sums: Tensor | None,
+    local_sums: Tensor | None,
     all_sums: Tensor | None,
     count: Tensor | None,
     given: bool,
@@ -150,9 +138,9 @@ def batch_norm_backward(
     """The gradients of x, the weight, the bias and the residual."""
     memory_format = format_of(x)
     large = in_format(dy, memory_format), in_format(x, memory_format)
-    inputs = *large, weight, workspace, own_sums, all_sums, count
-    options = bias_type, given, relu, residual, params, count is not None
-    results, _ = _backward.run(inputs, options, None)
+    inputs = *large, weight, workspace, local_sums, all_sums, count
+    options = bias_type, given, relu, residual, params
+    results, _ = _backward.run(inputs, options)
     dscale, dshift, dresidual = (
         or_empty(results.get(n), x) for n in ("dscale", "dshift", "dresidual")
     )
@@ -196,7 +184,7 @@ batch_norm.register_autograd(_differentiate, _keep)
 batch_norm_backward.register_fake(_fake_backward)
 refuse_second_derivative(batch_norm_backward)
 
-_update = Operation(UpdateRunning, "running_mean", ("mean", "variance", *_RUNNING), ())
+_update = Function(("mean", "variance", *_RUNNING, "count", "momentum"), UpdateRunningOp)
 
 
 @partial(Operator, mutated=_RUNNING)
@@ -214,8 +202,6 @@ def update_running(
 
     Each of the last two, if given, stands for the number before.
     """
-    quantities = {
-        "count": count if counts is None else counts,
-        "momentum": momentum if momentum_on_device is None else momentum_on_device,
-    }
-    _update.run((mean, variance, running_mean, running_variance), (), None, (), quantities)
+    count_given = count if counts is None else counts
+    momentum_given = momentum if momentum_on_device is None else momentum_on_device
+    _update.run((mean, variance, running_mean, running_variance, count_given, momentum_given), ())

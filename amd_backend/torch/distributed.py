@@ -5,40 +5,33 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from amd_backend.core.calls import Operation
+from amd_backend.core.function import Function
+from amd_backend.core.layout import Layout
+from amd_backend.primitives.batch_norm.ops import BatchNormOp
 from amd_backend.primitives.batch_norm.stages import (
-    SHARE_REALS,
-    SUMS_REALS,
-    ForwardFromMoments,
-    MergeShares,
-    ShareOfMoments,
-    ShareOfSums,
+    MOMENTS_VALUES,
+    FromMomentsOp,
+    LocalMomentsOp,
+    LocalSumsOp,
 )
-from amd_backend.torch.batch_norm_operators import Four, fake_batch_norm, gradients, new_workspace
+from amd_backend.primitives.batch_norm.variants import SENT_SUMS_VALUES
+from amd_backend.torch.batch_norm_operators import fake_batch_norm, gradients, new_workspace
 from amd_backend.torch.operators import Operator, format_of, in_format, real_type, type_of
 
-_moments = Operation(ShareOfMoments, "share", ("x",), ())
-_merge = Operation(MergeShares, "merged", ("shares",), ())
-_forward = Operation(
-    ForwardFromMoments,
-    "y",
-    inputs=("x", "scale", "shift", "residual", "merged"),
-    options=("eps", "activation"),
-    kept=("merged",),
-)
-_sums = Operation(ShareOfSums, "sums", ("dy", "x", "workspace"), ("relu",), kept=("workspace",))
+
+def _local_sums_op(dy: Layout, x: Layout, relu: bool, out: Any) -> LocalSumsOp:
+    return LocalSumsOp(BatchNormOp(x, activation="relu" if relu else None), dy, out=out)
+
+
+_moments = Function(("x",), LocalMomentsOp)
+_OPERANDS = ("x", "scale", "shift", "residual", "all_moments")
+_forward = Function((*_OPERANDS, "eps", "activation"), FromMomentsOp)
+_sums = Function(("dy", "x", "workspace", "relu"), _local_sums_op)
 
 
 @Operator
-def share_of_moments(x: Tensor) -> Tensor:
-    return _moments.run((in_format(x, format_of(x)),), (), None)[0]["share"]
-
-
-@Operator
-def merge_shares(shares: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's moments and count."""
-    results, _ = _merge.run((shares,), (), None)
-    return results["merged"], results["count"]
+def local_moments(x: Tensor) -> Tensor:
+    return _moments.run((in_format(x, format_of(x)),), ())[0]["local_moments"]
 
 
 @Operator
@@ -47,33 +40,33 @@ def batch_norm_from_moments(
     weight: Tensor | None,
     bias: Tensor | None,
     residual: Tensor | None,
-    merged: Tensor,
+    all_moments: Tensor,
     eps: float,
     relu: bool,
-) -> Four:
-    """y, the mean, the variance and the workspace."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """y, the mean, the variance, the workspace and each channel's count."""
     memory_format, out = format_of(x), {"workspace": new_workspace(x, relu)}
-    inputs = in_format(x, memory_format), weight, bias, in_format(residual, memory_format), merged
-    results, _ = _forward.run(inputs, (eps, "relu" if relu else None), out)
-    return results["y"], results["mean"], results["variance"], results["workspace"]
+    x, residual = in_format(x, memory_format), in_format(residual, memory_format)
+    options = eps, "relu" if relu else None
+    found, _ = _forward.run((x, weight, bias, residual, all_moments), options, out)
+    return found["y"], found["mean"], found["variance"], found["workspace"], found["count"]
 
 
 @Operator
-def share_of_sums(dy: Tensor, x: Tensor, workspace: Tensor, relu: bool) -> Tensor:
+def local_sums(dy: Tensor, x: Tensor, workspace: Tensor, relu: bool) -> Tensor:
     inputs = in_format(dy, format_of(x)), in_format(x, format_of(x)), workspace
-    return _sums.run(inputs, (relu,), None)[0]["sums"]
+    return _sums.run(inputs, (relu,))[0]["local_sums"]
 
 
-def _fake_table(rows: int, x: Tensor) -> Tensor:
-    return x.new_empty((rows, x.shape[1]), dtype=real_type(x))
+def _fake_table(x: Tensor, *rows: int) -> Tensor:
+    return x.new_empty((*rows, x.shape[1]), dtype=real_type(x))
 
 
-share_of_moments.register_fake(lambda x: _fake_table(SHARE_REALS, x))
-share_of_sums.register_fake(lambda dy, x, workspace, relu: _fake_table(SUMS_REALS, x))
-merge_shares.register_fake(
-    lambda shares: (shares.new_empty(shares.shape[1:]), shares.new_empty(shares.shape[2]))
+local_moments.register_fake(lambda x: _fake_table(x, MOMENTS_VALUES))
+local_sums.register_fake(lambda dy, x, workspace, relu: _fake_table(x, SENT_SUMS_VALUES))
+batch_norm_from_moments.register_fake(
+    lambda x, *rest: (*fake_batch_norm(x, rest[-1], True), _fake_table(x))
 )
-batch_norm_from_moments.register_fake(lambda x, *rest: fake_batch_norm(x, rest[-1], True))
 
 
 class SharedBatchNorm(torch.autograd.Function):
@@ -90,12 +83,11 @@ class SharedBatchNorm(torch.autograd.Function):
         relu: bool,
         group: Any,
     ) -> tuple[Tensor, ...]:
-        share, processes = share_of_moments(x), distributed.get_world_size(group)
-        shares = share.new_empty((processes * SHARE_REALS, x.shape[1]))
-        distributed.all_gather_into_tensor(shares, share, group=group)
-        merged, count = merge_shares(shares.view(processes, *share.shape))
-        inputs = x, weight, bias, residual, merged
-        y, mean, variance, workspace = batch_norm_from_moments(*inputs, eps, relu)
+        own, processes = local_moments(x), distributed.get_world_size(group)
+        gathered = own.new_empty((processes * MOMENTS_VALUES, x.shape[1]))
+        distributed.all_gather_into_tensor(gathered, own, group=group)
+        inputs = x, weight, bias, residual, gathered.view(processes, *own.shape)
+        y, mean, variance, workspace, count = batch_norm_from_moments(*inputs, eps, relu)
         ctx.save_for_backward(x, weight, workspace, count)
         ctx.mark_non_differentiable(count, mean, variance)
         ctx.relu, ctx.group, ctx.bias_type = relu, group, type_of(bias)
@@ -104,7 +96,7 @@ class SharedBatchNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         x, weight, workspace, count = ctx.saved_tensors
-        own_sums = share_of_sums(dy.detach(), x.detach(), workspace, ctx.relu)
+        own_sums = local_sums(dy.detach(), x.detach(), workspace, ctx.relu)
         all_sums = own_sums.clone()
         distributed.all_reduce(all_sums, group=ctx.group)
         kept = x, weight, ctx.bias_type, workspace, own_sums, all_sums, count

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.core.calls import Operation
+from amd_backend.core.function import Function
 from amd_backend.core.layout import Layout
-from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
+from amd_backend.primitives.group_norm.ops import GroupNormBackwardOp, GroupNormOp
 from amd_backend.torch.operators import (
     Operator,
     differentiate_norm,
@@ -21,7 +21,7 @@ from amd_backend.torch.operators import (
     type_of,
 )
 
-_forward = Operation(GroupNormForward, "y", ("x", "scale", "shift"), ("groups", "eps", "dtype"))
+_forward = Function(("x", "scale", "shift", "groups", "eps", "dtype"), GroupNormOp)
 
 
 @Operator
@@ -35,7 +35,7 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """y, the mean, the variance and the workspace."""
     inputs = in_format(x, format_of(x)), row_major(weight), row_major(bias)
-    results, _ = _forward.run(inputs, (groups, eps, dtype), None)
+    results, _ = _forward.run(inputs, (groups, eps, dtype))
     return results["y"], results["mean"], results["variance"], results["workspace"]
 
 
@@ -47,15 +47,22 @@ def _fake_group_norm(
     return fake_like(x, dtype), mean, torch.empty_like(mean), workspace
 
 
-def _plan_backward(dy: Layout, params: bool, out: Any, **rest: Any) -> GroupNormBackward:
-    """Autograd keeps tensors and not executors, so the forward one is made again."""
-    return GroupNormBackward(GroupNormForward(**rest), dy, params=params, out=out)
+def _backward_op(
+    dy: Layout,
+    x: Layout,
+    groups: int,
+    eps: float,
+    params: bool,
+    out: Any,
+    scale: Layout | None = None,
+    shift: Layout | None = None,
+) -> GroupNormBackwardOp:
+    """Autograd keeps tensors and not Ops, so the forward one is made again."""
+    forward = GroupNormOp(x, groups, scale, shift, eps=eps)
+    return GroupNormBackwardOp(forward, dy, params=params, out=out)
 
 
-_KEPT = ("mean", "variance", "workspace")
-_backward = Operation(
-    _plan_backward, "dx", ("dy", "x", "scale", "shift", *_KEPT), ("groups", "eps", "params"), _KEPT
-)
+_backward = Function(("dy", *GroupNormBackwardOp.saved, "groups", "eps", "params"), _backward_op)
 
 
 @Operator
@@ -79,7 +86,7 @@ def group_norm_backward(
     if bias_type != type_of(weight):
         shift = bias_type and x.new_empty(x.shape[1], dtype=bias_type)
     inputs = *large, *map(row_major, (weight, shift, mean, variance)), workspace
-    results, _ = _backward.run(inputs, (groups, eps, params), None)
+    results, _ = _backward.run(inputs, (groups, eps, params))
     return results["dx"], or_empty(results.get("dscale"), x), or_empty(results.get("dshift"), x)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.core.calls import Operation
+from amd_backend.core.function import Function
 from amd_backend.core.layout import Layout
-from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
+from amd_backend.primitives.layer_norm.ops import LayerNormBackwardOp, LayerNormOp
 from amd_backend.torch.operators import (
     Operator,
     differentiate_norm,
@@ -19,9 +19,7 @@ from amd_backend.torch.operators import (
 
 Three = tuple[Tensor, Tensor, Tensor]
 
-_forward = Operation(
-    LayerNormForward, "y", ("x", "scale", "shift"), ("axis", "eps", "rms", "dtype")
-)
+_forward = Function(("x", "scale", "shift", "axis", "eps", "rms", "dtype"), LayerNormOp)
 
 
 @Operator
@@ -36,7 +34,7 @@ def layer_norm(
 ) -> Three:
     """y, the mean and the variance."""
     inputs = row_major(x), row_major(weight), row_major(bias)
-    results, _ = _forward.run(inputs, (axis, eps, rms, dtype), None)
+    results, _ = _forward.run(inputs, (axis, eps, rms, dtype))
     return results["y"], or_empty(results.get("mean"), results["variance"]), results["variance"]
 
 
@@ -51,22 +49,17 @@ def _fake_layer_norm(
     )
 
 
-def _plan_backward(
-    dy: Layout, x: Layout, bias_type: Any, params: bool, out: Any, device: Any, **rest: Any
-) -> LayerNormBackward:
-    """Autograd keeps tensors and not executors, so the forward one is made again."""
-    shift = bias_type and Layout(x.shape[rest["axis"] :], bias_type)
-    forward = LayerNormForward(x, shift=shift, device=device, **rest)
-    return LayerNormBackward(forward, dy, params=params, out=out)
+def _backward_op(
+    dy: Layout, x: Layout, options: tuple[Any, ...], out: Any, scale: Layout | None = None
+) -> LayerNormBackwardOp:
+    """Autograd keeps tensors and not Ops, so the forward one is made again."""
+    bias_type, axis, eps, rms, params = options
+    shift = bias_type and Layout(x.shape[axis:], bias_type)
+    forward = LayerNormOp(x, scale, shift, axis=axis, eps=eps, rms=rms)
+    return LayerNormBackwardOp(forward, dy, params=params, out=out)
 
 
-_backward = Operation(
-    _plan_backward,
-    "dx",
-    inputs=("dy", "x", "scale", "mean", "variance"),
-    options=("bias_type", "axis", "eps", "rms", "params"),
-    kept=("mean", "variance"),
-)
+_backward = Function(("dy", "x", "scale", "mean", "variance", "options"), _backward_op)
 
 
 @Operator
@@ -84,7 +77,7 @@ def layer_norm_backward(
 ) -> Three:
     """The gradients of x, the weight and the bias."""
     inputs = tuple(map(row_major, (dy, x, weight, None if rms else mean, variance)))
-    results, _ = _backward.run(inputs, (bias_type, axis, eps, rms, params), None)
+    results, _ = _backward.run(inputs, ((bias_type, axis, eps, rms, params),))
     return results["dx"], or_empty(results.get("dscale"), x), or_empty(results.get("dshift"), x)
 
 

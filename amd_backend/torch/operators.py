@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from amd_backend.core.libraries.pytorch import address_of, check_readable, is_intercepted
-from amd_backend.primitives.reorder.functions import reorder
+from amd_backend.primitives.reorder import reorder
 
 
 class Operator:

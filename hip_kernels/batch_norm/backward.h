@@ -6,7 +6,7 @@
 #pragma once
 #include "batch_norm/channel.h"
 #include "batch_norm/relu.h"
-#include "common/walk.h"
+#include "reductions/walk.h"
 
 struct Inputs {
   PackOf<X, VEC> x;
@@ -58,7 +58,7 @@ struct Backward {
     const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
     const Vec<Real, VEC> h = vec_of<VEC>([&](int i) { return of[i].normalize(input[i]); });
     if constexpr (CHANNELS == 1) sums[0].add(g, h);
-    else UNROLL for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
+    else UNROLLED for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
   }
 
   // A thread's sums over its `part`, a Walk or a HeldRow. Without a scale in g, one step is enough.
@@ -70,7 +70,7 @@ struct Backward {
         Sums again{};
         part.loop([&](At at) {
           const Inputs in = load<CACHED>(at);
-          UNROLL for (int i = c; i < VEC; i += CHANNELS) {
+          UNROLLED for (int i = c; i < VEC; i += CHANNELS) {
             again.add(in.gradient()[i] * power_of_two(-drop), of[c].normalize(widen(in.x)[i]));
           }
         });
@@ -89,10 +89,10 @@ struct Backward {
 
   // The first pass over a Walk's tile. channel_of(i) is the channel of the thread's group i.
   template <class AWalk, class ChannelOf>
-  DEVICE Vec<Shrunk<Sums>, AWalk::GROUPS> sum_tile(const AWalk& walk, ChannelOf channel_of) const {
+  DEVICE Vec<Shrunk<Sums>, AWalk::SEGMENTS> sum_tile(const AWalk& walk, ChannelOf channel_of) const {
     if (!walk.has_work()) return {};
-    const auto channels = vec_of<AWalk::GROUPS>([&](int i) { return channel(channel_of(i)); });
-    Vec<Sums, AWalk::GROUPS> sums{};
+    const auto channels = vec_of<AWalk::SEGMENTS>([&](int i) { return channel(channel_of(i)); });
+    Vec<Sums, AWalk::SEGMENTS> sums{};
     walk.each([&](At at) { return load<CACHED>(at); },
               [&](At, const Inputs& in) { add(in, channels, sums); });
     return in_range(sums, walk, channels);
@@ -101,10 +101,10 @@ struct Backward {
   // The second, after which its data is not needed again. summary_of(i) is that of group i.
   template <class AWalk, class SummaryOf>
   DEVICE void write_tile(const AWalk& walk, SummaryOf summary_of) const {
-    const auto of = vec_of<AWalk::GROUPS>(summary_of);
+    const auto of = vec_of<AWalk::SEGMENTS>(summary_of);
     bool scaled = false;
-    UNROLL for (int i = 0; i < AWalk::GROUPS; ++i) scaled |= of[i].is_scaled();
-    if (scaled) return write_scaled(walk, [&](int i) { return summary_of(i % AWalk::GROUPS); });
+    UNROLLED for (int i = 0; i < AWalk::SEGMENTS; ++i) scaled |= of[i].is_scaled();
+    if (scaled) return write_scaled(walk, [&](int i) { return summary_of(i % AWalk::SEGMENTS); });
     const auto write = [&](At at, const Inputs& in) { write_result<STREAMING>(at, in, of); };
     walk.template each<BACKWARDS>([&](At at) { return load<STREAMING>(at); }, write);
   }

@@ -3,7 +3,7 @@
 //
 // A team of threads holds each channel. Reads x and dy once and writes dx once.
 #include "batch_norm/backward.h"
-#include "common/row_tiles.h"
+#include "reductions/row_tiles.h"
 
 struct Args : Backward {
   Rows rows;  // a channel is a row
@@ -12,7 +12,7 @@ struct Args : Backward {
 // Returns false, with nothing written, if the data is too extreme for this.
 DEVICE bool channel_in_registers(const Args& a, Team<LANES>& team, const HeldRow& row) {
   Vec<Inputs, PACKS> held{};
-  UNROLL for (int k = 0; k < PACKS; ++k) {
+  UNROLLED for (int k = 0; k < PACKS; ++k) {
     row.fetch(k, [&](At at) { held[k] = a.load<CACHED>(at); });
   }
   issue_loads();

@@ -3,9 +3,9 @@
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x and dy
 // twice and writes dx once.
 #include "batch_norm/backward.h"
-#include "batch_norm/share.h"
-#include "common/finish.h"
-#include "common/fold.h"
+#include "batch_norm/exchange.h"
+#include "reductions/finish.h"
+#include "reductions/fold.h"
 
 using Partials = Scratch<Shrunk<Sums>>;
 using Summaries = Scratch<ChannelSummary>;
@@ -17,15 +17,15 @@ struct Args : Backward {
   Split finish;
   Split apply;
   Fold fold;
-  OwnSums own_sums;  // where several processes share the channels: this one's, written first...
+  LocalSums local_sums;  // where several processes share the channels: this one's, written first...
   AllSums all_sums;  // ...and then read with their total, in a second call
   Count count;       // of each channel in all the processes
 };
 
 KERNEL partial_sums(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_UNROLL>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
-    const auto channel = [&](int i) { return a.fold.group(walk.group + i); };
+    const auto channel = [&](int i) { return a.fold.segment(walk.segment + i); };
     walk.reduce_into(a.partials, a.sum_tile(walk, channel), Add{});
   });
 }
@@ -44,18 +44,19 @@ struct SentSums {
     return whole.is_large() ? Shrunk<Sums>::by(SHRINK_STEP, shrunk) : Shrunk<Sums>::by(0, whole);
   }
 };
+static_assert(sizeof(SentSums) == SENT_SUMS_VALUES * sizeof(Real), "the tables have other rows");
 
 KERNEL finish_sums(const Args a) {
   const auto finish = [&](Index c, const Shrunk<Sums>& total) {
     if constexpr (present<AllSums>) {
-      Shrunk<Sums> own = read_share<SentSums>(a.own_sums, c).received();
-      const Shrunk<Sums> all = read_share<SentSums>(a.all_sums, c).received();
+      Shrunk<Sums> own = read_sent<SentSums>(a.local_sums, c).received();
+      const Shrunk<Sums> all = read_sent<SentSums>(a.all_sums, c).received();
       const Real inverse_count = 1 / math::larger(a.count.get(c), Real(1));
       a.summaries[c] = a.summarize(c, all, inverse_count);
       own.sums.h = all.sums.h;
       a.save(c, own, inverse_count);
-    } else if constexpr (present<OwnSums>) {
-      write_share(a.own_sums, c, SentSums::of(total));
+    } else if constexpr (present<LocalSums>) {
+      write_sent(a.local_sums, c, SentSums::of(total));
     } else {
       a.summaries[c] = a.summarize(c, total, a.inverse_count);
       a.save(c, total, a.inverse_count);
@@ -65,10 +66,10 @@ KERNEL finish_sums(const Args a) {
 }
 
 KERNEL input_gradients(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
-    const auto summary = [&](int i) { return a.summaries[a.fold.group(walk.group + i)]; };
+    const auto summary = [&](int i) { return a.summaries[a.fold.segment(walk.segment + i)]; };
     a.write_tile(walk, summary);
   });
 }

@@ -1,7 +1,7 @@
 // From a channel's statistics and sums, the coefficients of its dx (formulas in backward.h).
 #pragma once
-#include "norm/affine.h"
-#include "norm/gradient.h"
+#include "reductions/norm/affine.h"
+#include "reductions/norm/gradient.h"
 
 // dx = (g * g_scale + (x * x_scale - centre) * slope + bias) * gain. The two scales are powers of
 // two, which keep each step in range. They are 1 for all but extreme data.

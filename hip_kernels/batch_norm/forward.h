@@ -5,8 +5,8 @@
 #include "batch_norm/relu.h"
 #include "batch_norm/running.h"
 #include "common/epilogue.h"
-#include "common/walk.h"
-#include "norm/affine.h"
+#include "reductions/walk.h"
+#include "reductions/norm/affine.h"
 
 struct Inputs {
   PackOf<X, VEC> x;

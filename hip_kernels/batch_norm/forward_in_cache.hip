@@ -3,13 +3,13 @@
 // A block takes a whole channel, or a strip of neighbouring ones, and goes over it twice. Reads x
 // twice, the second time mostly from the caches, and writes y once.
 #include "batch_norm/forward.h"
-#include "norm/streamed_moments.h"
+#include "reductions/norm/streamed_moments.h"
 
 struct Args : Forward {
   Split whole;
 };
 
-using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
 
 KERNEL normalize_in_cache(const Args a) {
   auto& affines = shared_memory<Affine[ChannelWalk::STRIP]>();

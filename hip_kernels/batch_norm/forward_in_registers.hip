@@ -3,7 +3,7 @@
 //
 // A team of threads holds each channel. Reads x once and writes y once.
 #include "batch_norm/forward.h"
-#include "norm/held_statistics.h"
+#include "reductions/norm/held_statistics.h"
 
 struct Args : Forward {
   Rows rows;  // a channel is a row

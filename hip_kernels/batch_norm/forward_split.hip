@@ -3,10 +3,10 @@
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
 #include "batch_norm/forward.h"
-#include "batch_norm/share.h"
-#include "common/finish.h"
-#include "common/fold.h"
-#include "norm/streamed_moments.h"
+#include "batch_norm/exchange.h"
+#include "reductions/finish.h"
+#include "reductions/fold.h"
+#include "reductions/norm/streamed_moments.h"
 
 using Partials = Scratch<Moments>;
 using Affines = Scratch<Affine>;
@@ -18,12 +18,12 @@ struct Args : Forward {
   Split finish;
   Split apply;
   Fold fold;
-  Share share;    // where processes share the channels: this one's moments, written first...
-  Merged merged;  // ...and then those of all, from merge_shares.hip, read in a second call
+  LocalMoments local_moments;    // where processes share the channels: this one's moments, written first...
+  Merged merged;  // ...and then those of all, from merge_moments.hip, read in a second call
 };
 
 KERNEL partial_moments(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_UNROLL>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(at); };
     walk.reduce_into(a.partials, streamed_moments(walk, load), Merge{});
@@ -34,12 +34,12 @@ KERNEL finish_statistics(const Args a) {
   const auto finish = [&](Index channel, const Moments& moments) {
     if constexpr (GLOBAL_STATISTICS) {
       a.save(channel, a.given_statistics(channel));
-    } else if constexpr (present<Share>) {
-      write_share(a.share, channel, moments);
+    } else if constexpr (present<LocalMoments>) {
+      write_sent(a.local_moments, channel, moments);
     } else {
       Statistics statistics;
       if constexpr (present<Merged>) {
-        const Moments all = read_share<Moments>(a.merged, channel);
+        const Moments all = read_sent<Moments>(a.merged, channel);
         statistics = all.statistics({1 / math::larger(all.count, Real(1)), a.population.eps});
       } else {
         statistics = moments.statistics(a.population);
@@ -52,11 +52,11 @@ KERNEL finish_statistics(const Args a) {
 }
 
 KERNEL normalize(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
-    const auto affines = vec_of<ChannelWalk::GROUPS>([&](int i) {
-      const Index channel = a.fold.group(walk.group + i);
+    const auto affines = vec_of<ChannelWalk::SEGMENTS>([&](int i) {
+      const Index channel = a.fold.segment(walk.segment + i);
       return GLOBAL_STATISTICS ? a.affine(channel, a.given_statistics(channel))
                                : a.affines[channel];
     });

@@ -13,7 +13,7 @@ template <class Result>
 DEVICE Vec<Real, VEC> relu(const Vec<Real, VEC>& values, const Record& record, At at) {
   constexpr Real ROUNDS_TO_ZERO = same_type<Result, f16> && present<Record> ? 0x1p-25 : 0;
   u32 passed = 0;
-  UNROLL for (int i = 0; i < VEC; ++i) passed |= u32(!(values[i] <= ROUNDS_TO_ZERO)) << i;
+  UNROLLED for (int i = 0; i < VEC; ++i) passed |= u32(!(values[i] <= ROUNDS_TO_ZERO)) << i;
   record.store(record_position(at), Pack<u8, 1>{{u8(passed)}});
   return vec_of<VEC>([&](int i) { return values[i] <= ROUNDS_TO_ZERO ? Real(0) : values[i]; });
 }

@@ -20,7 +20,7 @@ DEVICE f32 normal_share(f32 x) {
                        0.0633493364f,  0.108094156f, 0.102506712f};
   const f32 u = rough_reciprocal(math::fma(math::fabs(x), 0.2578125f, 1.f));
   f32 ratio = terms[0];
-  UNROLL for (int i = 1; i < 7; ++i) ratio = math::fma(ratio, u, terms[i]);
+  UNROLLED for (int i = 1; i < 7; ++i) ratio = math::fma(ratio, u, terms[i]);
   const f32 tail = ratio * u * rough_exp2(x * -0.721347520f * x);
   return x > 0 ? 1 - tail : tail;
 }

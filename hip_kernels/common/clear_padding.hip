@@ -10,6 +10,7 @@ struct Args {
 };
 
 KERNEL clear_padding(const Args a) {
+  if (!a.y.data) return;  // the caller declined this result
   for (Index tile = blockIdx.x; tile * THREADS < a.count; tile += gridDim.x) {
     const At at{0, tile * THREADS + Index(threadIdx.x)};
     if (at.inner < a.count && within<1>(a.bounds, at).missing) a.y.store(at, PackOf<Y, 1>{});

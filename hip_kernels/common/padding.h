@@ -14,7 +14,7 @@ struct Bound {
   DEVICE u32 beyond(At at) const {
     const Index room = extent - outer(at.outer), first = inner(at.inner);
     u32 mask = 0;
-    UNROLL for (int i = 0; i < N; ++i) {
+    UNROLLED for (int i = 0; i < N; ++i) {
       const Index index = STEADY ? first + i * inner.stride : inner(at.inner + i);
       mask |= u32(index >= room) << i;
     }

@@ -16,7 +16,7 @@ enum Access {
 };
 
 template <int DIGITS, bool UNIT_STRIDE>
-struct Map;
+struct IndexMap;
 template <class Base, class Coordinate, int TERMS>
 struct BlockedMap;
 template <class T, Access ACCESS, class Outer, class Inner>

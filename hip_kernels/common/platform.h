@@ -43,18 +43,18 @@ constexpr int WAVE = 32;
 
 // To save registers, NVIDIA's assembler may hold some loads back until others have arrived.
 #ifdef ON_NVIDIA
-constexpr bool PUTS_OFF_LOADS = true;
+constexpr bool DELAYS_LOADS = true;
 #else
-constexpr bool PUTS_OFF_LOADS = false;
+constexpr bool DELAYS_LOADS = false;
 #endif
 
 // AMD counts the loads in flight, and waits until so many are left. Its compilers lose count at a
 // load in a branch, and then wait for all. So a thread with nothing to load loads something nearby.
-constexpr bool BRANCH_FREE_LOADS = !PUTS_OFF_LOADS;
+constexpr bool BRANCH_FREE_LOADS = !DELAYS_LOADS;
 // AMD's loads and stores add a 32-bit offset and a constant to an address, if these are kept apart.
-constexpr bool SPLIT_ADDRESSES = !PUTS_OFF_LOADS;
+constexpr bool SPLIT_ADDRESSES = !DELAYS_LOADS;
 // AMD's compilers gather floats into pairs for packed arithmetic, which takes more registers.
-constexpr bool PAIRS_FLOATS = !PUTS_OFF_LOADS;
+constexpr bool PAIRS_FLOATS = !DELAYS_LOADS;
 
 // The shared memory of a compute unit, which its resident blocks divide. Some have more.
 #ifdef ON_NVIDIA
@@ -67,11 +67,11 @@ constexpr int UNIT_SHARED_BYTES = 64 * 1024;
 
 #ifdef ON_HOST
 #define DEVICE inline
-#define UNROLL
+#define UNROLLED
 #define NO_UNROLL
 #else
 #define DEVICE __device__ inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
+#define UNROLLED _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #endif
 

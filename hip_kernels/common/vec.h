@@ -14,7 +14,7 @@ struct Vec {
 template <int N, class Item>
 DEVICE auto vec_of(Item item) {
   Vec<decltype(item(0)), N> result;
-  UNROLL for (int i = 0; i < N; ++i) result[i] = item(i);
+  UNROLLED for (int i = 0; i < N; ++i) result[i] = item(i);
   return result;
 }
 
@@ -36,7 +36,7 @@ ELEMENTWISE(*)
 template <class T, int N, class Combine>
 DEVICE T fold(const Vec<T, N>& values, Combine combine) {
   T total = values[0];
-  UNROLL for (int i = 1; i < N; ++i) total = combine(total, values[i]);
+  UNROLLED for (int i = 1; i < N; ++i) total = combine(total, values[i]);
   return total;
 }
 

@@ -1,10 +1,10 @@
 // View: an array as a kernel sees it. It owns addressing, vector access and conversion.
 //
 // Every kernel works on a matrix of `outer` by `inner` positions, in packs that run along `inner`.
-// Each index stands for several of the array's axes, and a Map turns it into an offset, so one
+// Each index stands for several of the array's axes, and a IndexMap turns it into an offset, so one
 // kernel serves any rank, strides and broadcast. core/operands.py builds these structs.
 #pragma once
-#include "common/map.h"
+#include "common/index_map.h"
 #include "common/pack.h"
 
 struct At {
@@ -51,7 +51,7 @@ struct View {
       store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
     } else {
       const auto items = unpack(stored);
-      UNROLL for (int i = 0; i < N / PER_BYTE; ++i) *address(at, i * PER_BYTE) = items[i];
+      UNROLLED for (int i = 0; i < N / PER_BYTE; ++i) *address(at, i * PER_BYTE) = items[i];
     }
   }
 
@@ -85,7 +85,7 @@ struct View {
   }
 
   DEVICE T* address(At at, int i = 0) const {
-    if constexpr (SPLIT_ADDRESSES && same_type<Inner, Map<1, true>> && !is_nibble<T>) {
+    if constexpr (SPLIT_ADDRESSES && same_type<Inner, IndexMap<1, true>> && !is_nibble<T>) {
       return address(outer(at.outer)) + Unsigned<sizeof(Index)>(at.inner) + i;
     } else {
       return address(offset(at, i));

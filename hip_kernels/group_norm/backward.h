@@ -6,10 +6,10 @@
 //
 // The slope needs the true h before any sum is known, so forward has kept its Statistics.
 #pragma once
-#include "common/finish.h"
+#include "reductions/finish.h"
 #include "common/slopes.h"
-#include "norm/gradient.h"
-#include "norm/statistics.h"
+#include "reductions/norm/gradient.h"
+#include "reductions/norm/statistics.h"
 
 // Sums of t * h and t or, where they are weighted by the scale, of g * h and g.
 struct alignas((RESCALES ? 1 : 2) * sizeof(Real)) ChannelSums {

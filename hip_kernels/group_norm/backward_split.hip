@@ -3,7 +3,7 @@
 // The walks are batch norm's, with a column for each channel of each sample. The launch between
 // them totals the columns' sums twice: by group, and by channel. Reads x and dy twice and writes dx
 // once.
-#include "common/fold.h"
+#include "reductions/fold.h"
 #include "group_norm/backward.h"
 
 using Projections = Scratch<Projection>;
@@ -19,28 +19,28 @@ struct Args : Backward {
 DEVICE At start_of(Index column) { return ACROSS ? At{0, column} : At{column, 0}; }
 
 template <class AWalk>
-DEVICE Vec<Channel, AWalk::GROUPS> channels_of(const Args& a, const AWalk& walk) {
-  return vec_of<AWalk::GROUPS>([&](int i) {
-    return a.channel(start_of(walk.group + i), a.statistics(a.fold.group(walk.group + i)));
+DEVICE Vec<Channel, AWalk::SEGMENTS> channels_of(const Args& a, const AWalk& walk) {
+  return vec_of<AWalk::SEGMENTS>([&](int i) {
+    return a.channel(start_of(walk.segment + i), a.statistics(a.fold.segment(walk.segment + i)));
   });
 }
 
 template <class AWalk>
-DEVICE Vec<ShrunkSums, AWalk::GROUPS> sum_tile(const Args& a, const AWalk& walk) {
+DEVICE Vec<ShrunkSums, AWalk::SEGMENTS> sum_tile(const Args& a, const AWalk& walk) {
   if (!walk.has_work()) return {};
   const auto channels = channels_of(a, walk);
-  Vec<ChannelSums, AWalk::GROUPS> sums{};
+  Vec<ChannelSums, AWalk::SEGMENTS> sums{};
   walk.each([&](At at) { return a.load<CACHED>(at); }, [&](At, const Inputs& in) {
     const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);
     const auto terms = vec_of<VEC>([&](int i) { return channels[i].terms(dy[i], x[i]); });
     if constexpr (!ACROSS) sums[0] = sums[0] + sum(terms);
-    else UNROLL for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
+    else UNROLLED for (int i = 0; i < VEC; ++i) sums[i] = sums[i] + terms[i];
   });
-  return vec_of<AWalk::GROUPS>([&](int c) {
+  return vec_of<AWalk::SEGMENTS>([&](int c) {
     return kept_in_range<SHRINK_STEP>(sums[c], [&](int drop) {
       ChannelSums again{};
       walk.loop([&](At pack) {
-        NO_UNROLL for (int i = c; i < VEC; i += AWalk::GROUPS) {
+        NO_UNROLL for (int i = c; i < VEC; i += AWalk::SEGMENTS) {
           const At at{pack.outer, pack.inner + i};
           const Real dy = a.dy.read<1>(at)[0] * power_of_two(-drop);
           again = again + channels[c].terms(dy, a.x.read<1>(at)[0]);
@@ -52,7 +52,7 @@ DEVICE Vec<ShrunkSums, AWalk::GROUPS> sum_tile(const Args& a, const AWalk& walk)
 }
 
 KERNEL partial_sums(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_UNROLL>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
     walk.reduce_into(a.partials, sum_tile(a, walk), Add{});
   });
@@ -72,13 +72,13 @@ KERNEL finish_sums(const Args a) {
 }
 
 KERNEL input_gradients(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
     const auto channels = channels_of(a, walk);
-    const auto projections = vec_of<ChannelWalk::GROUPS>([&](int i) {
+    const auto projections = vec_of<ChannelWalk::SEGMENTS>([&](int i) {
       if constexpr (GLOBAL_STATISTICS) return ChannelProjection{};
-      else return channels[i].projection(a.projections[a.fold.group(walk.group + i)]);
+      else return channels[i].projection(a.projections[a.fold.segment(walk.segment + i)]);
     });
     const auto write = [&](At at, const Inputs& in) {
       const Vec<Real, VEC> dy = widen(in.dy), x = widen(in.x);

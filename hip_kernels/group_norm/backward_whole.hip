@@ -28,7 +28,7 @@ DEVICE ShrunkSums sum_terms(const AWalk& walk, Load load, Terms terms) {
 }
 
 KERNEL partial_parameter_gradients(const Args a) {
-  using ChannelWalk = Walk<true, COLUMN_LANES, VEC, COLUMN_BATCH>;
+  using ChannelWalk = Walk<true, COLUMN_LANES, VEC, COLUMN_UNROLL>;
   struct Element {
     Channel channel;
     Real dy;
@@ -37,7 +37,7 @@ KERNEL partial_parameter_gradients(const Args a) {
   for_each_tile<ChannelWalk>(a.channels, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) {
       const Index sample = a.pixels.divide(at.outer);
-      const At place{0, at.outer + (sample * (a.channels.groups - 1) + at.inner) * a.pixels.value};
+      const At place{0, at.outer + (sample * (a.channels.segments - 1) + at.inner) * a.pixels.value};
       const Channel channel = a.channel(place, a.statistics(a.members.divide(place.inner)));
       return Element{channel, a.dy.read<1>(place)[0], a.x.read<1>(place)[0]};
     };
@@ -47,7 +47,7 @@ KERNEL partial_parameter_gradients(const Args a) {
     const Vec<ShrunkSums, 1> sums{{sum_terms(walk, load, terms)}};
     walk.reduce(sums, Add{}, [&](Index channel, const ShrunkSums& total) {
       if (a.channels.parts == 1) a.save(channel, total);
-      else a.partials[walk.part * a.channels.groups + channel] = total;
+      else a.partials[walk.part * a.channels.segments + channel] = total;
     });
   });
 }
@@ -57,7 +57,7 @@ KERNEL finish_parameter_gradients(const Args a) { a.finish_parameters(); }
 KERNEL group_gradients(const Args a) {
   Team<LANES> team;
   for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.whole, [&](const GroupWalk& walk) {
-    const Statistics statistics = walk.has_work() ? a.statistics(walk.group) : Statistics{};
+    const Statistics statistics = walk.has_work() ? a.statistics(walk.segment) : Statistics{};
     const auto load = [&](At at) { return a.load<CACHED>(in_row(a.whole, at)); };
 
     const auto terms = [&](At at, const Inputs& in, Real factor) {

@@ -5,11 +5,11 @@
 // The walks are batch norm's, with a column for each channel of each sample. A group's columns meet
 // in the launch between them, so packs need not line up with groups. Reads x twice and writes y
 // once. Under global statistics only the last launch reads x.
-#include "common/finish.h"
-#include "common/fold.h"
+#include "reductions/finish.h"
+#include "reductions/fold.h"
 #include "layer_norm/forward.h"
-#include "norm/affine.h"
-#include "norm/streamed_moments.h"
+#include "reductions/norm/affine.h"
+#include "reductions/norm/streamed_moments.h"
 
 using Partials = Scratch<Moments>;
 using StatisticsList = Scratch<Statistics>;
@@ -24,7 +24,7 @@ struct Args : Forward {
 };
 
 KERNEL partial_moments(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH>;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, REDUCE_UNROLL>;
   for_each_tile<ChannelWalk>(a.reduce, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) { return a.x.load<VEC>(at); };
     walk.reduce_into(a.partials, streamed_moments(walk, load), Merge{});
@@ -40,14 +40,14 @@ KERNEL finish_statistics(const Args a) {
 }
 
 KERNEL normalize(const Args a) {
-  using ChannelWalk = Walk<ACROSS, LANES, VEC, BATCH>;
-  constexpr int CHANNELS = ChannelWalk::GROUPS;
+  using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
+  constexpr int CHANNELS = ChannelWalk::SEGMENTS;
   for_each_tile<ChannelWalk, BACKWARDS>(a.apply, [&](const ChannelWalk& walk) {
     if (!walk.has_work()) return;
     const auto scale = a.scale.read<CHANNELS>(walk.start());
     const auto shift = a.shift.read<CHANNELS>(walk.start());
     const auto affines = vec_of<CHANNELS>([&](int i) {
-      const Index group = a.fold.group(walk.group + i);
+      const Index group = a.fold.segment(walk.segment + i);
       const Statistics own = GLOBAL_STATISTICS ? a.given_statistics(group) : a.statistics[group];
       return affine_of(own, present<Scale> ? scale[i] : 1, shift[i]);
     });

@@ -4,7 +4,7 @@
 // the caches, and writes y once.
 #include "group_norm/whole.h"
 #include "layer_norm/forward.h"
-#include "norm/streamed_moments.h"
+#include "reductions/norm/streamed_moments.h"
 
 struct Args : Forward {
   Split whole;

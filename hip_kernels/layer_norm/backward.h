@@ -6,9 +6,9 @@
 //
 // add_to_dx is added to dx, and dresidual is that total again.
 #pragma once
-#include "common/finish.h"
-#include "norm/gradient.h"
-#include "norm/statistics.h"
+#include "reductions/finish.h"
+#include "reductions/norm/gradient.h"
+#include "reductions/norm/statistics.h"
 
 constexpr bool PARAMETER_GRADIENTS = present<Dscale> || present<Dshift>;
 
@@ -30,7 +30,7 @@ struct RowSumsOf {
 
   template <int N>
   DEVICE void add_squares(const Vec<Real, N>& h) {
-    if constexpr (REMEASURES) UNROLL for (int i = 0; i < N; ++i) hh += h[i] * h[i];
+    if constexpr (REMEASURES) UNROLLED for (int i = 0; i < N; ++i) hh += h[i] * h[i];
   }
 
   DEVICE RowSumsOf operator+(const RowSumsOf& other) const {
@@ -149,8 +149,8 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
-    if constexpr (!PAIRS_FLOATS) UNROLL for (int i = 0; i < VEC; ++i) add_to_column(i);
-    UNROLL for (int i = 0; i < VEC; ++i) settle(total[i]);  // or its making sinks into the branch
+    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i);
+    UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or its making sinks into the branch
     if (!wanted) return;
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
@@ -164,7 +164,7 @@ struct Backward {
   // A column that is all in one part needs no further launch.
   DEVICE void save_column(Index part, Index column, const ColumnSums& total) const {
     if (column_finish.members == 1) save_parameter_gradients(column, total);
-    else column_partials[part * column_finish.groups + column] = total;
+    else column_partials[part * column_finish.segments + column] = total;
   }
 
   DEVICE void finish_columns() const {

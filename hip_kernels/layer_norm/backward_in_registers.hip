@@ -2,9 +2,9 @@
 //
 // A few blocks on each compute unit walk down the rows, a team to a row. A thread always has the
 // same columns, so it sums their parameter gradients in registers; a second launch adds up the
-// blocks. The next row loads during this one: at once if the registers are ROOMY, and otherwise
+// blocks. The next row loads during this one: at once if the registers are PREFETCH, and otherwise
 // pack by pack, as this one's are done with. Reads x and dy once and writes dx once.
-#include "common/held_row.h"
+#include "reductions/held_row.h"
 #include "layer_norm/few_rows.h"
 
 struct Args : Backward {
@@ -33,12 +33,12 @@ struct RowData {
     row.fetch(k, [&](At at) {
       x[k] = a.x.load<VEC>(at);
       dy[k] = a.dy.load<VEC>(at);
-      if constexpr (ROOMY) addend[k] = a.add_to_dx.load<VEC>(at);
+      if constexpr (PREFETCH) addend[k] = a.add_to_dx.load<VEC>(at);
     });
   }
 
   DEVICE void fetch(const Args& a, const HeldRow& row) {
-    UNROLL for (int k = 0; k < PACKS; ++k) fetch_pack(a, row, k);
+    UNROLLED for (int k = 0; k < PACKS; ++k) fetch_pack(a, row, k);
     fetch_statistics(a, row);
     issue_loads();
   }
@@ -49,7 +49,7 @@ constexpr int SHARED_BYTES = min_of<40 * 1024, UNIT_SHARED_BYTES / RESIDENT - 10
 
 // Without room in registers, the scale waits in shared memory: from the cache it would have to
 // queue behind the next row.
-constexpr bool STASHED = (!ROOMY || (PAIRS_FLOATS && RESIDENT > 1)) && present<Scale> &&
+constexpr bool STASHED = (!PREFETCH || (PAIRS_FLOATS && RESIDENT > 1)) && present<Scale> &&
                          sizeof(Held<Scale>) * THREADS <= SHARED_BYTES;
 
 // The columns of a pack that are totalled at once.
@@ -80,8 +80,7 @@ DEVICE void row_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row
 }
 
 KERNEL row_gradients(const Args a) {
-  // In place, dy may be gone before the further blocks have read it.
-  const bool few_rows = gridDim.x > a.row_blocks && (void*)a.dx.data != (void*)a.dy.data;
+  const bool few_rows = gridDim.x > a.row_blocks;
   if (blockIdx.x >= a.row_blocks) {
     if (PARAMETER_GRADIENTS && few_rows) sum_few_rows(a, a.rows, blockIdx.x - a.row_blocks);
     return;
@@ -96,11 +95,11 @@ KERNEL row_gradients(const Args a) {
   data.fetch(a, first);
   Held<Scale> held_scale = first.load(a.scale);
   if constexpr (STASHED) {
-    UNROLL for (int k = 0; k < PACKS; ++k) shared.scale[k][threadIdx.x] = held_scale[k];
+    UNROLLED for (int k = 0; k < PACKS; ++k) shared.scale[k][threadIdx.x] = held_scale[k];
   }
   const auto scale = [&](int k, At at) {
     if constexpr (STASHED) return shared.scale[k][threadIdx.x];
-    else return ROOMY ? held_scale[k] : a.scale.load<VEC>(at);
+    else return PREFETCH ? held_scale[k] : a.scale.load<VEC>(at);
   };
 
   // From its first row whose sums are large, a team leaves dx for later, when registers are free.
@@ -112,7 +111,7 @@ KERNEL row_gradients(const Args a) {
     // Before the loads, or clang may pair one of these with the next row's mean, and wait for that.
     const Statistics statistics = a.statistics(data.mean, data.variance);
 #endif
-    if constexpr (ROOMY) next.fetch(a, next_row);
+    if constexpr (PREFETCH) next.fetch(a, next_row);
 #ifndef ON_AMD
     const Statistics statistics = a.statistics(data.mean, data.variance);
 #endif
@@ -135,20 +134,20 @@ KERNEL row_gradients(const Args a) {
     // Second pass: dx, and the sums down the columns.
     keep_packed(data.x);
     keep_packed(data.dy);
-    if constexpr (ROOMY && !STASHED && present<Scale>) keep_packed(held_scale);
-    if constexpr (!ROOMY) data.fetch_statistics(a, next_row);
+    if constexpr (PREFETCH && !STASHED && present<Scale>) keep_packed(held_scale);
+    if constexpr (!PREFETCH) data.fetch_statistics(a, next_row);
     row.each([&](int k, At at) {
-      const auto addend = ROOMY ? data.addend[k] : a.add_to_dx.load<VEC>(at);
+      const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
       a.write_result<CACHED, false>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend,
                                     summary, columns[k], !REMEASURES || tile < left_from);
-      if constexpr (!ROOMY) data.fetch_pack(a, next_row, k);
+      if constexpr (!PREFETCH) data.fetch_pack(a, next_row, k);
     });
-    if constexpr (ROOMY) data = next;
+    if constexpr (PREFETCH) data = next;
   }
 
   if (PARAMETER_GRADIENTS && !few_rows) {
-    UNROLL for (int k = 0; k < PACKS; ++k) {
-      UNROLL for (int start = 0; start < VEC; start += TOTALLED) {
+    UNROLLED for (int k = 0; k < PACKS; ++k) {
+      UNROLLED for (int start = 0; start < VEC; start += TOTALLED) {
         const auto some = vec_of<TOTALLED>([&](int i) { return columns[k][start + i]; });
         shared.table.reduce(some, Add{}, [&](int offset, const ColumnSums& total) {
           const int skipped = offset / TOTALLED * (VEC - TOTALLED);

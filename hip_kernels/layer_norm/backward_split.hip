@@ -22,9 +22,9 @@ struct RowPiece {
 };
 
 KERNEL partial_row_sums(const Args a) {
-  using RowWalk = Walk<false, THREADS, VEC, BATCH>;
+  using RowWalk = Walk<false, THREADS, VEC, UNROLL>;
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
-    const Statistics statistics = a.statistics(walk.group);
+    const Statistics statistics = a.statistics(walk.segment);
     RowSums own{};
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
@@ -53,7 +53,7 @@ struct ColumnPiece {
 };
 
 KERNEL column_gradients(const Args a) {
-  using ColumnWalk = Walk<true, COLUMN_LANES, VEC, BATCH>;
+  using ColumnWalk = Walk<true, COLUMN_LANES, VEC, UNROLL>;
   for_each_tile<ColumnWalk, BACKWARDS>(a.apply, [&](const ColumnWalk& walk) {
     PackOf<Scale, VEC> scale{};
     if (walk.has_work()) scale = a.scale.load<VEC>(walk.start());

@@ -2,7 +2,7 @@
 //
 // A block takes a strip of columns, a thread to each, while other blocks of the launch write dx.
 #pragma once
-#include "common/held_row.h"
+#include "reductions/held_row.h"
 #include "layer_norm/backward.h"
 
 DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
@@ -34,15 +34,15 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
     __syncthreads();
   }
 
-  constexpr int BATCH = 8;
+  constexpr int UNROLL = 8;
   const Index column = strip * THREADS + Index(threadIdx.x);
   if (column >= rows.width) return;
   ColumnSums total{};
-  for (Index first = 0; first < rows.count; first += BATCH) {
+  for (Index first = 0; first < rows.count; first += UNROLL) {
     const auto at = [&](int k) { return At{first + k < rows.count ? first + k : first, column}; };
-    const auto x = vec_of<BATCH>([&](int k) { return a.x.read<1>(at(k))[0]; });
-    const auto dy = vec_of<BATCH>([&](int k) { return a.dy.read<1>(at(k))[0]; });
-    UNROLL for (int k = 0; k < BATCH; ++k) {
+    const auto x = vec_of<UNROLL>([&](int k) { return a.x.read<1>(at(k))[0]; });
+    const auto dy = vec_of<UNROLL>([&](int k) { return a.dy.read<1>(at(k))[0]; });
+    UNROLLED for (int k = 0; k < UNROLL; ++k) {
       const ColumnSums own{dy[k] * statistics[at(k).outer].normalize(x[k]), dy[k]};
       if (first + k < rows.count) total = total + own;
     }

@@ -7,7 +7,7 @@
 // RMS norm is not CENTRED: its mean is 0, and its variance the mean of x^2.
 #pragma once
 #include "common/epilogue.h"
-#include "norm/statistics.h"
+#include "reductions/norm/statistics.h"
 
 // The operand whose type is that of what is normalized. An Absent one's is Real.
 using Input = Conditional<present<Residual> && is_integer<X::Element>, SavedX, X>;

@@ -2,7 +2,7 @@
 //
 // A team of threads holds each row. Reads x once and writes y once.
 #include "layer_norm/forward.h"
-#include "norm/held_statistics.h"
+#include "reductions/norm/held_statistics.h"
 
 struct Args : Forward {
   Rows rows;
@@ -45,7 +45,7 @@ KERNEL normalize_rows(const Args a) {
     const auto fetch = [&](int k) {
       if (k < PACKS) row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
     };
-    UNROLL for (int k = 0; k < AHEAD; ++k) fetch(k);
+    UNROLLED for (int k = 0; k < AHEAD; ++k) fetch(k);
     issue_loads();
     Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
 

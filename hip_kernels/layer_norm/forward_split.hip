@@ -3,9 +3,9 @@
 // The first pass splits each row among blocks. The last walks down the columns, so that a thread
 // keeps its parameters. Reads x twice and writes y once, in three launches. Dynamic scaling takes
 // two more, and a third read.
-#include "common/finish.h"
+#include "reductions/finish.h"
 #include "layer_norm/forward.h"
-#include "norm/streamed_moments.h"
+#include "reductions/norm/streamed_moments.h"
 
 using Partials = Scratch<Moments>;
 using StatisticsList = Scratch<Statistics>;
@@ -22,7 +22,7 @@ struct Args : Forward {
   Split scan_finish;
 };
 
-using RowWalk = Walk<false, THREADS, VEC, BATCH>;
+using RowWalk = Walk<false, THREADS, VEC, UNROLL>;
 
 KERNEL partial_moments(const Args a) {
   for_each_tile<RowWalk>(a.reduce, [&](const RowWalk& walk) {
@@ -43,7 +43,7 @@ KERNEL finish_statistics(const Args a) {
 KERNEL partial_magnitudes(const Args a) {
   if constexpr (DYNAMIC) {
     for_each_tile<RowWalk>(a.scan, [&](const RowWalk& walk) {
-      const Statistics statistics = a.statistics[walk.group];
+      const Statistics statistics = a.statistics[walk.segment];
       Vec<Real, 1> largest{};
       const auto compare = [&](At at, const PackOf<Input, VEC>& x) {
         const Real own = a.largest_in(at, x, a.load_parameters(at), statistics);
@@ -68,7 +68,7 @@ struct Piece {
 };
 
 KERNEL normalize(const Args a) {
-  using ColumnWalk = Walk<true, COLUMN_LANES, VEC, BATCH>;
+  using ColumnWalk = Walk<true, COLUMN_LANES, VEC, UNROLL>;
   for_each_tile<ColumnWalk, BACKWARDS>(a.apply, [&](const ColumnWalk& walk) {
     if (!walk.has_work()) return;
     const Parameters parameters = a.load_parameters(walk.start());

@@ -3,7 +3,7 @@
 // A thread takes one element of several planes. Reads each input once, and again from the caches
 // for every window that it lies in. Writes the result once.
 #include "lrn/lrn.h"
-#include "window/sliding.h"
+#include "windows/sliding.h"
 
 struct Args : Lrn {
   Grid grid;

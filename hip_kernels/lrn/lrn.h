@@ -7,7 +7,7 @@
 //   dx = dy * base^-beta - 2 * beta * alpha / n * x * sum(dy * x * base^(-beta - 1))
 #pragma once
 #include "common/range.h"
-#include "window/grid.h"
+#include "windows/grid.h"
 
 struct Lrn {
   X x;
@@ -60,7 +60,7 @@ struct Lrn {
   DEVICE static void mend_unless(const Vec<Real, VEC>& probes, Passes passes, Again again) {
     if constexpr (RESCALES) {
       bool all = true;
-      UNROLL for (int i = 0; i < VEC; ++i) all &= passes(probes[i]);
+      UNROLLED for (int i = 0; i < VEC; ++i) all &= passes(probes[i]);
       if (all) return;
       NO_UNROLL for (int i = 0; i < VEC; ++i) {
         if (!passes(item(probes, i))) again(i);
@@ -105,7 +105,7 @@ struct Lrn {
   // By an index that is known only at run time, which would otherwise put the Vec in memory.
   DEVICE static Real item(const Vec<Real, VEC>& values, int index) {
     Real found = values[0];
-    UNROLL for (int i = 1; i < VEC; ++i) found = math::pick(i == index, values[i], found);
+    UNROLLED for (int i = 1; i < VEC; ++i) found = math::pick(i == index, values[i], found);
     return found;
   }
 };

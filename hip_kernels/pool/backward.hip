@@ -4,7 +4,7 @@
 //
 // A thread takes one input of several planes. Reads dy and the record, mostly from the caches, and
 // writes dx once.
-#include "window/sliding.h"
+#include "windows/sliding.h"
 
 // A Sliding axis seen from its inputs: its results are those, and its sources the outputs.
 struct Covering : Sliding {
@@ -35,9 +35,9 @@ struct Covering : Sliding {
   };
 
   // Where most of the windows would be in the padding, a loop tries the outputs that exist.
-  template <bool UNROLLED>
+  template <bool FIXED>
   DEVICE Window window(Index input) const {
-    const bool by_output = !UNROLLED && sources < windows;
+    const bool by_output = !FIXED && sources < windows;
     return {*this, input + before, by_output ? sources : windows, by_output};
   }
 
@@ -62,7 +62,7 @@ DEVICE Results won_gradients(const Args& a, const Spot& spot) {
     const Vec<Real, VEC> more = totals[b] + a.dy.read<VEC>(at);
     const auto winners = unpack(a.record.load<VEC>(at));
     const s32 number = tap.counts ? s32(tap.number) : -1;
-    UNROLL for (int i = 0; i < VEC; ++i) {
+    UNROLLED for (int i = 0; i < VEC; ++i) {
       totals[b][i] = math::pick(winners[i] == number, more[i], totals[b][i]);
     }
   });

@@ -6,7 +6,7 @@
 // Reads x once, and again from the caches where windows overlap. Writes y once.
 #include "common/epilogue.h"
 #include "common/range.h"
-#include "window/sliding.h"
+#include "windows/sliding.h"
 
 struct Args {
   X x;
@@ -20,13 +20,13 @@ struct Args {
 };
 
 DEVICE void write_maxima(const Args& a, const Spot& spot) {
-  Results largest = vec_of<BATCH>([](int) { return Vec<Real, VEC>{} + math::bottom(); });
-  Vec<Vec<s32, VEC>, BATCH> winners{};
+  Results largest = vec_of<UNROLL>([](int) { return Vec<Real, VEC>{} + math::bottom(); });
+  Vec<Vec<s32, VEC>, UNROLL> winners{};
   each_tap(a, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> x = a.x.read<VEC>(at);
     // Without dilation, a tap in the padding stands for the nearest element of the window.
     const bool counts = !DILATED || tap.counts;
-    UNROLL for (int i = 0; i < VEC; ++i) {
+    UNROLLED for (int i = 0; i < VEC; ++i) {
       const bool wins = !(x[i] < largest[b][i]) && largest[b][i] == largest[b][i];
       const Real larger = math::larger(x[i], largest[b][i]);
       winners[b][i] = math::pick(counts && wins, s32(tap.number), winners[b][i]);
@@ -43,12 +43,12 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
 DEVICE void mend_overflows(const Args& a, const Spot& spot, Real n, Results& means) {
   const auto overflowed = [](Real mean) { return !(math::fabs(mean) < math::top()); };
   bool any = false;
-  UNROLL for (int i = 0; i < BATCH * VEC; ++i) any |= overflowed(means[i / VEC][i % VEC]);
+  UNROLLED for (int i = 0; i < UNROLL * VEC; ++i) any |= overflowed(means[i / VEC][i % VEC]);
   if (!any) return;
   const Real unit = power_of_two(32), scale = power_of_two(-32);
   const auto scaled = [&](At at) { return a.x.read<VEC>(at) * scale; };
   const Results sums = sum_over_taps(a, spot.afresh(), scaled);
-  UNROLL for (int i = 0; i < BATCH * VEC; ++i) {
+  UNROLLED for (int i = 0; i < UNROLL * VEC; ++i) {
     Real& mean = means[i / VEC][i % VEC];
     if (overflowed(mean)) mean = sums[i / VEC][i % VEC] / n * unit;
   }
@@ -62,7 +62,7 @@ DEVICE void write_averages(const Args& a, const Spot& spot) {
   };
   const Index count = share(0, a.width) * share(1, a.height) * share(2, a.depth);
   const Real n = Real(count > 0 ? count : 1);
-  Results means = vec_of<BATCH>([&](int b) {
+  Results means = vec_of<UNROLL>([&](int b) {
     return vec_of<VEC>([&](int i) { return sums[b][i] / n; });
   });
   if constexpr (RESCALES) mend_overflows(a, spot, n, means);

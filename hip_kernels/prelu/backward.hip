@@ -3,8 +3,8 @@
 //   dx = dy where x > 0, and dy * slope elsewhere
 //   dslope = sum of dy * x where x <= 0
 //
-// reduce/reduction.h maps threads to the data. Reads dy and x once and writes dx once.
-#include "reduce/reduction.h"
+// reductions/totalling.h maps threads to the data. Reads dy and x once and writes dx once.
+#include "reductions/totalling.h"
 
 struct Inputs {
   PackOf<Dy, VEC> dy;
@@ -33,5 +33,5 @@ struct Args : Reduction {
   DEVICE void emit(At at, const Vec<Real, N>& totals) const { dslope.write(at, totals); }
 };
 
-KERNEL reduce_groups(const Args a) { reduce_tiles(a, Add{}); }
-KERNEL finish_groups(const Args a) { finish_tiles(a, Add{}); }
+KERNEL reduce_segments(const Args a) { reduce_tiles(a, Add{}); }
+KERNEL finish_segments(const Args a) { finish_tiles(a, Add{}); }

@@ -5,7 +5,7 @@
 //
 // reduction.h maps threads to the data. Reads x once and writes y once.
 #include "common/epilogue.h"
-#include "reduce/reduction.h"
+#include "reductions/totalling.h"
 #include "reduce/scaled_totals.h"
 
 struct Args : Reduction {
@@ -58,5 +58,5 @@ struct Args : Reduction {
   }
 };
 
-KERNEL reduce_groups(const Args a) { reduce_tiles(a, a.combiner); }
-KERNEL finish_groups(const Args a) { finish_tiles(a, a.combiner); }
+KERNEL reduce_segments(const Args a) { reduce_tiles(a, a.combiner); }
+KERNEL finish_segments(const Args a) { finish_tiles(a, a.combiner); }

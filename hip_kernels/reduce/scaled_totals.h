@@ -1,7 +1,7 @@
 // Sums and products whose partial results cannot leave the range of the arithmetic.
 #pragma once
 #include "common/range.h"
-#include "common/totals.h"
+#include "reductions/totals.h"
 
 // One term of a sum. POWER is p if that is 1 or 2, and otherwise 0.
 DEVICE Real term_of(Real x, Real p) {
@@ -34,9 +34,9 @@ struct AddScaled {
 };
 
 // It takes the values themselves, not their terms.
-template <int GROUPS>
-class Totals<AddScaled, GROUPS> {
-  using Values = Vec<Real, GROUPS>;
+template <int SEGMENTS>
+class Totals<AddScaled, SEGMENTS> {
+  using Values = Vec<Real, SEGMENTS>;
 
  public:
   using Total = ScaledSum;
@@ -44,7 +44,7 @@ class Totals<AddScaled, GROUPS> {
   // Powers above the first can underflow, so their unit starts small.
   DEVICE explicit Totals(const AddScaled& combine) : combine(combine) {
     const int exponent = POWER == 1 ? 0 : POWER == 2 ? -MAX_EXPONENT : 1 - EXPONENT_BIAS;
-    units = vec_of<GROUPS>([&](int) { return Real(power_of_two(exponent)); });
+    units = vec_of<SEGMENTS>([&](int) { return Real(power_of_two(exponent)); });
   }
 
   template <int N>
@@ -52,10 +52,10 @@ class Totals<AddScaled, GROUPS> {
     const auto measure = [&](int i) { return in_units(values[i], units[i]); };
     Vec<Real, N> scaled = vec_of<N>(measure);
     bool outgrown = false;
-    UNROLL for (int i = 0; i < N; ++i) outgrown |= math::fabs(scaled[i]) > combine.headroom;
+    UNROLLED for (int i = 0; i < N; ++i) outgrown |= math::fabs(scaled[i]) > combine.headroom;
     if (outgrown) {
       Values wanted = units;
-      UNROLL for (int i = 0; i < N; ++i) wanted[i] = math::larger(wanted[i], unit_for(values[i]));
+      UNROLLED for (int i = 0; i < N; ++i) wanted[i] = math::larger(wanted[i], unit_for(values[i]));
       change_units(wanted);
       scaled = vec_of<N>(measure);
     }
@@ -69,8 +69,8 @@ class Totals<AddScaled, GROUPS> {
 
   DEVICE void carry() { sums.carry(); }
 
-  DEVICE Vec<ScaledSum, GROUPS> values() const {
-    return vec_of<GROUPS>([&](int i) { return ScaledSum{units[i], sums.values()[i]}; });
+  DEVICE Vec<ScaledSum, SEGMENTS> values() const {
+    return vec_of<SEGMENTS>([&](int i) { return ScaledSum{units[i], sums.values()[i]}; });
   }
 
  private:
@@ -81,13 +81,13 @@ class Totals<AddScaled, GROUPS> {
   }
 
   DEVICE void change_units(const Values& larger) {
-    sums.scale(vec_of<GROUPS>([&](int i) { return combine.shrinkage(units[i], larger[i]); }));
+    sums.scale(vec_of<SEGMENTS>([&](int i) { return combine.shrinkage(units[i], larger[i]); }));
     units = larger;
   }
 
   const AddScaled combine;
   Values units;
-  Totals<Add, GROUPS> sums;
+  Totals<Add, SEGMENTS> sums;
 };
 
 // Stands for fraction * 2^exponent.

@@ -6,7 +6,7 @@
 // gathers from the outputs that took it. Places are exact fractions, so the two always agree.
 #pragma once
 #include "common/epilogue.h"
-#include "window/taps.h"
+#include "windows/taps.h"
 
 struct Scaling {
   Divisor results;
@@ -67,7 +67,7 @@ struct Scaling {
     }
   };
 
-  template <bool UNROLLED>
+  template <bool FIXED>
   DEVICE auto window(Index result) const {
     if constexpr (BACKWARD) {
       const Index first = first_output(result - LINEAR), end = first_output(result + 1);

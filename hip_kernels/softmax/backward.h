@@ -3,9 +3,9 @@
 //   dx = y * (dy - sum(dy * y))
 //   dx = dy - e^y * sum(dy)       under LOG
 #pragma once
-#include "common/totals.h"
+#include "reductions/totals.h"
 
-constexpr int GROUPS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
+constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
 
 struct Softmax {
   Dy dy;  // rows by members, or members by rows if packs lie ACROSS them
@@ -31,7 +31,7 @@ struct Softmax {
 
   // Under LOG nothing uses y yet, so it is not read.
   template <class AWalk>
-  DEVICE Vec<Real, GROUPS> scan(const AWalk& walk) const {
+  DEVICE Vec<Real, SEGMENTS> scan(const AWalk& walk) const {
     return streamed_totals(walk, [&](At at) { return load<CACHED>(at); },
                            [](At, const Loaded& in) { return terms(in); }, Add{});
   }
@@ -39,7 +39,7 @@ struct Softmax {
   DEVICE static Real summarize(Real sum) { return sum; }
 
   template <Caching CACHING>
-  DEVICE void write(At at, const Loaded& in, const Vec<Real, GROUPS>& sums) const {
+  DEVICE void write(At at, const Loaded& in, const Vec<Real, SEGMENTS>& sums) const {
     const Vec<Real, VEC> g = widen(in.dy), out = widen(in.y);
     dx.write<CACHING>(at, vec_of<VEC>([&](int i) {
       return LOG ? g[i] - math::quick_exp(out[i]) * sums[i] : out[i] * (g[i] - sums[i]);

@@ -4,9 +4,9 @@
 //   y = convert(epilogue(x - top - log(sum(e^(x - top)))))   under LOG
 #pragma once
 #include "common/epilogue.h"
-#include "common/totals.h"
+#include "reductions/totals.h"
 
-constexpr int GROUPS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
+constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
 
 // `top` starts finite, so that -inf less it is -inf even before any other element has been seen.
 constexpr Real LOWEST = -math::LARGEST_FINITE;
@@ -44,26 +44,26 @@ struct Softmax {
   DEVICE Loaded load(At at) const { return x.load<VEC, CACHING>(at); }
 
   // The difference comes first: scaling a huge x to base 2 would round it, or overflow.
-  DEVICE static Vec<Real, VEC> powers(const Vec<Real, VEC>& values, const Vec<Real, GROUPS>& top) {
+  DEVICE static Vec<Real, VEC> powers(const Vec<Real, VEC>& values, const Vec<Real, SEGMENTS>& top) {
     return vec_of<VEC>([&](int i) { return math::quick_exp(values[i] - top[i]); });
   }
 
   // In one pass: each batch first raises the top, and the sum so far shrinks to match.
   template <class AWalk>
-  DEVICE Vec<Mass, GROUPS> scan(const AWalk& walk) const {
-    Totals<Largest, GROUPS> largest(LOWEST);
-    Totals<Add, GROUPS> sums;
-    Vec<Real, GROUPS> top = largest.values();
+  DEVICE Vec<Mass, SEGMENTS> scan(const AWalk& walk) const {
+    Totals<Largest, SEGMENTS> largest(LOWEST);
+    Totals<Add, SEGMENTS> sums;
+    Vec<Real, SEGMENTS> top = largest.values();
     const auto raise_top = [&](const Loaded&) {
-      const Vec<Real, GROUPS> drop = top - largest.values();
+      const Vec<Real, SEGMENTS> drop = top - largest.values();
       top = largest.values();
       sums.carry();
-      sums.scale(vec_of<GROUPS>([&](int i) { return math::quick_exp(drop[i]); }));
+      sums.scale(vec_of<SEGMENTS>([&](int i) { return math::quick_exp(drop[i]); }));
     };
     walk.each([&](At at) { return load<CACHED>(at); },
               [&](At, const Loaded& pack) { sums.add(powers(widen(pack), top)); }, raise_top,
               [&](const Loaded& pack) { largest.add(widen(pack)); });
-    return vec_of<GROUPS>([&](int i) { return Mass{top[i], sums.values()[i]}; });
+    return vec_of<SEGMENTS>([&](int i) { return Mass{top[i], sums.values()[i]}; });
   }
 
   DEVICE static Summary summarize(Mass mass) {
@@ -71,7 +71,7 @@ struct Softmax {
   }
 
   template <Caching CACHING>
-  DEVICE void write(At at, const Loaded& pack, const Vec<Summary, GROUPS>& rows) const {
+  DEVICE void write(At at, const Loaded& pack, const Vec<Summary, SEGMENTS>& rows) const {
     const Vec<Real, VEC> values = widen(pack);
     y.write<CACHING>(at, epilogue(at, vec_of<VEC>([&](int i) {
       const Real below = values[i] - rows[i].top;

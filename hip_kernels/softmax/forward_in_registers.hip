@@ -21,7 +21,7 @@ KERNEL softmax_rows(const Args a) {
     });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 
-    const auto summaries = vec_of<GROUPS>([&](int i) { return a.summarize({top[i], sums[i]}); });
+    const auto summaries = vec_of<SEGMENTS>([&](int i) { return a.summarize({top[i], sums[i]}); });
     const auto norms = vec_of<VEC>([&](int i) { return summaries[i].norm; });
     row.each([&](int k, At at) {
       if constexpr (KEEPS_POWERS) a.y.write(place(at), a.epilogue(place(at), powers[k] * norms));

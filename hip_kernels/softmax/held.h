@@ -3,7 +3,7 @@
 // If packs lie ACROSS rows, a team is one thread. Its HeldRow is a column of packs, which belong to
 // VEC neighbouring rows of the softmax.
 #pragma once
-#include "common/row_tiles.h"
+#include "reductions/row_tiles.h"
 
 struct Args : Softmax {
   Rows rows;
@@ -14,7 +14,7 @@ DEVICE At place(At held) { return ACROSS ? At{held.inner / VEC, held.outer * VEC
 template <class Operand>
 DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
   Held<Operand> held{};
-  UNROLL for (int k = 0; k < PACKS; ++k) {
+  UNROLLED for (int k = 0; k < PACKS; ++k) {
     row.fetch(k, [&](At at) { held[k] = operand.template load<VEC>(place(at)); });
   }
   return held;
@@ -22,12 +22,12 @@ DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
 
 // The team's totals of terms(k), over the packs that it holds.
 template <class Combine, class Terms>
-DEVICE Vec<Real, GROUPS> held_totals(Team<LANES>& team, const HeldRow& row, Terms terms) {
-  Totals<Combine, GROUPS> totals;
+DEVICE Vec<Real, SEGMENTS> held_totals(Team<LANES>& team, const HeldRow& row, Terms terms) {
+  Totals<Combine, SEGMENTS> totals;
   // No row is empty, but a load cannot be put off past a branch.
-  if (!PUTS_OFF_LOADS || LOOPS || row.rows.width > 0) {
+  if (!DELAYS_LOADS || LOOPS || row.rows.width > 0) {
     row.each([&](int k, At) { totals.add(terms(k)); });
   }
-  const Vec<Real, GROUPS> mine = totals.values();
-  return vec_of<GROUPS>([&](int i) { return team.reduce(mine[i], Combine{}); });
+  const Vec<Real, SEGMENTS> mine = totals.values();
+  return vec_of<SEGMENTS>([&](int i) { return team.reduce(mine[i], Combine{}); });
 }

@@ -2,7 +2,7 @@
 //
 // Blocks scan parts of each row, a second launch totals the parts, and a third writes.
 #pragma once
-#include "common/finish.h"
+#include "reductions/finish.h"
 #include "softmax/streamed.h"
 
 using Partial = Softmax::Partial;
@@ -19,7 +19,7 @@ struct Args : Softmax {
 };
 
 KERNEL scan_parts(const Args a) {
-  using ScanWalk = Walk<ACROSS, LANES, VEC, REDUCE_BATCH, true>;
+  using ScanWalk = Walk<ACROSS, LANES, VEC, REDUCE_UNROLL, true>;
   for_each_tile<ScanWalk>(a.reduce, [&](const ScanWalk& walk) {
     walk.reduce_into(a.partials, a.scan(walk), Args::Combine{});
   });
@@ -33,6 +33,6 @@ KERNEL finish_rows(const Args a) {
 KERNEL write_parts(const Args a) {
   for_each_tile<RowWalk, BACKWARDS>(a.apply, [&](const RowWalk& walk) {
     if (!walk.has_work()) return;
-    write_tile(a, walk, vec_of<GROUPS>([&](int i) { return a.summaries[walk.group + i]; }));
+    write_tile(a, walk, vec_of<SEGMENTS>([&](int i) { return a.summaries[walk.segment + i]; }));
   });
 }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from offline.toolchains import HOME
+from tools.offline.toolchains import HOME
 
 Handle = ct.c_void_p
 

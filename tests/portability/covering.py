@@ -3,6 +3,9 @@
 import functools
 import re
 
+from amd_backend.primitives.elementwise.eltwise import FROM_Y
+from amd_backend.primitives.elementwise.map import Map
+
 from amd_backend import Layout
 from amd_backend.checking.records import all_samples
 from amd_backend.checking.trial import plan
@@ -12,8 +15,6 @@ from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import ELTWISE
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.host import HostDevice
-from amd_backend.primitives.elementwise.eltwise import FROM_Y
-from amd_backend.primitives.elementwise.map import Map
 from tests.support import stage_executors
 
 
@@ -22,7 +23,7 @@ def features(executor, source, in_depth):
 
     Those three are shared headers' code. They count for each kernel file only if it is `in_depth`.
     """
-    own = {executor._choice.variant, *re.findall(r"constexpr bool (.*);", source.constants)}
+    own = {executor.plan.variant, *re.findall(r"constexpr bool (.*);", source.constants)}
     shared = set(re.findall(r"struct (\w+)|(\w+Op|Number|Bound|BlockedMap)", source.constants))
     details = set()
     for name, ctype in re.findall(r"using (\w+) = (.*);", source.constants):
@@ -62,7 +63,7 @@ def covering_sources(target, in_depth, monkeypatch):
     candidates = {
         f"{line} ({number})": (executor, program.source)
         for line, executor in executors.items()
-        for number, program in enumerate(executor._programs)
+        for number, program in enumerate(executor.program.modules)
     }
     offers = {line: features(*candidate, in_depth) for line, candidate in candidates.items()}
     uncovered, chosen = set().union(*offers.values()), {}

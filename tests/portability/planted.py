@@ -6,7 +6,7 @@ from typing import NamedTuple
 from amd_backend.checking.problem import Problem
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from sanitize import SANITIZED, run_problems
+from tools.sanitize import SANITIZED, run_problems
 
 
 class Fault(NamedTuple):

@@ -1,7 +1,7 @@
 """What the portability tests share."""
 
-from offline.toolchains import absent
 from tests.support import missing
+from tools.offline.toolchains import absent
 
 
 def require_toolchain(*parts):

@@ -14,14 +14,14 @@ from amd_backend.core.dtypes import CONVERTIBLE
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from amd_backend.devices.target import TARGETS
-from benchmark import cases
-from kernel_report import reports
-from offline.code_object import read_kernels
-from offline.faults import faults
-from offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, Compiled, run_llvm
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
-from tests.support import ROOT, plan, run_python
+from tests.support import plan, run_python
+from tools.benchmark import cases
+from tools.kernel_report import reports
+from tools.offline.code_object import read_kernels
+from tools.offline.faults import faults
+from tools.offline.toolchains import ALL_BUILDS, AMD_BUILDS, CLANG, HIPRTC, Compiled, run_llvm
 
 pytestmark = pytest.mark.portability
 
@@ -87,7 +87,7 @@ def test_the_most_that_is_held_in_registers_does_not_spill(toolchain, architectu
             {"width": 1024 * n - odd, "images": 16 * n, "pixels": 64 - odd} for n in range(1, 70)
         ]
         lines = [line.format(way=way, t=t, **size) for size in sizes]
-        held = [line for line in lines if "in_registers" in plan(line, device)._choice.variant]
+        held = [line for line in lines if "in_registers" in plan(line, device).plan.variant]
         largest.append(held[-1])
     largest += [
         re.sub(r" scale=\S+", "", line) for line in largest if has_no_room_for_scale(line, device)
@@ -104,9 +104,9 @@ def has_no_room_for_scale(line, device):
     if not line.startswith("layer_norm_backward") or "scale=" not in line:
         return False
     executor = plan(line, device)
-    scale = executor._ports.layouts["scale"]
+    scale = executor.ports.layouts["scale"]
     too_large = math.prod(scale.shape) * scale.element.itemsize > 40 * 1024
-    return too_large and not executor._choice.plan.constants["ROOMY"]
+    return too_large and not executor.plan.kernels[0].constants["PREFETCH"]
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
@@ -133,7 +133,10 @@ def test_norm_backward_is_as_planned_with_an_f32_scale_or_an_addend(toolchain, a
 def test_sharing_a_module_changes_no_figure(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
     lines = ("layer_norm_backward x=bf16:99x768", "reorder x=f32:64x64 layout=ba post_ops=gelu_erf")
-    texts = [plan(line, HostDevice(TARGETS[architecture]))._aligned.source.text for line in lines]
+    texts = [
+        plan(line, HostDevice(TARGETS[architecture])).program.modules[0].source.text
+        for line in lines
+    ]
     for text, (path, prefix) in toolchain.compile_all(texts, architecture).items():
         assert prefix
         assert read_kernels(path, prefix) == read_kernels(toolchain.compile(text, architecture))
@@ -141,7 +144,7 @@ def test_sharing_a_module_changes_no_figure(toolchain, architecture):
 
 def test_a_fault_among_good_kernels_is_reported():
     require_toolchain(*CLANG.parts)
-    text = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"]))._aligned.source.text
+    text = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"])).program.modules[0].source.text
     with pytest.raises(BackendError, match="undeclared_name"):
         CLANG.compile_all([text, f"{text}int n = undeclared_name;"], "gfx942")
 
@@ -152,7 +155,7 @@ def test_quantization_is_not_fused(toolchain, architecture):
 
     def fused(options):
         executor = plan(f"reorder x=f32:4096 {options}", HostDevice(TARGETS[architecture]))
-        code = toolchain.compile(executor._aligned.source.text, architecture)
+        code = toolchain.compile(executor.program.modules[0].source.text, architecture)
         return re.findall(r"v_\w*(?:fma|mad|mac)\w*_f32", run_llvm("llvm-objdump", "-d", code))
 
     assert not fused("src_scale=0.3 dst_zero_point=2")
@@ -161,9 +164,7 @@ def test_quantization_is_not_fused(toolchain, architecture):
 
 def test_the_report_is_one_command():
     require_toolchain(*CLANG.parts)
-    output = run_python(
-        ROOT / "scripts/kernel_report.py", "--target=gfx950", "--match=x=bf16:8x4096"
-    )
+    output = run_python("-m", "tools.kernel_report", "--target=gfx950", "--match=x=bf16:8x4096")
     assert all(
         word in output for word in ("VGPRs", "LDS", "waves/SIMD", "row_gradients", "0 faults")
     )
@@ -172,7 +173,7 @@ def test_the_report_is_one_command():
 @builds([(HIPRTC, "gfx1100"), (CLANG, "gfx1201")])
 def test_a_plan_for_the_wrong_wave_size_does_not_build(toolchain, architecture):
     require_toolchain(*toolchain.parts)
-    source = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"]))._aligned.source
+    source = plan("reorder x=f32:8", HostDevice(TARGETS["gfx942"])).program.modules[0].source
     with pytest.raises(BackendError, match="planned for another wave size"):
         toolchain.compile(source.text, architecture)
 
@@ -197,7 +198,7 @@ def test_a_plan_for_the_wrong_wave_size_does_not_build(toolchain, architecture):
 def test_planted_faults_show_in_the_code_object(fault, old, new):
     require_toolchain(*CLANG.parts)
     executor = plan("layer_norm_forward x=f32:64x32768", HostDevice(TARGETS["gfx942"]))
-    text = executor._aligned.source.text
+    text = executor.program.modules[0].source.text
     assert old in text
     kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
     assert fault in " ".join(faults(executor, kernels))
@@ -209,5 +210,5 @@ def test_flushed_denormals_show_in_the_code_object():
     careless = dataclasses.replace(
         CLANG, options=tuple(o for o in CLANG.options if "ieee" not in o)
     )
-    kernels = read_kernels(careless.compile(executor._aligned.source.text, "gfx942"))
+    kernels = read_kernels(careless.compile(executor.program.modules[0].source.text, "gfx942"))
     assert list(faults(executor, kernels)) == ["copy_packs flushes denormals"]

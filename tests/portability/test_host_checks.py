@@ -5,17 +5,17 @@ from pathlib import Path
 import pytest
 
 from amd_backend import BackendError
-from amd_backend.checking.records import PRIMITIVES
+from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import Trial, WrongResultError, result_bits
 from amd_backend.devices.host import LANE_ORDERS, Emulation, HostDevice
 from amd_backend.devices.target import TARGETS
-from sanitize import host_environment
 from tests.conftest import HOST_TARGETS
 from tests.portability.planted import FAULTS
 from tests.support import ROOT, missing, run_python
+from tools.sanitize import host_environment
 
 pytestmark = pytest.mark.portability
-every_primitive = pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+every_primitive = pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
 both_wave_sizes = pytest.mark.parametrize("architecture", HOST_TARGETS.values(), ids=HOST_TARGETS)
 
 
@@ -38,7 +38,7 @@ def test_the_order_of_lanes_changes_no_bit(record, architecture):
 
 
 def test_the_portable_fibers_give_the_same_bits():
-    problem = PRIMITIVES["layer_norm_backward"].samples[0]
+    problem = RECORDS_BY_NAME["layer_norm_backward"].samples[0]
     emulations = Emulation(), Emulation(flags=("-DPORTABLE_FIBERS",))
     fast, portable = (verified_bits(problem, HostDevice(TARGETS["gfx942"], e)) for e in emulations)
     assert fast == portable
@@ -52,7 +52,7 @@ def sanitizers():
 @every_primitive
 @both_wave_sizes
 def test_clean_under_asan_and_ubsan(sanitizers, record, architecture):
-    script = ROOT / "scripts/sanitize.py"
+    script = ROOT / "tools/sanitize.py"
     output = run_python(
         script,
         "host",
@@ -100,6 +100,4 @@ def test_a_hard_coded_32_is_caught_at_wave_64():
 )
 def test_a_bad_access_is_caught(sanitizers, name, report):
     script = Path(__file__).with_name("planted.py")
-    assert report in run_python(
-        script, name, status=1, PYTHONPATH=str(ROOT / "scripts"), **sanitizers
-    )
+    assert report in run_python(script, name, status=1, **sanitizers)

@@ -6,18 +6,18 @@ import pytest
 
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from offline.code_object import Kernel, read_kernels
-from offline.faults import faults
-from offline.machine_code import Code
-from offline.toolchains import CLANG, HIPRTC
 from tests.portability.support import require_toolchain
 from tests.support import plan
+from tools.offline.code_object import Kernel, read_kernels
+from tools.offline.faults import faults
+from tools.offline.machine_code import Code
+from tools.offline.toolchains import CLANG, HIPRTC
 
 GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=bf16:4096 shift=bf16:4096"
 AUTOCAST_GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=f32:4096 shift=f32:4096"
 SOFTMAX = "softmax x=f16:151296x197"
 PREFETCH = "next.fetch(a, next_row);"
-LOADS_IN_BRANCHES = ("BRANCH_FREE_LOADS = !PUTS_OFF_LOADS", "BRANCH_FREE_LOADS = false")
+LOADS_IN_BRANCHES = ("BRANCH_FREE_LOADS = !DELAYS_LOADS", "BRANCH_FREE_LOADS = false")
 
 # What is reported: a problem, and the text that is replaced in its source.
 PLANTED = {
@@ -29,7 +29,7 @@ PLANTED = {
         "data[i]",
     ),
     "straight after a prefetch": (AUTOCAST_GRADIENTS, *LOADS_IN_BRANCHES),
-    "no loop with a prefetch": (GRADIENTS, "if constexpr (ROOMY) data = next;", "break;"),
+    "no loop with a prefetch": (GRADIENTS, "if constexpr (PREFETCH) data = next;", "break;"),
     "loads one by one": (SOFTMAX, *LOADS_IN_BRANCHES),
     "1 resident blocks, not 2": (GRADIENTS, "SHARED_BYTES ? VEC : VEC / 2", "0 ? VEC : VEC"),
 }
@@ -38,7 +38,7 @@ PLANTED = {
 def compiled(toolchain, architecture, line, old="", new=""):
     require_toolchain("clang-22", *toolchain.parts)
     executor = plan(line, HostDevice(TARGETS[architecture]))
-    text = executor._aligned.source.text
+    text = executor.program.modules[0].source.text
     assert not old or text.count(old) == 1, "the kernel has changed: plant the fault anew"
     return executor, read_kernels(toolchain.compile(text.replace(old, new), architecture))
 

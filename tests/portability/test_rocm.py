@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from offline.toolchains import HOME
 from tests.portability.support import require_toolchain
 from tests.support import require, run_python
+from tools.offline.toolchains import HOME
 
 pytestmark = pytest.mark.portability
 

@@ -1,40 +1,23 @@
-"""The record of every primitive."""
+"""The record of every primitive. Each module here that has RECORDS is named after one."""
+
+import importlib
+import pkgutil
 
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.record import Primitive
-from amd_backend.checking.records import (
-    batch_norm,
-    elementwise,
-    group_norm,
-    layer_norm,
-    prelu,
-    reduce,
-    reorder,
-    shuffle,
-    softmax,
-    windows,
-)
+from amd_backend.checking.record import Record
 
-_MODULES = (
-    batch_norm,
-    elementwise,
-    group_norm,
-    layer_norm,
-    prelu,
-    reduce,
-    reorder,
-    shuffle,
-    softmax,
-    windows,
-)
-PRIMITIVES: dict[str, Primitive] = {r.name: r for module in _MODULES for r in module.RECORDS}
+RECORDS_BY_NAME: dict[str, Record] = {
+    record.name: record
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for record in getattr(importlib.import_module(module.name), "RECORDS", ())
+}
 
 
-def record_of(problem: Problem) -> Primitive:
-    if problem.primitive not in PRIMITIVES:
-        raise ValueError(f"{problem.primitive!r} is not one of {', '.join(PRIMITIVES)}")
-    return PRIMITIVES[problem.primitive]
+def record_of(problem: Problem) -> Record:
+    if problem.primitive not in RECORDS_BY_NAME:
+        raise ValueError(f"{problem.primitive!r} is not one of {', '.join(RECORDS_BY_NAME)}")
+    return RECORDS_BY_NAME[problem.primitive]
 
 
 def all_samples() -> list[Problem]:
-    return [problem for record in PRIMITIVES.values() for problem in record.samples]
+    return [problem for record in RECORDS_BY_NAME.values() for problem in record.samples]

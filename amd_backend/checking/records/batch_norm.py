@@ -5,7 +5,7 @@ from typing import Any
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
@@ -17,8 +17,7 @@ from amd_backend.checking.records.norm import (
 )
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
-from amd_backend.primitives.batch_norm import functions, variants
-from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
+from amd_backend.primitives.batch_norm import functions
 from amd_backend.reference.batch_norm import normalized_channels, per_channel
 
 _OPTIONS = ("axis", "eps", "mean", "variance")
@@ -39,7 +38,7 @@ def _expect_forward(
         sizes[name] = abs(old) + sizes[name.removeprefix("running_")]
     sizes["y"] = sizes["y"] + abs(arguments.get("residual", 0))
     results = expected(values, sizes, executor, channels.count)
-    return results | {"y": through_epilogue(results["y"], arguments, executor._choice.plan.real)}
+    return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
 
 
 def _expect_backward(
@@ -102,10 +101,8 @@ _SAMPLES = (
 )
 _TALL = ("x=f16:{n}x5x24x24 scale=f32:5", "x=bf16:{n}x24x5x5:nhwc shift=f32:24")
 
-FORWARD = Primitive(
+FORWARD = Record(
     function=functions.batch_norm_forward,
-    executor=BatchNormForward,
-    variants=variants.FORWARD,
     expect=_expect_forward,
     traffic=("x", "residual", "y"),
     sample_arguments=(
@@ -120,10 +117,8 @@ FORWARD = Primitive(
     tall_arguments=_TALL,
     inference=functions.batch_norm,
 )
-BACKWARD = Primitive(
+BACKWARD = Record(
     function=functions.batch_norm_backward,
-    executor=BatchNormBackward,
-    variants=variants.BACKWARD,
     expect=_expect_backward,
     traffic=("dy", "x", "dx", "dresidual"),
     sample_arguments=(

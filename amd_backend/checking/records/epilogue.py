@@ -18,13 +18,15 @@ INPUT_NAMES = (*FLOAT_NAMES * 4, "s8", "u8", *(element.name for element in INTEG
 
 def rounded(value: Values, size: Values, executor: Executor, terms: int = 1) -> Expected:
     """A sum of so many terms, whose magnitudes add up to `size`."""
-    real = executor._choice.plan.real
-    slack = np.where(np.isfinite(size), size, 0) * roundings(real, terms)
-    wraps = (real == S64) & (abs(value) > limits(real).huge)
-    return Expected(value, np.where(wraps, np.inf, slack + limits(real).tiny * terms))
+    compute_type = executor.op.compute_type
+    slack = np.where(np.isfinite(size), size, 0) * roundings(compute_type, terms)
+    wraps = (compute_type == S64) & (abs(value) > limits(compute_type).huge)
+    return Expected(value, np.where(wraps, np.inf, slack + limits(compute_type).tiny * terms))
 
 
-def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType) -> Expected:
+def through_epilogue(
+    expected: Expected, arguments: dict[str, Any], compute_type: DType
+) -> Expected:
     """Follows a value and its slack through src_scale, the post-ops and dst_scale."""
     steps = [*arguments.get("post_ops", ())]
     if arguments.get("src_scale") is not None:
@@ -33,13 +35,15 @@ def through_epilogue(expected: Expected, arguments: dict[str, Any], real: DType)
         steps.append(PostOp("binary", "div", (), arguments["dst_scale"]))
     out = arguments.get("out")
     for step in steps:
-        expected = through(step, expected, real, out.get("y") if isinstance(out, dict) else out)
+        expected = through(
+            step, expected, compute_type, out.get("y") if isinstance(out, dict) else out
+        )
     return expected
 
 
-def through(step: PostOp, expected: Expected, real: DType, out: Values = None) -> Expected:
+def through(step: PostOp, expected: Expected, compute_type: DType, out: Values = None) -> Expected:
     """A step may be given anything within the slack, and then rounds a few times itself."""
-    (_, tiny, huge), share = limits(real), roundings(real, 1)
+    (_, tiny, huge), share = limits(compute_type), roundings(compute_type, 1)
     x = expected.value
     slack = expected.slack + share * np.where(np.isfinite(x), abs(x), 0)
     slack = slack + np.where(abs(x) < tiny, abs(x), 0)  # it may be flushed to 0
@@ -91,3 +95,15 @@ def draw_post_ops(dice: Dice, shape: Shape, has_out: bool) -> list[str]:
 
     count = dice.pick((0, 0, 0, 0, 0, 1, 2, 3))
     return [f"post_ops={'/'.join(step() for _ in range(count))}"] if count else []
+
+
+def on_every_variant(*lines: str) -> list[str]:
+    """Each line with a shape and two layouts, from one to the other of which is a new variant."""
+    layouts = (
+        ("33x257", "33x257"),
+        ("3x20x5x64", "3x20x5x64:acbd"),
+        ("2x3x20x20", "2x3x20x20:nhwc"),
+        ("2x64x9x9", "2x64x9x9:nhwc"),
+        ("5x6x7:84,14,2", "5x6x7"),
+    )
+    return [line.format(*pair) for line, pair in zip(lines, layouts, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import draw_operand, draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
@@ -20,8 +20,7 @@ from amd_backend.checking.records.norm import (
 )
 from amd_backend.checking.tolerance import Expected, roundings
 from amd_backend.core.executor import Executor
-from amd_backend.primitives.group_norm import functions, variants
-from amd_backend.primitives.group_norm.executors import GroupNormBackward, GroupNormForward
+from amd_backend.primitives.group_norm import functions
 from amd_backend.reference.group_norm import OVER_THE_BATCH, NormalizedGroups
 from amd_backend.reference.norm import Values
 
@@ -42,7 +41,7 @@ def _expect_forward(
     values = reference.group_norm_forward(**pick(arguments, *_FORWARD))
     sizes = _forward_sizes(norm, arguments)
     results = expected(values, sizes | {"y": norm.ungrouped(sizes["y"])}, executor, norm.count)
-    return results | {"y": through_epilogue(results["y"], arguments, executor._choice.plan.real)}
+    return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
 
 
 def _expect_backward(
@@ -60,7 +59,7 @@ def _expect_backward(
     if activation == "silu":
         dy = dy * (1 + np.where(np.isfinite(z_size), z_size, 0) / 2)
     elif activation == "relu":
-        share = roundings(executor._choice.plan.real, terms)
+        share = roundings(executor.op.compute_type, terms)
         dy = np.where(abs(norm.affine(scale, shift)) < z_size * share, dy * (1 + 1 / share), dy)
 
     sizes = backward_sizes(norm, dy, norm.per_channel(scale, 1), OVER_THE_BATCH)
@@ -103,10 +102,8 @@ _TALL = (
     "x=f16:{n}x24x3 groups=3",
 )
 
-FORWARD = Primitive(
+FORWARD = Record(
     function=functions.group_norm_forward,
-    executor=GroupNormForward,
-    variants=variants.FORWARD,
     expect=_expect_forward,
     traffic=("x", "y"),
     sample_arguments=(
@@ -120,10 +117,8 @@ FORWARD = Primitive(
     inference=functions.group_norm,
     plain_call=partial(functions.group_norm_forward, groups=1),
 )
-BACKWARD = Primitive(
+BACKWARD = Record(
     function=functions.group_norm_backward,
-    executor=GroupNormBackward,
-    variants=variants.BACKWARD,
     expect=_expect_backward,
     traffic=("dy", "x", "dx"),
     sample_arguments=(

@@ -7,7 +7,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import (
     draw_operand,
     draw_post_ops,
@@ -26,8 +26,7 @@ from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import EIGHT_BIT, as_dtype, value_range
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import PostOp
-from amd_backend.primitives.layer_norm import functions, variants
-from amd_backend.primitives.layer_norm.executors import LayerNormBackward, LayerNormForward
+from amd_backend.primitives.layer_norm import functions
 from amd_backend.reference.layer_norm import normalized_rows
 
 _OPTIONS = ("axis", "eps", "mean", "variance")
@@ -36,16 +35,16 @@ _OPTIONS = ("axis", "eps", "mean", "variance")
 def _expect_forward(
     rms: bool, arguments: dict[str, Any], got: dict[str, Any], executor: Executor
 ) -> dict[str, Expected]:
-    real, x = executor._choice.plan.real, got.get("x", arguments["x"])
+    compute_type, x = executor.op.compute_type, got.get("x", arguments["x"])
     options = {**pick(arguments, *_OPTIONS), "rms": rms}
     rows = normalized_rows(x, **options)
     values = reference.layer_norm_forward(x, **pick(arguments, "scale", "shift"), **options)
     sizes = forward_sizes(rows, arguments.get("scale", 1), arguments.get("shift", 0))
     results = expected(values, sizes, executor, rows.count)
-    results["y"] = y = through_epilogue(results["y"], arguments, real)
+    results["y"] = y = through_epilogue(results["y"], arguments, compute_type)
     if "residual" in arguments:
         add = PostOp("binary", "add", (), arguments["residual"])
-        results["x"] = through(add, Expected(arguments["x"]), real)
+        results["x"] = through(add, Expected(arguments["x"]), compute_type)
     if "dst_scale" in got:
         top = value_range(executor.results["y"].element)[1]
         largest, slack = (
@@ -54,7 +53,7 @@ def _expect_forward(
         # A row within its slack of 0 may or may not count as zero.
         slack = np.where((largest > 0) & (largest <= slack), np.inf, slack / top)
         results["dst_scale"] = Expected(np.where(largest == 0, 1, largest / top), slack)
-        results["y"] = through(PostOp("binary", "div", (), got["dst_scale"]), y, real)
+        results["y"] = through(PostOp("binary", "div", (), got["dst_scale"]), y, compute_type)
     return results
 
 
@@ -139,13 +138,11 @@ _BACKWARD_SAMPLES = (
 )
 
 
-def _records(rms: bool) -> tuple[Primitive, Primitive]:
+def _records(rms: bool) -> tuple[Record, Record]:
     samples = _RMS_SAMPLES if rms else _LAYER_SAMPLES
     tall = ("x=f16:{n}x8",) if rms else ("x=bf16:{n}x1000 scale=f32:1000", "x=f16:{n}x70004")
-    forward = Primitive(
+    forward = Record(
         function=functions.rms_norm_forward if rms else functions.layer_norm_forward,
-        executor=partial(LayerNormForward, rms=rms),
-        variants=variants.FORWARD,
         expect=partial(_expect_forward, rms),
         traffic=("x", "residual", "saved_x", "y"),
         sample_arguments=(*samples, *_FORWARD_SAMPLES),
@@ -153,10 +150,8 @@ def _records(rms: bool) -> tuple[Primitive, Primitive]:
         tall_arguments=tall,
         inference=functions.rms_norm if rms else functions.layer_norm,
     )
-    backward = Primitive(
+    backward = Record(
         function=functions.rms_norm_backward if rms else functions.layer_norm_backward,
-        executor=LayerNormBackward,
-        variants=variants.BACKWARD,
         expect=partial(_expect_backward, rms),
         traffic=("dy", "x", "add_to_dx", "dx", "dresidual"),
         sample_arguments=(*samples, *_BACKWARD_SAMPLES),

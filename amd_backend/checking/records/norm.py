@@ -43,9 +43,9 @@ def backward_sizes(
 def expected(
     values: dict[str, Values], sizes: dict[str, Values], executor: Executor, terms: int
 ) -> dict[str, Expected]:
-    real = executor._choice.plan.real
-    flushed = float(np.finfo(real.numpy).smallest_normal)  # arithmetic may flush denormals
-    share = roundings(real, terms)
+    compute_type = executor.op.compute_type
+    flushed = float(np.finfo(compute_type.numpy).smallest_normal)  # arithmetic may flush denormals
+    share = roundings(compute_type, terms)
     return {name: Expected(value, sizes[name] * share + flushed) for name, value in values.items()}
 
 

@@ -6,16 +6,18 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Primitive
-from amd_backend.checking.records.elementwise import on_every_variant
-from amd_backend.checking.records.epilogue import NUMERIC_NAMES, draw_operand, draw_result, rounded
+from amd_backend.checking.record import Record
+from amd_backend.checking.records.epilogue import (
+    NUMERIC_NAMES,
+    draw_operand,
+    draw_result,
+    on_every_variant,
+    rounded,
+)
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
-from amd_backend.primitives.prelu.executors import PRelu, PReluBackward
-from amd_backend.primitives.prelu.functions import prelu, prelu_backward
-from amd_backend.primitives.reduce import variants as reduce_variants
-from amd_backend.primitives.reorder import variants as map_variants
+from amd_backend.primitives.prelu import prelu, prelu_backward
 
 Named = dict[str, Any]
 
@@ -30,7 +32,7 @@ def _expect_backward(arguments: Named, got: Named, executor: Executor) -> dict[s
     values = reference.prelu_backward(dy, x, **given)
     size = abs(reference.prelu_backward(abs(dy), x, **given)["dslope"])
     dx = rounded(values["dx"], abs(values["dx"]), executor)
-    flushed = (x > 0) & (x < np.finfo(executor._choice.plan.real.numpy).tiny)
+    flushed = (x > 0) & (x < np.finfo(executor.op.compute_type.numpy).tiny)
     return {
         "dx": dx._replace(slack=np.where(flushed, np.inf, dx.slack)),
         "dslope": rounded(values["dslope"], size, executor, 16 + x.size // max(size.size, 1)),
@@ -57,10 +59,8 @@ def _draw_backward(dice: Dice, shape: Shape) -> list[str]:
 
 
 RECORDS = (
-    Primitive(
+    Record(
         function=prelu,
-        executor=PRelu,
-        variants=map_variants.VARIANTS,
         expect=_expect_forward,
         traffic=("x", "y"),
         draw_arguments=_draw_forward,
@@ -74,10 +74,8 @@ RECORDS = (
             "x=f64:{} slope=f64:",
         ),
     ),
-    Primitive(
+    Record(
         function=prelu_backward,
-        executor=PReluBackward,
-        variants=reduce_variants.VARIANTS,
         expect=_expect_backward,
         traffic=("dy", "x", "dx"),
         draw_arguments=_draw_backward,

@@ -7,7 +7,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import (
     INPUT_NAMES,
     NUMERIC_NAMES,
@@ -18,40 +18,45 @@ from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected, limits, roundings
 from amd_backend.core.dtypes import S64, DType
 from amd_backend.core.executor import Executor
-from amd_backend.primitives.reduce import functions, variants
-from amd_backend.primitives.reduce.executors import NORMS, OPS, Reduce
+from amd_backend.loops.reductions.totalling import NORMS
+from amd_backend.primitives import reduce as functions
+from amd_backend.primitives.reduce import OPS
 from amd_backend.reference.norm import Values
 
 
 def _expect(
     arguments: dict[str, Any], got: dict[str, Any], executor: Executor
 ) -> dict[str, Expected]:
-    real, x, op = executor._choice.plan.real, arguments["x"], arguments["op"]
+    compute_type, x, op = executor.op.compute_type, arguments["x"], arguments["op"]
     options = pick(arguments, "axis", "keepdims", "p", "eps")
     y = reference.reduce(x, op, **options)["y"]
-    return {"y": through_epilogue(Expected(y, _slack(x, y, op, options, real)), arguments, real)}
+    return {
+        "y": through_epilogue(
+            Expected(y, _slack(x, y, op, options, compute_type)), arguments, compute_type
+        )
+    }
 
 
-def _slack(x: Values, y: Values, op: str, options: dict[str, Any], real: DType) -> Values:
+def _slack(x: Values, y: Values, op: str, options: dict[str, Any], compute_type: DType) -> Values:
     def over(values: Values, op: str) -> Values:
         return reference.reduce(values, op, **options)["y"]
 
-    (eps, tiny, huge), members = limits(real), x.size // max(y.size, 1)
-    share = roundings(real, members)
+    (eps, tiny, huge), members = limits(compute_type), x.size // max(y.size, 1)
+    share = roundings(compute_type, members)
     size = np.where(np.isfinite(x), abs(x), 0)  # the others decide the result by themselves
     denormals = np.where(size < tiny, size, 0)  # which arithmetic may flush
     if op in ("max", "min"):
         return np.where(abs(y) < tiny, tiny, 0.0)
     if op == "mul":  # every factor rounds
         slack = np.where(np.isfinite(y), abs(y), 0) * members * eps + tiny
-        wraps = (real == S64) & (abs(y) > huge)
+        wraps = (compute_type == S64) & (abs(y) > huge)
         return np.where(wraps | (over(denormals, "sum") > 0), np.inf, slack)
     if op not in NORMS:
         return over(size, op) * share + over(denormals, op) + tiny
 
     p, total = options.get("p", 2), over(size, op)
     if "power_p" not in op:
-        return total * (share / p + roundings(real, 1)) + over(denormals, "sum") + tiny
+        return total * (share / p + roundings(compute_type, 1)) + over(denormals, "sum") + tiny
     if p not in (1, 2):  # p is rounded, which matters as much as the logarithm is large
         share = share + eps * abs(np.log(np.maximum(total, tiny) / max(members, 1)))
     return total * share + (members + 1) * tiny
@@ -79,10 +84,8 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 RECORDS = (
-    Primitive(
+    Record(
         function=functions.reduce,
-        executor=Reduce,
-        variants=variants.VARIANTS,
         expect=_expect,
         traffic=("x", "y"),
         sample_arguments=(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import (
     draw_operand,
     draw_post_ops,
@@ -17,8 +17,7 @@ from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import CONVERTIBLE, DType, arithmetic_type
 from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import PostOp
-from amd_backend.primitives.reorder import functions, variants
-from amd_backend.primitives.reorder.executors import Reorder
+from amd_backend.primitives import reorder as functions
 from amd_backend.reference.reorder import ungrouped
 
 _QUANTITIES = ("src_scale", "src_zero_point", "dst_scale", "dst_zero_point")
@@ -37,23 +36,25 @@ _EVERY_BINARY = (
 def _expect(
     arguments: dict[str, Any], got: dict[str, Any], executor: Executor
 ) -> dict[str, Expected]:
-    x, real = arguments["x"], executor._choice.plan.real
+    x, compute_type = arguments["x"], executor.op.compute_type
     given = {n: ungrouped(arguments.get(n), arguments.get("group"), x.shape) for n in _QUANTITIES}
     saturates = (
-        arguments.get("saturate", True) and not executor._choice.plan.constants["MOVES_BITS"]
+        arguments.get("saturate", True) and not executor.plan.kernels[0].constants["MOVES_BITS"]
     )
     if not arguments.get("post_ops"):
-        return {"y": Expected(_step_by_step(x, given, real), saturates=saturates, exact=True)}
+        return {
+            "y": Expected(_step_by_step(x, given, compute_type), saturates=saturates, exact=True)
+        }
     y = Expected(x)
     if given["src_zero_point"] is not None:
-        y = _shifted(y, -given["src_zero_point"], real)
-    y = through_epilogue(y, arguments | given, real)
+        y = _shifted(y, -given["src_zero_point"], compute_type)
+    y = through_epilogue(y, arguments | given, compute_type)
     if given["dst_zero_point"] is not None:
-        y = _shifted(y, given["dst_zero_point"], real)
+        y = _shifted(y, given["dst_zero_point"], compute_type)
     return {"y": y._replace(saturates=saturates)}
 
 
-def _step_by_step(x: Any, given: dict[str, Any], real: DType) -> Any:
+def _step_by_step(x: Any, given: dict[str, Any], compute_type: DType) -> Any:
     """Each operation correctly rounded in the arithmetic type: the bits that every device owes."""
     steps = {
         "src_zero_point": operator.sub,
@@ -61,15 +62,20 @@ def _step_by_step(x: Any, given: dict[str, Any], real: DType) -> Any:
         "dst_scale": operator.truediv,
         "dst_zero_point": operator.add,
     }
-    y = x.astype(arithmetic_type(real).numpy)
+    y = x.astype(arithmetic_type(compute_type).numpy)
     for name, step in steps.items():
         if (value := given[name]) is not None:
-            y = step(y, value.astype(real.numpy) if np.ndim(value) else real.numpy.type(value))
+            y = step(
+                y,
+                value.astype(compute_type.numpy)
+                if np.ndim(value)
+                else compute_type.numpy.type(value),
+            )
     return y.astype(np.float64)
 
 
-def _shifted(y: Expected, by: Any, real: DType) -> Expected:
-    return through(PostOp("binary", "add", (), by), y, real)
+def _shifted(y: Expected, by: Any, compute_type: DType) -> Expected:
+    return through(PostOp("binary", "add", (), by), y, compute_type)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -87,10 +93,8 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 RECORDS = (
-    Primitive(
+    Record(
         function=functions.reorder,
-        executor=Reorder,
-        variants=variants.VARIANTS,
         expect=_expect,
         traffic=("x", "y"),
         draw_arguments=_draw,

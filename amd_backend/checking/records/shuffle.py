@@ -6,7 +6,7 @@ from typing import Any
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import NUMERIC_NAMES
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected
@@ -36,11 +36,9 @@ _SAMPLES = (
 )
 
 
-def _record(function: Any, executor: type[Executor], port: str) -> Primitive:
-    return Primitive(
+def _record(function: Any, port: str) -> Record:
+    return Record(
         function=function,
-        executor=executor,
-        variants=shuffle.VARIANTS,
         expect=_expect,
         traffic=("x", "y", "dy", "dx"),
         draw_arguments=partial(_draw, port),
@@ -51,6 +49,6 @@ def _record(function: Any, executor: type[Executor], port: str) -> Primitive:
 
 
 RECORDS = (
-    _record(shuffle.shuffle, shuffle.Shuffle, "x"),
-    _record(shuffle.shuffle_backward, shuffle.ShuffleBackward, "dy"),
+    _record(shuffle.shuffle, "x"),
+    _record(shuffle.shuffle_backward, "dy"),
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Primitive
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.epilogue import (
     INPUT_NAMES,
     draw_operand,
@@ -17,8 +17,7 @@ from amd_backend.checking.records.norm import expected, pick
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
 from amd_backend.core.executor import Executor
-from amd_backend.primitives.softmax import functions, variants
-from amd_backend.primitives.softmax.executors import Softmax, SoftmaxBackward
+from amd_backend.primitives import softmax as functions
 from amd_backend.reference.norm import Values
 from amd_backend.reference.softmax import row_sums
 
@@ -36,7 +35,7 @@ def _expect_forward(
     size = 1 + abs(logarithm) if log else _size_of_power(logarithm)
     sizes = {"y": np.where(np.isfinite(size), size, 0)}  # -inf and NaN must be just that
     y = expected(reference.softmax(x, axis, log), sizes, executor, x.shape[axis])["y"]
-    return {"y": through_epilogue(y, arguments, executor._choice.plan.real)}
+    return {"y": through_epilogue(y, arguments, executor.op.compute_type)}
 
 
 def _expect_backward(
@@ -78,10 +77,8 @@ def _backward(array: str, options: str = "") -> str:
     return f"dy={array} y={array} {options}"
 
 
-FORWARD = Primitive(
+FORWARD = Record(
     function=functions.softmax,
-    executor=Softmax,
-    variants=variants.VARIANTS,
     expect=_expect_forward,
     traffic=("x", "y"),
     sample_arguments=(
@@ -98,10 +95,8 @@ FORWARD = Primitive(
     draw_arguments=_draw_forward,
     tall_arguments=("x=bf16:{n}x1000", "x=f16:{n}x5x64 axis=1", "x=f16:{n}x70004 log=True"),
 )
-BACKWARD = Primitive(
+BACKWARD = Record(
     function=functions.softmax_backward,
-    executor=SoftmaxBackward,
-    variants=variants.VARIANTS,
     expect=_expect_backward,
     traffic=("dy", "y", "dx"),
     sample_arguments=(

@@ -43,7 +43,7 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_ch
 
 
 class DLPack(Library):
-    lends = True
+    is_foreign = True
 
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
         device = _device_of(array, argument)
@@ -76,7 +76,7 @@ class DLPack(Library):
             key.append(UNCACHEABLE)  # planning raises again, with the argument's name
             return 0
 
-    def claim(self, array: Array, argument: str) -> None:
+    def before_write(self, array: Array, argument: str) -> None:
         raise ValueError(
             f"{argument} is a {type(array).__name__}, which its library may take to be immutable; "
             "to have it written, pass it through cupy.from_dlpack or numpy.from_dlpack"

@@ -25,7 +25,7 @@ UNCACHEABLE: list[Any] = []
 class Library(ABC):
     """By default, results and streams are the device's own: NumPy's or CuPy's."""
 
-    lends = False
+    is_foreign = False
     """Whether its memory may be reused as soon as an array is dropped, whatever is still queued."""
     has_versions = False
     """Whether it counts the writes to each array."""
@@ -47,7 +47,7 @@ class Library(ABC):
     def check_usable(self, array: Array, argument: str) -> None:  # noqa: B027
         """Refuses an array that can be described, but not computed with."""
 
-    def claim(self, array: Array, argument: str) -> None:  # noqa: B027
+    def before_write(self, array: Array, argument: str) -> None:  # noqa: B027
         """Refuses an array that must not be written."""
 
     def version(self, array: Array) -> int | None:

@@ -10,7 +10,7 @@ class NumPy(Library):
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
         return (host_device(), array.shape, array.strides, array.dtype), array.ctypes.data
 
-    def claim(self, array: Array, argument: str) -> None:
+    def before_write(self, array: Array, argument: str) -> None:
         if not array.flags.writeable:
             raise ValueError(f"{argument} is read-only; it must be writable")
 

@@ -1,31 +1,44 @@
-"""The functions of batch norm."""
+"""The executors and functions of batch norm."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.calls import Operation, Out
 from amd_backend.core.dtypes import DTypeLike
+from amd_backend.core.executor import PublicExecutor
+from amd_backend.core.function import Function, Out
 from amd_backend.core.post_ops import PostOp
-from amd_backend.primitives.batch_norm.executors import BatchNormBackward, BatchNormForward
-from amd_backend.primitives.training import Gradients, Saved, check_saved, save
+from amd_backend.core.saved import Saved
+from amd_backend.loops.reductions.norm import ResidualNormGradients
+from amd_backend.primitives.batch_norm.ops import BatchNormBackwardOp, BatchNormOp
 
-_forward = Operation(
-    BatchNormForward,
-    "y",
-    inputs=(
-        "x",
-        "scale",
-        "shift",
-        "mean",
-        "variance",
-        "residual",
-        "running_mean",
-        "running_variance",
-    ),
-    options=("axis", "eps", "activation", "dtype", "momentum", "training"),
-)
-_KEPT = ("x", "scale", "workspace")
-_backward = Operation(BatchNormBackward, "dx", ("dy", *_KEPT), ("forward", "params"), _KEPT)
+
+class BatchNormForward(PublicExecutor, op=BatchNormOp):
+    """Batch norm, planned for these layouts.
+
+    When `training`, it writes the workspace and has the results `mean` and `variance`, which may be
+    left out. Under global statistics those names are inputs, and the results are `saved_mean` and
+    `saved_variance`.
+    """
+
+
+class BatchNormBackward(PublicExecutor, op=BatchNormBackwardOp):
+    """The backward pass of a BatchNormForward. `dy` has the layout of its y unless given.
+
+    `execute` takes dy, the forward's x, scale and workspace, and dx, dscale, dshift and
+    dresidual, the last of which may be left out.
+    """
+
+
+@dataclass(slots=True, eq=False)
+class BatchNormSaved(Saved):
+    x: Array = None
+    scale: Array | None = None
+    mean: Array = None
+    variance: Array = None
+    """Biased, and without eps."""
+    workspace: Array = None
+    """Bytes, as the executor's `partition` describes them."""
 
 
 def batch_norm(
@@ -49,8 +62,8 @@ def batch_norm(
     channel. The last two are computed from x unless they are given. `activation` is None or "relu".
     The result is stored in `dtype`.
     """
-    inputs = x, scale, shift, mean, variance, residual, None, None
-    return _forward.run(inputs, (axis, eps, activation, dtype, 0.0, False), out, post_ops)[0]["y"]
+    operands = x, scale, shift, mean, variance, residual
+    return _inference.run(operands, (axis, eps, activation, dtype), out, post_ops)[0]["y"]
 
 
 def batch_norm_forward(
@@ -70,21 +83,27 @@ def batch_norm_forward(
     running_variance: Array | None = None,
     momentum: float = 0.1,
     out: Out = None,
-) -> tuple[Array, Saved]:
+) -> tuple[Array, BatchNormSaved]:
     """`batch_norm`, and what `batch_norm_backward` needs.
 
     The running statistics move in place, by `momentum`, towards the batch's mean and its unbiased
     variance.
     """
-    inputs = x, scale, shift, mean, variance, residual, running_mean, running_variance
-    outcome = _forward.run(inputs, (axis, eps, activation, dtype, momentum, True), out, post_ops)
-    return save("batch_norm_forward", x, scale, out, outcome, _KEPT)
+    operands = x, scale, shift, mean, variance, residual, running_mean, running_variance
+    outcome = _forward.run(operands, (axis, eps, activation, dtype, momentum), out, post_ops)
+    read = BatchNormBackwardOp.saved
+    return BatchNormSaved.keep("batch_norm_forward", outcome, out, read, x=x, scale=scale)
 
 
 def batch_norm_backward(
-    dy: Array, saved: Saved, *, params: bool = True, out: Out = None
-) -> Gradients:
+    dy: Array, saved: BatchNormSaved, *, params: bool = True, out: Out = None
+) -> ResidualNormGradients:
     """The gradients of `batch_norm_forward`. `params=False` skips dscale and dshift."""
-    check_saved(saved, "batch_norm_forward")
-    inputs = dy, saved.x, saved.scale, saved.workspace
-    return Gradients.of(_backward.run(inputs, (saved._forward, params), out))
+    options = Saved.forward_op(saved, "batch_norm_forward"), params
+    operands = dy, saved.x, saved.scale, saved.workspace
+    return ResidualNormGradients(**_backward.run(operands, options, out)[0])
+
+
+_inference = Function(batch_norm, BatchNormOp, momentum=0.0, training=False)
+_forward = Function(batch_norm_forward, BatchNormOp)
+_backward = Function(batch_norm_backward, BatchNormBackwardOp)

@@ -1,95 +1,92 @@
-"""The plans of batch norm."""
+"""The variants of batch norm."""
 
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
-from amd_backend.primitives import group_plans, tuning
-from amd_backend.primitives.row_plans import RowProblem
+from amd_backend.loops.reductions import plans
+from amd_backend.loops.reductions.loop import Draft, ReductionLoop
+from amd_backend.loops.reductions.norm import moments_values
 
-_AFFINE_REALS = 4
-_SUMS_REALS = 4
-_SUMMARY_REALS = 8
+SENT_SUMS_VALUES = 6
+_AFFINE_VALUES = 4
+_SUMS_VALUES = 4  # with their drop
+_SUMMARY_VALUES = 8  # six, and padding
 _NO_SECOND_PASS = "with global statistics there is no second pass to keep the data for"
 
 
-def channels_in_registers(problem: RowProblem, target: Target) -> Plan | str:
-    if problem.constants["GLOBAL_STATISTICS"]:
+def channels_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
+    if loop.constants["GLOBAL_STATISTICS"]:
         return _NO_SECOND_PASS
-    return group_plans.in_registers(
-        problem, target, "batch_norm/forward_in_registers.hip", "normalize_channels"
+    return plans.in_registers(
+        loop, target, "batch_norm/forward_in_registers.hip", "normalize_channels"
     )
 
 
-def channels_in_cache(problem: RowProblem, target: Target) -> Plan | str:
-    if problem.constants["GLOBAL_STATISTICS"]:
+def channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
+    if loop.constants["GLOBAL_STATISTICS"]:
         return _NO_SECOND_PASS
-    return group_plans.in_cache(
-        problem, target, "batch_norm/forward_in_cache.hip", "normalize_in_cache"
+    return plans.in_cache(loop, target, "batch_norm/forward_in_cache.hip", "normalize_in_cache")
+
+
+def split_channels_first(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.ACROSS if loop.constants["ACROSS"] else _forward(loop, target)
+
+
+def split_channels_last(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.FOLDED if loop.fold > 1 else _forward(loop, target)
+
+
+def split_folded(loop: ReductionLoop, target: Target) -> Plan:
+    return _forward(loop, target)
+
+
+def gradient_channels_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.in_registers(
+        loop, target, "batch_norm/backward_in_registers.hip", "channel_gradients"
     )
 
 
-def split_channels_first(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.ACROSS if problem.constants["ACROSS"] else _forward(problem, target)
+def gradient_channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.in_cache(loop, target, "batch_norm/backward_in_cache.hip", "gradients_in_cache")
 
 
-def split_channels_last(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.FOLDED if problem.fold > 1 else _forward(problem, target)
+def gradient_split_channels_first(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.ACROSS if loop.constants["ACROSS"] else _backward(loop, target)
 
 
-def split_folded(problem: RowProblem, target: Target) -> Plan:
-    return _forward(problem, target)
+def gradient_split_channels_last(loop: ReductionLoop, target: Target) -> Plan | str:
+    return plans.FOLDED if loop.fold > 1 else _backward(loop, target)
 
 
-def gradient_channels_in_registers(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.in_registers(
-        problem, target, "batch_norm/backward_in_registers.hip", "channel_gradients"
-    )
+def gradient_split_folded(loop: ReductionLoop, target: Target) -> Plan:
+    return _backward(loop, target)
 
 
-def gradient_channels_in_cache(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.in_cache(
-        problem, target, "batch_norm/backward_in_cache.hip", "gradients_in_cache"
-    )
-
-
-def gradient_split_channels_first(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.ACROSS if problem.constants["ACROSS"] else _backward(problem, target)
-
-
-def gradient_split_channels_last(problem: RowProblem, target: Target) -> Plan | str:
-    return group_plans.FOLDED if problem.fold > 1 else _backward(problem, target)
-
-
-def gradient_split_folded(problem: RowProblem, target: Target) -> Plan:
-    return _backward(problem, target)
-
-
-def _forward(problem: RowProblem, target: Target) -> Plan:
-    given = problem.constants["GLOBAL_STATISTICS"]
+def _forward(loop: ReductionLoop, target: Target) -> Plan:
+    given = loop.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    summed = 0 if given or "merged" in problem.arguments else 1
-    constants, arguments, launches = group_plans.in_parts(
-        problem, target, kernels, summed, problem.moments_reals
+    summed = 0 if given or "merged" in loop.arguments else 1
+    constants, arguments, launches = plans.in_parts(
+        loop, target, kernels, summed, moments_values(loop)
     )
-    if given and "workspace_mean" not in problem.arguments:
+    if given and "workspace_mean" not in loop.arguments:
         launches = launches[-1:]  # there is nothing to save
-    if "y" not in problem.arguments:
+    if not loop.has("y"):
         launches = launches[:-1]
-    arguments |= problem.take("affines", 0 if given else problem.groups, _AFFINE_REALS)
-    file = "batch_norm/forward_split.hip"
-    return problem.plan(file, tuning.THREADS, constants, arguments, launches)
+    arguments |= loop.temporary("affines", 0 if given else loop.segments, _AFFINE_VALUES)
+    draft = Draft(constants, arguments | loop.fold_argument, launches)
+    return loop.plan("batch_norm/forward_split.hip", loop.tuning.threads, draft)
 
 
-def _backward(problem: RowProblem, target: Target) -> Plan:
+def _backward(loop: ReductionLoop, target: Target) -> Plan:
     kernels = ("partial_sums", "finish_sums", "input_gradients")
-    summed = 0 if "all_sums" in problem.arguments else 2
-    constants, arguments, launches = group_plans.in_parts(
-        problem, target, kernels, summed, _SUMS_REALS
-    )
-    if "dx" not in problem.arguments:
+    summed = 0 if "all_sums" in loop.arguments else 2
+    constants, arguments, launches = plans.in_parts(loop, target, kernels, summed, _SUMS_VALUES)
+    constants["SENT_SUMS_VALUES"] = SENT_SUMS_VALUES
+    if not loop.has("dx"):
         launches = launches[:-1]
-    arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
-    file = "batch_norm/backward_split.hip"
-    return problem.plan(file, tuning.THREADS, constants, arguments, launches)
+    arguments |= loop.temporary("summaries", loop.segments, _SUMMARY_VALUES)
+    draft = Draft(constants, arguments | loop.fold_argument, launches)
+    return loop.plan("batch_norm/backward_split.hip", loop.tuning.threads, draft)
 
 
 FORWARD = (

@@ -1,164 +1,209 @@
-"""The plans of group norm."""
+"""The variants of group norm."""
 
 import math
 from collections.abc import Sequence
 
-from amd_backend.core.axes import NotSeparableError
+from amd_backend.core.axes import NotSeparableError, ceil_div
 from amd_backend.core.operands import Divisor
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
-from amd_backend.primitives import tuning
-from amd_backend.primitives.geometry import Walk, batch_for, ceil_div, finishing
-from amd_backend.primitives.group_norm.problem import GroupProblem
-from amd_backend.primitives.group_plans import walk_for
+from amd_backend.loops.reductions import plans
+from amd_backend.loops.reductions.geometry import Walk
+from amd_backend.loops.reductions.loop import Draft, ReductionLoop
+from amd_backend.loops.reductions.norm import STATISTICS_VALUES, moments_values
+from amd_backend.loops.reductions.tuning import ReductionTuning
+from amd_backend.primitives.group_norm.groups import GroupLoop
 from amd_backend.primitives.layer_norm.variants import rows_in_registers
-from amd_backend.primitives.row_plans import STATISTICS_REALS, RowProblem, Steps
 
-_SUMS_REALS = 2  # ShrunkSums, which has one more if the plan rescales
-_PROJECTION_REALS = 4
+_SUMS_VALUES = 2  # ShrunkSums, which has one more if the plan rescales
+_PROJECTION_VALUES = 4
 # With more, each thread would merge so many partial results in a row that they drift.
 _MAX_MERGED_CHANNELS = 1 << 16
 
 
-def groups_in_registers(problem: GroupProblem, target: Target) -> Plan | str:
+class GroupNormTuning(ReductionTuning):
+    # A team holds a group if its runs are whole sectors. Shorter ones are read by other teams too.
+    min_group_run_bytes: int = 32
+    # Up to this many pixels, that costs less than a partial result for each channel.
+    few_pixels: int = 64
+    # Past this size, a group in several runs leaves too few registers for their addresses.
+    max_broken_group_bytes: int = 1 << 15
+    # Each channel of each sample has a partial result, which must be small beside its pixels...
+    min_split_pixels: int = 8
+    # ...and all of them must be within one of these.
+    max_scratch_bytes: int = 60 << 20
+    max_scratch_fraction: float = 0.045
+    # Channels-first teams: the lanes for up to so many rounds. Barriers need long channels.
+    channel_teams: tuple[tuple[int, int], ...] = ((8, 8), (32, 256))
+    # Across channels, a writing pass takes fewer rounds until each unit has this many blocks.
+    writing_blocks_per_unit: int = 8
+    # Channels first, the writing pass does best with small blocks of work.
+    group_writing_bytes: int = 32
+    # Up to this many groups, each has a whole block to finish its many partial results.
+    few_groups: int = 64
+    # Down a channel of whole groups, each element takes seven loads. More of them spill on AMD.
+    parameter_unroll: int = 2
+
+
+def groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
     """Layer norm's kernel, with parameters that differ from row to row."""
-    grouping, size = problem.grouping, problem.grouping.x.element.itemsize
-    if not grouping.members:
+    tuning = GroupNormTuning.of(target)
+    groups, size = loop.groups, loop.groups.x.element.itemsize
+    if not groups.members:
         return "there is nothing to hold"
     try:
-        rows = problem.seen_as(matrix := grouping.by_groups())
+        rows = loop.seen_as(matrix := groups.by_groups(), target)
     except NotSeparableError:
         return "its groups and an array's blocks do not divide each other"
-    (run, stride), whole = grouping.run(matrix), grouping.members * size
-    if run < grouping.members and whole > tuning.MAX_BROKEN_GROUP_BYTES:
+    (run, stride), whole = groups.run(matrix), groups.members * size
+    if run < groups.members and whole > tuning.max_broken_group_bytes:
         return f"a group's {whole} bytes lie in runs of only {run * size}"
     adjacent = run * size if abs(stride) <= 1 else size
-    scattered = adjacent < min(whole, tuning.MIN_GROUP_RUN_BYTES)
-    small = rows.nbytes <= tuning.SMALL_INPUT_BYTES or grouping.pixels <= tuning.FEW_PIXELS
+    scattered = adjacent < min(whole, tuning.min_group_run_bytes)
+    small = rows.nbytes <= tuning.small_input_bytes or groups.pixels <= tuning.few_pixels
     if scattered and not small:
         return f"only {adjacent} of a group's bytes are adjacent"
     return rows_in_registers(rows, target)
 
 
-def split_channels(problem: GroupProblem, target: Target) -> Plan | str:
-    if isinstance(rows := _by_channels(problem), str):
+def split_channels(loop: GroupLoop, target: Target) -> Plan | str:
+    if isinstance(rows := _by_channels(loop, target), str):
         return rows
-    given = problem.constants["GLOBAL_STATISTICS"]
+    given = loop.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    constants, arguments, launches = _in_parts(rows, target, kernels, not given, rows.moments_reals)
-    if given and "mean" not in problem.arguments:
+    constants, arguments, launches = _in_parts(
+        rows, target, kernels, not given, moments_values(rows)
+    )
+    if given and "mean" not in loop.arguments:
         launches = launches[-1:]  # there is nothing to save
-    arguments |= rows.take("statistics", 0 if given else rows.groups, STATISTICS_REALS)
+    arguments |= rows.temporary("statistics", 0 if given else rows.segments, STATISTICS_VALUES)
     file = "group_norm/forward_split.hip"
-    return _if_small(rows.plan(file, tuning.THREADS, constants, arguments, launches), problem)
+    plan = rows.plan(file, rows.tuning.threads, Draft(constants, arguments, launches))
+    return _if_small(plan, loop, target)
 
 
-def whole_groups(problem: GroupProblem, target: Target) -> Plan:
-    rows = problem.seen_as(problem.grouping.in_one_row())
-    steps = _team_to_a_group(rows, target, "normalize_groups")
-    return rows.plan("group_norm/forward_whole.hip", tuning.THREADS, *steps)
+def whole_groups(loop: GroupLoop, target: Target) -> Plan:
+    rows = loop.seen_as(loop.groups.in_one_row(), target)
+    draft = _team_to_a_group(rows, target, "normalize_groups")
+    return rows.plan("group_norm/forward_whole.hip", rows.tuning.threads, draft)
 
 
-def gradient_split_channels(problem: GroupProblem, target: Target) -> Plan | str:
-    if isinstance(rows := _by_channels(problem), str):
+def gradient_split_channels(loop: GroupLoop, target: Target) -> Plan | str:
+    tuning = GroupNormTuning.of(target)
+    if isinstance(rows := _by_channels(loop, target), str):
         return rows
-    given, channels = problem.constants["GLOBAL_STATISTICS"], _wanted_channels(problem)
+    given, channels = loop.constants["GLOBAL_STATISTICS"], _wanted_channels(loop)
     kernels = ("partial_sums", "finish_sums", "input_gradients")
     sums = bool(channels) or not given
-    reals = _SUMS_REALS + rows.rescales
+    reals = _SUMS_VALUES + rows.rescales
     constants, arguments, launches = _in_parts(rows, target, kernels, sums, reals)
-    parts = arguments["reduce"]["parts"] * problem.grouping.samples
-    finish, _ = finishing(channels, parts, tuning.THREADS, constants["FINISH_LANES"])
+    parts = arguments["reduce"]["parts"] * loop.groups.samples
+    finish, _ = rows.finishing(channels, parts, tuning.threads, constants["FINISH_LANES"])
     launches[1] = Launch(kernels[1], max(finish.tiles, 0 if given else launches[1].tiles))
     arguments["parameter_finish"] = finish.fields
-    arguments |= rows.take("projections", 0 if given else rows.groups, _PROJECTION_REALS)
+    arguments |= rows.temporary("projections", 0 if given else rows.segments, _PROJECTION_VALUES)
     file = "group_norm/backward_split.hip"
-    return _if_small(rows.plan(file, tuning.THREADS, constants, arguments, launches), problem)
+    plan = rows.plan(file, tuning.threads, Draft(constants, arguments, launches))
+    return _if_small(plan, loop, target)
 
 
-def gradient_whole_groups(problem: GroupProblem, target: Target) -> Plan:
-    grouping, channels = problem.grouping, _wanted_channels(problem)
-    rows = problem.seen_as(grouping.in_one_row())
+def gradient_whole_groups(loop: GroupLoop, target: Target) -> Plan:
+    tuning = GroupNormTuning.of(target)
+    groups, channels = loop.groups, _wanted_channels(loop)
+    rows = loop.seen_as(groups.in_one_row(), target)
     constants, arguments, launches = _team_to_a_group(rows, target, "group_gradients")
-    walk = Walk(True, tuning.THREADS, tuning.COLUMN_LANES, 1, tuning.PARAMETER_BATCH)
-    members = grouping.samples * grouping.pixels
-    reduce = walk.filling(channels, members, target, tuning.REDUCING_BLOCKS_PER_UNIT)
+    walk = Walk(True, tuning.threads, tuning.column_lanes, 1, tuning.parameter_unroll)
+    members = groups.samples * groups.pixels
+    reduce = walk.filling(channels, members, target, tuning.reducing_blocks_per_unit)
     unfinished = 0 if reduce.parts == 1 else channels
-    finish, more = finishing(unfinished, reduce.parts, walk.threads, tuning.GRADIENT_FINISH_LANES)
-    constants |= {"COLUMN_LANES": walk.lanes, "COLUMN_BATCH": walk.batch, **more}
+    finish, more = rows.finishing(
+        unfinished, reduce.parts, walk.threads, tuning.gradient_finish_lanes
+    )
+    constants |= {"COLUMN_LANES": walk.lanes, "COLUMN_UNROLL": walk.unroll, **more}
     arguments |= {"channels": reduce.fields, "parameter_finish": finish.fields}
-    arguments |= {"pixels": Divisor(grouping.pixels), "members": Divisor(grouping.members)}
-    arguments |= rows.take("partials", reduce.parts * unfinished, _SUMS_REALS + rows.rescales)
+    arguments |= {"pixels": Divisor(groups.pixels), "members": Divisor(groups.members)}
+    arguments |= rows.temporary("partials", reduce.parts * unfinished, _SUMS_VALUES + rows.rescales)
     launches[:0] = [
         Launch("partial_parameter_gradients", reduce.tiles),
         Launch("finish_parameter_gradients", finish.tiles),
     ]
-    return rows.plan("group_norm/backward_whole.hip", walk.threads, constants, arguments, launches)
+    draft = Draft(constants, arguments, launches)
+    return rows.plan("group_norm/backward_whole.hip", walk.threads, draft)
 
 
-def _wanted_channels(problem: GroupProblem) -> int:
+def _wanted_channels(loop: GroupLoop) -> int:
     """Those that have parameter gradients: all or none."""
-    return 0 if {"dscale", "dshift"}.isdisjoint(problem.arguments) else problem.grouping.channels
+    return loop.groups.channels if loop.arguments["dscale"] or loop.arguments["dshift"] else 0
 
 
-def _by_channels(problem: GroupProblem) -> RowProblem | str:
+def _by_channels(loop: GroupLoop, target: Target) -> ReductionLoop | str:
     """With each group folded into a column for each of its channels: see common/fold.h."""
-    grouping = problem.grouping
-    if not grouping.x.size:
+    tuning = GroupNormTuning.of(target)
+    groups = loop.groups
+    if not groups.x.size:
         return "there is nothing to read"
-    if grouping.group_channels > _MAX_MERGED_CHANNELS:
-        return f"{grouping.group_channels} channels in a group are too many to merge"
-    quick = grouping.members * grouping.x.element.itemsize <= tuning.QUICK_BLOCK_BYTES
-    if quick and grouping.pixels < tuning.MIN_SPLIT_PIXELS:
-        return f"{grouping.pixels} pixels are too few for each channel to have partial results"
-    return problem.seen_as(grouping.by_channels(), grouping.across, grouping.group_channels)
+    if groups.group_channels > _MAX_MERGED_CHANNELS:
+        return f"{groups.group_channels} channels in a group are too many to merge"
+    quick = groups.members * groups.x.element.itemsize <= tuning.quick_block_bytes
+    if quick and groups.pixels < tuning.min_split_pixels:
+        return f"{groups.pixels} pixels are too few for each channel to have partial results"
+    return loop.seen_as(groups.by_channels(), target, groups.across, groups.group_channels)
 
 
 def _in_parts(
-    rows: RowProblem, target: Target, kernels: Sequence[str], sums: bool, partial_reals: int
-) -> Steps:
+    rows: ReductionLoop, target: Target, kernels: Sequence[str], sums: bool, partial_values: int
+) -> Draft:
     """Unlike batch norm's, these columns are many and often short."""
-    columns, pixels = rows.groups * rows.fold, rows.members // rows.fold
-    walk, rounds = walk_for(rows), 1
-    batch = batch_for(len(rows.streamed) * rows.pack_bytes, tuning.LARGE_BATCH_BYTES)
+    tuning = GroupNormTuning.of(target)
+    columns, pixels = rows.segments * rows.fold, rows.members // rows.fold
+    walk, rounds = plans.walk_for(rows), 1
+    unroll = rows.unroll(tuning.large_round_bytes, len(rows.input_types))
     if walk.across:
-        walk, per_unit = walk._replace(batch=batch), tuning.ACROSS_BLOCKS_PER_UNIT
-        blocks = target.compute_units * tuning.WRITING_BLOCKS_PER_UNIT
+        walk, per_unit = walk._replace(unroll=unroll), tuning.across_blocks_per_unit
+        blocks = target.compute_units * tuning.writing_blocks_per_unit
         rounds = walk.in_chunks(columns, pixels, 1).tiles // blocks
-        rounds = max(1, min(rounds, tuning.ACROSS_WRITING_ROUNDS))
+        rounds = max(1, min(rounds, tuning.across_writing_rounds))
     else:
-        batches = ceil_div(pixels, walk.pack * walk.batch)
-        lanes = next((n for n, most in tuning.CHANNEL_TEAMS if batches <= most), walk.threads)
-        walk, per_unit = walk._replace(lanes=lanes), tuning.REDUCING_BLOCKS_PER_UNIT
+        all_rounds = ceil_div(pixels, walk.pack * walk.unroll)
+        lanes = next((n for n, most in tuning.channel_teams if all_rounds <= most), walk.threads)
+        walk, per_unit = walk._replace(lanes=lanes), tuning.reducing_blocks_per_unit
         if lanes == walk.threads:
-            walk = walk._replace(batch=batch_for(rows.pack_bytes, tuning.GROUP_WRITING_BYTES))
+            walk = walk._replace(unroll=rows.unroll(tuning.group_writing_bytes))
     per_unit *= 2 if rows.is_narrow else 1
 
-    reduce = walk._replace(batch=batch).filling(columns, sums * pixels, target, per_unit)
+    reduce = walk._replace(unroll=unroll).filling(columns, sums * pixels, target, per_unit)
     apply = walk.in_chunks(columns, pixels, rounds)
-    finish_lanes = 1 if rows.groups <= tuning.FEW_GROUPS else tuning.FINISH_LANES
-    constants, arguments, launches = rows.three_steps(kernels, reduce, apply, finish_lanes)
-    constants |= {"LANES": walk.lanes, "BATCH": walk.batch, "REDUCE_BATCH": batch, "FOLDED": True}
-    arguments["fold"] = {"run": Divisor(rows.fold), "groups": Divisor(rows.groups)}
-    arguments |= rows.take("partials", reduce.parts * columns, partial_reals)
-    return constants, arguments, launches
+    finish_lanes = 1 if rows.segments <= tuning.few_groups else tuning.finish_lanes
+    constants, arguments, launches = rows.three_launches(kernels, reduce, apply, finish_lanes)
+    constants |= {
+        "LANES": walk.lanes,
+        "UNROLL": walk.unroll,
+        "REDUCE_UNROLL": unroll,
+        "FOLDED": True,
+    }
+    arguments |= rows.fold_argument
+    arguments |= rows.temporary("partials", reduce.parts * columns, partial_values)
+    return Draft(constants, arguments, launches)
 
 
-def _if_small(plan: Plan, problem: GroupProblem) -> Plan | str:
-    x, size = problem.grouping.x, plan.scratch.size
-    if size > max(tuning.MAX_SCRATCH_BYTES, tuning.MAX_SCRATCH_SHARE * x.size * x.element.itemsize):
+def _if_small(plan: Plan, loop: GroupLoop, target: Target) -> Plan | str:
+    tuning = GroupNormTuning.of(target)
+    x, size = loop.groups.x, sum(nbytes for _, nbytes in plan.temporaries.values())
+    if size > max(
+        tuning.max_scratch_bytes, tuning.max_scratch_fraction * x.size * x.element.itemsize
+    ):
         return f"its partial results would take {size} bytes"
     return plan
 
 
-def _team_to_a_group(rows: RowProblem, target: Target, kernel: str) -> Steps:
-    walk = walk_for(rows)
-    whole = walk.in_turns(rows.groups, rows.members, 1)
-    pieces = walk.in_chunks(rows.groups, rows.members, math.isqrt(whole.rounds) + 1)
+def _team_to_a_group(rows: ReductionLoop, target: Target, kernel: str) -> Draft:
+    walk = plans.walk_for(rows)
+    whole = walk.in_turns(rows.segments, rows.members, 1)
+    pieces = walk.in_chunks(rows.segments, rows.members, math.isqrt(whole.rounds) + 1)
     oversized = whole.tiles > target.max_blocks
-    constants = {"LANES": walk.lanes, "BATCH": walk.batch, "OVERSIZED": oversized}
+    constants = {"LANES": walk.lanes, "UNROLL": walk.unroll, "OVERSIZED": oversized}
     arguments = {"whole": whole.fields, "pieces": pieces.fields}
-    return constants, arguments, [Launch(kernel, whole.tiles)]
+    return Draft(constants, arguments, [Launch(kernel, whole.tiles)])
 
 
 FORWARD = (groups_in_registers, split_channels, whole_groups)

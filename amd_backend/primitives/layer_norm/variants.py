@@ -1,177 +1,205 @@
-"""The plans of layer and RMS norm.
+"""The variants of layer and RMS norm.
 
 How a row is dealt to threads depends only on its width, its type and the target, so its sums are
 taken in the same order in any batch.
 """
 
+from amd_backend.core.axes import ceil_div
 from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.tuning import Variant
 from amd_backend.devices import Target
-from amd_backend.primitives import tuning
-from amd_backend.primitives.geometry import (
-    Split,
-    Team,
-    Walk,
-    batch_for,
-    ceil_div,
-    finishing,
-    registers_for,
-)
-from amd_backend.primitives.row_plans import STATISTICS_REALS, RowProblem
+from amd_backend.loops.reductions.geometry import Split, Team, Walk, registers_for
+from amd_backend.loops.reductions.loop import Draft, ReductionLoop
+from amd_backend.loops.reductions.norm import STATISTICS_VALUES, moments_values
+from amd_backend.loops.reductions.tuning import ReductionTuning
 
-_COLUMN_SUMS_REALS = 2
-_SUMMARY_REALS = 8
-_ROW_SUMS_REALS = 5
+_COLUMN_SUMS_VALUES = 2
+_SUMMARY_VALUES = 8
+_ROW_SUMS_VALUES = 5
 
 
-def rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
-    if isinstance(team := problem.holding_team(tuning.HELD_REGISTERS), str):
+class LayerNormTuning(ReductionTuning):
+    # Data registers for each thread. Fewer leave too few bytes in flight; more cost blocks.
+    held_registers: int = 16
+    # Up to this many lanes, two packs each are as fast as four, and finish a few rows sooner.
+    quick_lanes: int = 256
+    # Likewise one pack each, for rows that nearly fill this many.
+    single_pack_lanes: int = 128
+    min_single_packs: int = 96
+    # With narrow packs, a team of more lanes than this does better with twice the packs instead.
+    min_spread_lanes: int = 64
+    # How many packs of scale and shift load before they are needed. Narrow ones are used sooner.
+    ahead: int = 2
+    narrow_ahead: int = 4
+    # Down columns, a thread starts by loading a pack's parameters, and takes rounds to repay that.
+    row_writing_rounds: int = 2
+
+    # Backward, large blocks leave few partial sums. With more, NVIDIA gives under 128 registers.
+    gradient_threads: int = 512
+    gradient_blocks_per_unit: int = 2
+    # Each column costs a thread two registers of sums, besides its data.
+    gradient_columns: int = 16
+    # Registers that go to addresses and temporaries.
+    spare_registers: int = 28
+    # What AMD's code objects have besides the registers that grow with a thread's packs.
+    amd_spare_registers: int = 18
+    # The temporaries grow with the data: past these, AMD's compilers spill even with 256 registers.
+    max_gradient_registers: int = 160
+    max_gradient_packs: int = 20
+    # Up to this many rows, reading them again for the parameter gradients beats a second launch.
+    few_rows: int = 16
+
+
+def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
+    tuning = LayerNormTuning.of(target)
+    if isinstance(team := loop.holding_team(tuning.held_registers), str):
         return team
-    if problem.is_narrow:
-        if problem.pack_bytes < 4 and team.lanes > tuning.MIN_SPREAD_LANES:
-            team = problem.team(tuning.MAX_HELD_REGISTERS, team.lanes)
-    elif tuning.MIN_SINGLE_PACKS <= problem.members // problem.pack <= tuning.SINGLE_PACK_LANES:
-        team = problem.team(1, tuning.SINGLE_PACK_LANES)
-    elif team.packs == 4 and team.lanes < tuning.QUICK_LANES:
-        team = problem.team(2, tuning.QUICK_LANES)
-    ahead = min(team.packs, tuning.NARROW_AHEAD if problem.is_narrow else tuning.AHEAD)
+    if loop.is_narrow:
+        if loop.pack_bytes < 4 and team.lanes > tuning.min_spread_lanes:
+            team = loop.team(tuning.max_held_registers, team.lanes)
+    elif tuning.min_single_packs <= loop.members // loop.pack <= tuning.single_pack_lanes:
+        team = loop.team(1, tuning.single_pack_lanes)
+    elif team.packs == 4 and team.lanes < tuning.quick_lanes:
+        team = loop.team(2, tuning.quick_lanes)
+    ahead = min(team.packs, tuning.narrow_ahead if loop.is_narrow else tuning.ahead)
     file = "layer_norm/forward_in_registers.hip"
-    return problem.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
+    return loop.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
 
-def split_rows(problem: RowProblem, target: Target) -> Plan:
+def split_rows(loop: ReductionLoop, target: Target) -> Plan:
+    tuning = LayerNormTuning.of(target)
     walk = Walk(
         False,
-        tuning.THREADS,
-        tuning.THREADS,
-        problem.pack,
-        batch_for(problem.pack_bytes, tuning.BATCH_BYTES),
+        tuning.threads,
+        tuning.threads,
+        loop.pack,
+        loop.unroll(tuning.round_bytes),
     )
-    reduce = _row_parts(problem, walk)
-    columns = walk._replace(across=True, lanes=_column_lanes(problem))
-    apply = columns.in_chunks(problem.members, problem.groups, tuning.ROW_WRITING_ROUNDS)
+    reduce = _row_parts(loop, walk)
+    columns = walk._replace(across=True, lanes=_column_lanes(loop))
+    apply = columns.in_chunks(loop.members, loop.segments, tuning.row_writing_rounds)
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    constants, arguments, launches = problem.three_steps(
-        kernels, reduce, apply, tuning.FINISH_LANES
+    constants, arguments, launches = loop.three_launches(
+        kernels, reduce, apply, tuning.finish_lanes
     )
-    constants |= {"BATCH": walk.batch, "COLUMN_LANES": columns.lanes}
-    arguments |= problem.take("partials", reduce.parts * problem.groups, problem.moments_reals)
-    arguments |= problem.take("statistics", problem.groups, STATISTICS_REALS)
+    constants |= {"UNROLL": walk.unroll, "COLUMN_LANES": columns.lanes}
+    arguments |= loop.temporary("partials", reduce.parts * loop.segments, moments_values(loop))
+    arguments |= loop.temporary("statistics", loop.segments, STATISTICS_VALUES)
 
-    dynamic = problem.constants["DYNAMIC"]
-    scan = walk.in_chunks(problem.groups, dynamic * problem.members, tuning.ROW_PART_ROUNDS)
-    finish, _ = finishing(problem.groups, scan.parts, walk.threads, tuning.FINISH_LANES)
+    dynamic = loop.constants["DYNAMIC"]
+    scan = walk.in_chunks(loop.segments, dynamic * loop.members, tuning.row_part_rounds)
+    finish, _ = loop.finishing(loop.segments, scan.parts, walk.threads, tuning.finish_lanes)
     arguments |= {"scan": scan.fields, "scan_finish": finish.fields}
-    arguments |= problem.take("partial_magnitudes", scan.parts * problem.groups, 1)
+    arguments |= loop.temporary("partial_magnitudes", scan.parts * loop.segments, 1)
     if dynamic:
         launches[2:2] = [
             Launch("partial_magnitudes", scan.tiles),
             Launch("finish_scales", finish.tiles),
         ]
-    return problem.plan(
-        "layer_norm/forward_split.hip", walk.threads, constants, arguments, launches
-    )
+    draft = Draft(constants, arguments, launches)
+    return loop.plan("layer_norm/forward_split.hip", walk.threads, draft)
 
 
-def gradient_rows_in_registers(problem: RowProblem, target: Target) -> Plan | str:
-    if not problem.members:
+def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
+    tuning = LayerNormTuning.of(target)
+    if not loop.members:
         return "there is nothing to hold"
-    threads, x = tuning.GRADIENT_THREADS, problem.streamed[0]
-    x_registers = registers_for(problem.pack * x.itemsize)
-    packs_each = max(1, tuning.GRADIENT_COLUMNS // max(problem.pack, 2 * x_registers))
-    team = problem.team(packs_each, threads)
-    if problem.is_narrow and team.lanes > tuning.MIN_SPREAD_LANES:
-        team = problem.team(2 * packs_each, threads)
+    threads, x = tuning.gradient_threads, loop.input_types[0]
+    x_registers = registers_for(loop.pack * x.itemsize)
+    packs_each = max(1, tuning.gradient_columns // max(loop.pack, 2 * x_registers))
+    team = loop.team(packs_each, threads)
+    if loop.is_narrow and team.lanes > tuning.min_spread_lanes:
+        team = loop.team(2 * packs_each, threads)
 
     # Counted for the fullest call on this type, so that options do not change the order of sums.
-    sums = team.packs * problem.pack * _COLUMN_SUMS_REALS * registers_for(problem.real.itemsize)
-    needed = tuning.SPARE_REGISTERS + sums + 2 * team.packs * x_registers
-    available = min(target.registers // threads, tuning.MAX_GRADIENT_REGISTERS)
-    if needed > available or team.packs > tuning.MAX_GRADIENT_PACKS:
-        return f"{problem.members} elements and their sums do not fit in the registers of a block"
-    with_next_row = needed + team.packs * (problem.pack_registers + x_registers)
-    roomy = with_next_row <= available
-    used = max(with_next_row, _amd_registers(problem, team)) if target.is_amd else with_next_row
-    resident = max(1, target.registers // threads // used) if roomy else 1
-    resident = min(resident, tuning.GRADIENT_BLOCKS_PER_UNIT)
+    sums = team.packs * loop.pack * _COLUMN_SUMS_VALUES * registers_for(loop.compute_type.itemsize)
+    needed = tuning.spare_registers + sums + 2 * team.packs * x_registers
+    available = min(target.registers // threads, tuning.max_gradient_registers)
+    if needed > available or team.packs > tuning.max_gradient_packs:
+        return f"{loop.members} elements and their sums do not fit in the registers of a block"
+    with_next_row = needed + team.packs * (loop.pack_registers + x_registers)
+    prefetch = with_next_row <= available
+    used = (
+        max(with_next_row, _amd_registers(loop, team, target)) if target.is_amd else with_next_row
+    )
+    resident = max(1, target.registers // threads // used) if prefetch else 1
+    resident = min(resident, tuning.gradient_blocks_per_unit)
 
-    tiles = ceil_div(problem.groups, threads // team.lanes)
+    tiles = ceil_div(loop.segments, threads // team.lanes)
     rounds = ceil_div(tiles, target.compute_units * resident)
     blocks = min(ceil_div(tiles, max(rounds, 1)), target.max_blocks)
-    constants, arguments, finish = _column_finish(problem, blocks, threads)
-    strips = ceil_div(problem.members, threads)
-    if (
-        0 < problem.groups <= tuning.FEW_ROWS
-        and finish.tiles
-        and blocks + strips <= target.max_blocks
-    ):
-        finish = finish._replace(only_if_same=("dx", "dy"))
-    else:
-        strips = 0
-    constants |= {"ROOMY": roomy, "RESIDENT": resident, "FEW_ROWS": tuning.FEW_ROWS}
-    return problem.plan(
-        "layer_norm/backward_in_registers.hip",
-        threads,
-        {**team.constants, **constants},
-        {**problem.rows, "row_blocks": blocks, **arguments},
-        [Launch("row_gradients", blocks + strips, resident=resident, prefetches=roomy), finish],
-    )
+    constants, arguments, finish = _column_finish(loop, blocks, threads)
+    constants |= {**team.constants, "PREFETCH": prefetch, "RESIDENT": resident}
+    constants["FEW_ROWS"] = tuning.few_rows
+    arguments |= {**loop.rows_argument, "row_blocks": blocks}
+    file = "layer_norm/backward_in_registers.hip"
+    rows = Launch("row_gradients", blocks, resident=resident, prefetches=prefetch)
+    two_launches = loop.plan(file, threads, Draft(constants, arguments, [rows, finish]))
+    # Further blocks of one launch can sum the columns of a few rows, unless dx replaces their dy.
+    rows = rows._replace(tiles=blocks + ceil_div(loop.members, threads))
+    if 0 < loop.segments <= tuning.few_rows and finish.tiles and rows.tiles <= target.max_blocks:
+        one_launch = loop.plan(file, threads, Draft(constants, arguments, [rows]))
+        return Plan(one_launch.steps, in_place=two_launches.steps)
+    return two_launches
 
 
-def _amd_registers(problem: RowProblem, team: Team) -> int:
+def _amd_registers(loop: ReductionLoop, team: Team, target: Target) -> int:
     """About how many AMD's compilers give a thread that loads its next row during this one."""
-    widened = problem.pack * registers_for(problem.real.itemsize)
-    sums = len({"dscale", "dshift"} & problem.arguments.keys())
+    widened = loop.pack * registers_for(loop.compute_type.itemsize)
+    sums = loop.has("dscale") + loop.has("dshift")
     # For each pack: both rows, x and dy widened, the sums down its columns, and its offsets.
-    each = 2 * problem.pack_registers + (2 + sums) * widened + (2 if problem.is_narrow else 1)
-    if scale := problem.arguments.get("scale"):
-        each += registers_for(problem.pack * scale.element.itemsize)
+    each = 2 * loop.pack_registers + (2 + sums) * widened + (2 if loop.is_narrow else 1)
+    if scale := loop.arguments["scale"]:
+        each += registers_for(loop.pack * scale.element.itemsize)
         # Measured: with a residual, hipRTC 6 takes this many more for a scale that is wider than x.
-        if "dresidual" in problem.arguments and scale.element.bits > problem.streamed[0].bits:
+        if loop.has("dresidual") and scale.element.bits > loop.input_types[0].bits:
             each += widened
-    return tuning.AMD_SPARE_REGISTERS + team.packs * each
+    return LayerNormTuning.of(target).amd_spare_registers + team.packs * each
 
 
-def gradient_split_rows(problem: RowProblem, target: Target) -> Plan:
-    threads, batch = tuning.THREADS, batch_for(problem.pack_bytes, tuning.BATCH_BYTES)
-    reduce = _row_parts(problem, Walk(False, threads, threads, problem.pack, batch))
-    columns = Walk(True, threads, _column_lanes(problem), problem.pack, batch)
-    apply = columns.filling(
-        problem.members, problem.groups, target, tuning.REDUCING_BLOCKS_PER_UNIT
-    )
+def gradient_split_rows(loop: ReductionLoop, target: Target) -> Plan:
+    tuning = loop.tuning
+    threads, unroll = tuning.threads, loop.unroll(tuning.round_bytes)
+    reduce = _row_parts(loop, Walk(False, threads, threads, loop.pack, unroll))
+    columns = Walk(True, threads, _column_lanes(loop), loop.pack, unroll)
+    apply = columns.filling(loop.members, loop.segments, target, tuning.reducing_blocks_per_unit)
     kernels = ("partial_row_sums", "finish_row_sums", "column_gradients")
-    _, arguments, launches = problem.three_steps(
-        kernels, reduce, apply, tuning.GRADIENT_FINISH_LANES
+    _, arguments, launches = loop.three_launches(
+        kernels, reduce, apply, tuning.gradient_finish_lanes
     )
-    constants, column_arguments, finish = _column_finish(problem, apply.parts, threads)
-    constants |= {"BATCH": batch, "COLUMN_LANES": columns.lanes}
+    constants, column_arguments, finish = _column_finish(loop, apply.parts, threads)
+    constants |= {"UNROLL": unroll, "COLUMN_LANES": columns.lanes}
     arguments |= column_arguments
-    arguments |= problem.take("row_partials", reduce.parts * problem.groups, _ROW_SUMS_REALS)
-    arguments |= problem.take("summaries", problem.groups, _SUMMARY_REALS)
+    arguments |= loop.temporary("row_partials", reduce.parts * loop.segments, _ROW_SUMS_VALUES)
+    arguments |= loop.temporary("summaries", loop.segments, _SUMMARY_VALUES)
     file = "layer_norm/backward_split.hip"
-    return problem.plan(file, threads, constants, arguments, [*launches, finish])
+    return loop.plan(file, threads, Draft(constants, arguments, [*launches, finish]))
 
 
-def _column_lanes(problem: RowProblem) -> int:
-    return tuning.COLUMN_LANES * (2 if problem.is_narrow else 1)
+def _column_lanes(loop: ReductionLoop) -> int:
+    return loop.tuning.column_lanes * (2 if loop.is_narrow else 1)
 
 
-def _row_parts(problem: RowProblem, walk: Walk) -> Split:
-    summed = 0 if problem.constants["GLOBAL_STATISTICS"] else problem.members
-    return walk.in_chunks(problem.groups, summed, tuning.ROW_PART_ROUNDS)
+def _row_parts(loop: ReductionLoop, walk: Walk) -> Split:
+    summed = 0 if loop.constants["GLOBAL_STATISTICS"] else loop.members
+    return walk.in_chunks(loop.segments, summed, loop.tuning.row_part_rounds)
 
 
 def _column_finish(
-    problem: RowProblem, parts: int, threads: int
+    loop: ReductionLoop, parts: int, threads: int
 ) -> tuple[dict[str, int], dict[str, object], Launch]:
     """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
-    needed = parts != 1 and not {"dscale", "dshift"}.isdisjoint(problem.arguments)
-    split, constants = finishing(problem.members, parts, threads, tuning.GRADIENT_FINISH_LANES)
-    arguments = problem.take(
-        "column_partials", needed * parts * problem.members, _COLUMN_SUMS_REALS
+    needed = parts != 1 and loop.has("dscale", "dshift")
+    split, constants = loop.finishing(
+        loop.members, parts, threads, loop.tuning.gradient_finish_lanes
+    )
+    arguments = loop.temporary(
+        "column_partials", needed * parts * loop.members, _COLUMN_SUMS_VALUES
     )
     launch = Launch("finish_parameter_gradients", needed * split.tiles)
     return constants, {**arguments, "column_finish": split.fields}, launch
 
 
-FORWARD = (rows_in_registers, split_rows)
+_HELD = [{}, {"held_registers": 8}, {"held_registers": 32}]
+FORWARD = (Variant(rows_in_registers, _HELD), split_rows)
 BACKWARD = (gradient_rows_in_registers, gradient_split_rows)

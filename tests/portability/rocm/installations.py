@@ -10,10 +10,10 @@ import sysconfig
 from pathlib import Path
 
 from amd_backend.devices.toolchain import find_compiler
-from offline.toolchains import HOME
 from tests.portability.rocm import standin, stubs, topology
 from tests.portability.rocm.stubs import RUNTIME
 from tests.support import ROOT
+from tools.offline.toolchains import HOME
 
 DEBIAN = HOME / "hip-7/usr/lib/x86_64-linux-gnu"
 CUPY = HOME / "cupy-rocm"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
-from amd_backend.checking.records import PRIMITIVES
+from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import check, plan
 from amd_backend.core import calls
 from amd_backend.core.arrays import describe
@@ -37,10 +37,10 @@ def assert_is_a_step(y, values):
     np.testing.assert_allclose(fetch(rocm, y), step(values), atol=1e-4)
 
 
-@pytest.mark.parametrize("record", PRIMITIVES.values(), ids=PRIMITIVES)
+@pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
 def test_every_variant(record):
-    problems = {plan(p, rocm)._choice.variant: p for p in record.samples}
-    assert set(problems) == {variant.__name__ for variant in record.variants}
+    problems = {plan(p, rocm).plan.variant: p for p in record.samples}
+    assert set(problems) == {variant.name for variant in record.variants}
     for problem in problems.values():
         assert check(problem, rocm).share <= 1
 

@@ -1,0 +1,88 @@
+"""The records of local response normalization."""
+
+from functools import partial
+
+from amd_backend import reference
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.record import Named, Record
+from amd_backend.checking.records.epilogue import (
+    INPUT_NAMES,
+)
+from amd_backend.checking.records.norm import pick
+from amd_backend.checking.records.windows import draw_gradient, image, summed
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.executor import Executor
+from amd_backend.primitives.lrn import MODES, lrn, lrn_backward, lrn_forward
+from amd_backend.reference.lrn import Neighbourhoods
+
+_LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
+
+
+def _expect_lrn(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    near, y = (
+        Neighbourhoods(**pick(arguments, *_LRN)),
+        reference.lrn_forward(**pick(arguments, *_LRN))["y"],
+    )
+    return {"y": summed(y, abs(y) * _magnified(near), executor, near.windows.size)}
+
+
+def _expect_lrn_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    near, dy = Neighbourhoods(**pick(arguments, *_LRN)), arguments["dy"]
+    dx = reference.lrn_backward(dy, **pick(arguments, *_LRN))["dx"]
+    size = sum(map(abs, near.gradient_terms(abs(dy), abs(near.x))))
+    return {"dx": summed(dx, size * (1 + _magnified(near)), executor, near.windows.size)}
+
+
+def _magnified(near: Neighbourhoods) -> float:
+    """A power multiplies the relative error of its base."""
+    return max(1, abs(near.beta))
+
+
+def _draw_lrn(backward: bool, dice: Dice, shape: Shape) -> list[str]:
+    mode, dtype = (
+        dice.pick(MODES),
+        dice.pick(FLOAT_NAMES if backward else INPUT_NAMES),
+    )
+    axis, size = dice.pick(range(len(shape))), dice.pick((1, 2, 3, 4, 5, 5, 5, 9, 20))
+    if mode == "within_channel":
+        (shape, axis, _), size = image(dice, shape), min(size, 5)
+    words = [f"x={dice.array(shape, dtype)} size={size} mode={mode} axis={axis}"]
+    words += ["alpha=0.3 k=2"] * dice.chance(0.7) + [f"beta={dice.pick((0.5, 1))}"] * dice.chance(
+        0.3
+    )
+    if backward:
+        return words + draw_gradient(dice, shape, shape, dtype)
+    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.3)
+    return words + ["training=False"] * dice.chance(0.5) + out
+
+
+_LRN_SAMPLES = (
+    "x=f32:2x24x5x5 size=5 alpha=0.3",
+    "x=bf16:2x16x3x5:nhwc size=4 alpha=0.3 beta=0.6 k=2",
+    "x=f16:2x8x6x7:nhwc size=3 alpha=0.3 mode=within_channel",
+    "x=f64:9x40 size=15 alpha=0.3",
+)
+_TALL_LRN = ("x=f16:{n}x16x9x9 size=5 alpha=0.3",)
+_LRN_FORWARD = Record(
+    function=lrn_forward,
+    expect=_expect_lrn,
+    traffic=("x", "y", "workspace"),
+    draw_arguments=partial(_draw_lrn, False),
+    plain_call=lambda x: lrn_forward(x, 5, axis=2),
+    tall_arguments=[f"{line} training=False" for line in _TALL_LRN],
+    sample_arguments=(*_LRN_SAMPLES, "x=f16:2x6x5x5 size=3 alpha=1 training=False"),
+    inference=lrn,
+)
+RECORDS = (
+    _LRN_FORWARD,
+    Record(
+        function=lrn_backward,
+        expect=_expect_lrn_backward,
+        traffic=("dy", "x", "workspace", "dx"),
+        draw_arguments=partial(_draw_lrn, True),
+        tall_arguments=_TALL_LRN,
+        sample_arguments=_LRN_SAMPLES,
+        forward=_LRN_FORWARD,
+        own_arguments=("dy", "out"),
+    ),
+)

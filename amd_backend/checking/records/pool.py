@@ -1,0 +1,108 @@
+"""The records of pooling."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from amd_backend import reference
+from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.record import Named, Record
+from amd_backend.checking.records.epilogue import (
+    NUMERIC_NAMES,
+    draw_result,
+    through_epilogue,
+)
+from amd_backend.checking.records.norm import pick
+from amd_backend.checking.records.windows import draw_gradient, image, listed, resized, summed
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.executor import Executor
+from amd_backend.loops.windows.axes import Slide
+from amd_backend.primitives.pool import (
+    OPS,
+    pool,
+    pool_backward,
+    pool_forward,
+)
+
+_POOL = ("op", "kernel", "stride", "padding", "dilation", "axis")
+_MAX_WHOLE_WINDOW = 4096  # the reference takes a step for each tap
+
+
+def _pool_taps(arguments: Named) -> int:
+    return math.prod(np.broadcast_to(arguments["kernel"], arguments["x"].ndim - 2).tolist())
+
+
+def _expect_pool(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    x, options = arguments["x"], pick(arguments, *_POOL)
+    y = reference.pool_forward(x, **options)["y"]
+    size = 0 if options["op"] == "max" else reference.pool_forward(abs(x), **options)["y"]
+    total = summed(y, size + np.zeros_like(y), executor, _pool_taps(arguments))
+    return {"y": through_epilogue(total, arguments, executor.op.compute_type)}
+
+
+def _expect_pool_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+    dy, options = arguments["dy"], pick(arguments, "x", *_POOL)
+    dx, size = (reference.pool_backward(g, **options)["dx"] for g in (dy, abs(dy)))
+    return {"dx": summed(dx, size, executor, _pool_taps(arguments))}
+
+
+def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
+    shape, axis, spatial = image(dice, shape)
+    slides, dtype = [], dice.pick(FLOAT_NAMES if backward else NUMERIC_NAMES)
+    for inputs in (shape[a] for a in spatial):
+        size = dice.pick((1, 2, 2, 3, 3, 3, 4, 5, 17 if len(spatial) < 3 else 2))
+        slide = Slide(inputs, size, dice.pick((1, 2, 2, 3, size)), dice.pick((1, 1, 1, 2, 3)))
+        before, after = (int(dice.pick((0, 0, 0.34, 0.5, 0.99)) * slide.span) for _ in "ba")
+        slides.append(slide._replace(before=before, after=max(after, slide.span - inputs - before)))
+    if dice.chance(0.15) and math.prod(shape[a] for a in spatial) <= _MAX_WHOLE_WINDOW:
+        slides = [Slide(shape[a], shape[a]) for a in spatial]
+    words = [
+        f"x={dice.array(shape, dtype)} op={dice.pick(('max', *OPS))} axis={axis}",
+        listed("kernel", (slide.size for slide in slides)),
+        listed("stride", (slide.stride for slide in slides)),
+        listed("padding", ((slide.before, slide.after) for slide in slides)),
+        listed("dilation", (slide.dilation for slide in slides)),
+    ]
+    y = resized(shape, spatial, [slide.outputs for slide in slides])
+    if backward:
+        return words + draw_gradient(dice, shape, y, dtype)
+    return words + ["training=False"] * dice.chance(0.5) + draw_result(dice, y)
+
+
+# Each runs forward and backward.
+_POOL_SAMPLES = (
+    "x=f16:2x16x9x11:nhwc op=max kernel=3 stride=2 padding=1",
+    "x=f32:2x9x4x7x6 op=avg_exclude_padding kernel=2,3,2 padding=(1,0),1,0 dilation=1,2,1 stride=2",
+    "x=bf16:2x30x20:aBC4b8c op=avg_include_padding kernel=5 stride=2 padding=2 axis=-1",
+    "x=f64:1x3x20x21 op=max kernel=17 stride=3 dilation=1,2 padding=6",
+)
+_TALL_POOL = ("x=f16:{n}x8x20x20 op=max kernel=3 stride=2 padding=1",)
+_POOL_FORWARD = Record(
+    function=pool_forward,
+    expect=_expect_pool,
+    traffic=("x", "y", "workspace"),
+    draw_arguments=partial(_draw_pool, False),
+    plain_call=lambda x: pool_forward(x, "max", 2),
+    tall_arguments=_TALL_POOL,
+    sample_arguments=(
+        *_POOL_SAMPLES,
+        "x=f32:2x24x7x7 op=avg_include_padding kernel=7 post_ops=relu",
+        "x=s64:2x3x9 op=max kernel=40 stride=3 padding=20",
+        "x=s8:3x7x9x9 op=max kernel=2 training=False dtype=f16 post_ops=mul(f32:7x1x1)",
+    ),
+    inference=pool,
+)
+RECORDS = (
+    _POOL_FORWARD,
+    Record(
+        function=pool_backward,
+        expect=_expect_pool_backward,
+        traffic=("dy", "workspace", "dx"),
+        draw_arguments=partial(_draw_pool, True),
+        tall_arguments=_TALL_POOL,
+        sample_arguments=_POOL_SAMPLES,
+        forward=_POOL_FORWARD,
+        own_arguments=("dy", "out"),
+    ),
+)

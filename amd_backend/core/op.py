@@ -1,0 +1,181 @@
+"""Op: one use of a primitive, described by layouts and options, with no device."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, cast, dataclass_transform, get_type_hints
+
+from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
+from amd_backend.core.epilogue import Epilogue, Quantity
+from amd_backend.core.layout import Layout
+from amd_backend.core.operands import NULL, Matrix, Place, View
+from amd_backend.core.padding import clearing_steps
+from amd_backend.core.plan import Plan, Step, relocated
+from amd_backend.core.ports import OutLayouts, Ports
+from amd_backend.core.post_ops import PostOp
+from amd_backend.core.tuning import Planner, Variant, tuned
+from amd_backend.devices import Target
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class _Frozen:
+    """Makes a frozen dataclass of each subclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False)(cls)
+
+
+class Op(_Frozen):
+    """A subclass's fields are its executor's arguments. Making one validates them."""
+
+    _: KW_ONLY
+    out: OutLayouts = None
+
+    variants: ClassVar[Sequence[Variant | Planner]]
+    """In the order in which they are asked. The last takes whatever the others decline."""
+    main_result: ClassVar[str] = "y"
+    # An Op that takes any of these makes it a field.
+    dtype = cast(DTypeLike, None)
+    src_scale = dst_scale = cast(Quantity, None)
+    post_ops = cast(Sequence[PostOp], ())
+
+    def __post_init__(self) -> None:
+        self.declare(self.ports)
+        self.epilogue.declare(self.ports)
+        self.ports.refuse_unknown_out()
+
+    def declare(self, ports: Ports) -> None:
+        """Validates the options, and adds the inputs, the results and any workspace."""
+        raise NotImplementedError
+
+    def loop(self, target: Target) -> Any:
+        """What the variants plan from: the Op as one of the loops, or else itself."""
+        return self
+
+    @cached_property
+    def ports(self) -> Ports:
+        return Ports(self.main_result, self.out)
+
+    @property
+    def compute_type(self) -> DType:
+        return arithmetic_type(next(iter(self.ports.layouts.values())).element)
+
+    @property
+    def scales(self) -> dict[str, Quantity]:
+        return {"src_scale": self.src_scale, "dst_scale": self.dst_scale}
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.ports, self.compute_type, self.post_ops, self.scales)
+
+    @property
+    def writes_padding(self) -> bool:
+        """Whether its kernels zero the padding of blocked results. If not, further steps do."""
+        return False
+
+    def views(self, matrix: Matrix, *ports: str, axis: int | None = None) -> dict[str, View | None]:
+        """Those ports' arrays, whose first axis is `axis`, or None for one that this Op lacks."""
+        layouts = self.ports.layouts
+        return {p: matrix.view(p, layouts[p], axis) if p in layouts else None for p in ports}
+
+    def candidates(self) -> Sequence[Variant | Planner]:
+        """The variants to ask."""
+        return self.variants
+
+    def plan(self, target: Target) -> Plan:
+        """That of the first variant that accepts, in its default configuration."""
+        loop, declined = self.loop(target), {}
+        for variant in map(Variant.of, self.candidates()):
+            answer = self._ask(variant, variant.configurations[0], loop, target)
+            if isinstance(answer, Plan):
+                return replace(answer, declined=declined)
+            declined[variant.name] = answer
+        raise AssertionError(f"every variant declined: {declined}")
+
+    def plans(self, target: Target) -> Iterator[Plan]:
+        """Those of every variant that accepts, in each of its configurations."""
+        loop = self.loop(target)
+        for variant in map(Variant.of, self.candidates()):
+            answers = (self._ask(variant, each, loop, target) for each in variant.configurations)
+            yield from (answer for answer in answers if isinstance(answer, Plan))
+
+    def _ask(
+        self, variant: Variant, configuration: Mapping[str, int], loop: Any, target: Target
+    ) -> Plan | str:
+        if configuration:
+            loop = self.loop(target := tuned(target, **configuration))
+        if isinstance(plan := variant.plan(loop, target), str):
+            return plan
+        clearing = [] if self.writes_padding else list(clearing_steps(self.ports.results))
+        in_place = plan.in_place and (*plan.in_place, *clearing)
+        return Plan((*plan.steps, *clearing), in_place, variant.name)
+
+    def steps(self, target: Target, **places: Place) -> list[Step]:
+        """For another Op's plan to take in, given where each port's array is in that one."""
+        self.ports.require(type(self).__name__, places)
+        plan = self.plan(target)
+
+        def move(place: Place) -> Place:
+            if place.nbytes is not None:
+                return place._replace(array=f"{type(self).__name__}.{place.array}")
+            start = places.get(place.array, NULL)
+            return start._replace(offset=start.offset + place.offset)
+
+        return list(relocated(plan.in_place or plan.steps, move))
+
+    @cached_property
+    def _text(self) -> str:
+        """Unlike the fields, it tells 1 from True, and one memory order from an equivalent one."""
+        return repr(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Op) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+class BackwardOp(Op):
+    """The backward pass of an Op that has `training`. `dy` has the layout of its y unless given."""
+
+    forward: Op
+    dy: Layout | None = None
+
+    main_result = "dx"
+    saved: ClassVar[tuple[str, ...]]
+    """The arrays that it takes from the forward pass, as far as that has them."""
+
+    def __post_init__(self) -> None:
+        forward, layouts = self.forward, self.forward.ports.layouts
+        if not getattr(forward, "training", False):
+            raise ValueError("forward was built with training=False; backward needs training=True")
+        if forward.post_ops:
+            raise ValueError(
+                "the forward pass had post_ops; only one without them has a backward pass"
+            )
+        for name in ("x", "residual", "y"):
+            if name in layouts and layouts[name].element not in FLOATS:
+                raise ValueError(
+                    f"the forward pass had a quantized {name}, of type {layouts[name].dtype}; only "
+                    "one in float types has a backward pass"
+                )
+        if not forward.src_scale is forward.dst_scale is None:
+            raise ValueError(
+                "the forward pass had src_scale or dst_scale; a quantized result has no backward "
+                "pass"
+            )
+        self.ports.add_input("dy", layouts["y"] if self.dy is None else self.dy, layouts["y"].shape)
+        for name in self.saved:
+            if name == "workspace":
+                self.ports.read_workspace(forward.ports)
+            elif (port := forward.ports.produced.get(name, name)) in layouts:
+                self.ports.add_input(name, layouts[port])
+        super().__post_init__()
+
+    @classmethod
+    def forward_type(cls) -> type[Op]:
+        return cast(type[Op], get_type_hints(cls)["forward"])
+
+    @property
+    def compute_type(self) -> DType:
+        return self.forward.compute_type

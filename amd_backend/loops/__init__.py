@@ -1,0 +1,1 @@
+"""The planning that primitives share: each is a map, a reduction or a window."""

@@ -1,0 +1,1 @@
+"""Maps: each element of the result comes from one place in each input."""

@@ -1,0 +1,255 @@
+"""The variants of any map."""
+
+import math
+from collections.abc import Sequence
+
+from amd_backend.core.axes import (
+    Axis,
+    IndexMap,
+    NotSeparableError,
+    ceil_div,
+    count,
+    next_power_of_two,
+    stride_along,
+)
+from amd_backend.core.formula import CARRIED
+from amd_backend.core.layout import Digit
+from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, chain
+from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.tuning import Variant
+from amd_backend.devices import Target
+from amd_backend.loops.maps.loop import MAX_PACK, MapLoop, widest_pack
+
+_NOT_SEPARABLE = "blocks or groups that do not divide one another lie on both sides of a tile"
+
+
+def dense(loop: MapLoop, target: Target) -> Plan | str:
+    if count(loop.axes) > min(loop.run_in(loop.x), loop.run_in(loop.y)):
+        return "x and y are not both contiguous in one order"
+    return direct(loop, loop.axes, widest_pack(loop.y))
+
+
+def shared_inner_axis(loop: MapLoop, target: Target) -> Plan | str:
+    run = min(loop.run_in(loop.x), loop.run_in(loop.y))
+    if run == 1:
+        return "x and y are not contiguous along the same axis"
+    pack = math.gcd(loop.vector_pack(loop.y, (), loop.axes), run)
+    return direct(loop, _in_patches(loop), pack)
+
+
+def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
+    tuning = loop.tuning
+    rows, columns = _contiguous_runs(loop)
+    flat_source = count(rows) < count(columns)
+    short, long = (rows, columns) if flat_source else (columns, rows)
+    flat, other = (loop.x, loop.y) if flat_source else (loop.y, loop.x)
+    depth, length = count(short), count(long)
+    if depth == 1 or depth * flat.element.itemsize % tuning.whole_run_bytes == 0:
+        return "neither side has short runs that end inside a cache line"
+    if loop.padded_axes or min(flat.element.bits, other.element.bits) < 8:
+        return "it has padding or 4-bit elements"
+    tile = tuning.tile_bytes // loop.x.element.itemsize
+    span = min(next_power_of_two(tile // depth + 1) // 2, next_power_of_two(length))
+    if span < MAX_PACK or span * other.element.itemsize < tuning.min_span_bytes:
+        return f"a tile of {depth} rows would be only {span} long"
+
+    others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
+    try:
+        flat_pack = _coarse(loop.vector_pack(flat, others, [*short, *long]), flat)
+        row_pack = _coarse(loop.vector_pack(other, [*short, *others], long), other)
+        sides = (
+            loop.matrix(others, [*short, *long], flat_pack),
+            loop.matrix([*short, *others], long, row_pack),
+        )
+        reading, writing = sides if flat_source else sides[::-1]
+        arguments = {"x": reading.view_of(loop.x), **loop.writing_arguments(writing)}
+    except NotSeparableError:
+        return _NOT_SEPARABLE
+    if len(sides[0].view_of(flat).inner.digits) > 1:
+        return "the short runs do not follow one another in memory"
+    along = ceil_div(length, span)
+    arguments |= {
+        "depth": depth,
+        "length": length,
+        "tiles": along * count(others),
+        "span_bits": span.bit_length() - 1,
+        "tiles_along": Divisor(along),
+    }
+    constants = {
+        "FLAT_SOURCE": flat_source,
+        "TILE": max(next_power_of_two(depth * span), tuning.threads * max(flat_pack, row_pack)),
+        "FLAT_VEC": flat_pack,
+        "ROW_VEC": row_pack,
+    }
+    launch = Launch("transpose_short", along * count(others))
+    return loop.plan("maps/short_transpose.hip", launch, constants, arguments)
+
+
+def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
+    tuning = loop.tuning
+    rows, columns = _contiguous_runs(loop)
+    row_run, column_run = count(rows), count(columns)
+    if row_run == 1 or column_run < tuning.min_transposed_run:
+        return f"its contiguous runs, {row_run} in x and {column_run} in y, are too short for tiles"
+
+    # The other axes extend whichever side would otherwise leave more of its last tile empty,
+    # but not a side so short that a tile would take in scraps of them.
+    others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
+    extend_rows = row_run >= tuning.min_transposed_run and _tile_use(loop, row_run) <= _tile_use(
+        loop, column_run
+    )
+    (rows if extend_rows else columns).extend(others)
+    try:
+        return _tiles(loop, rows, columns, row_run, column_run)
+    except NotSeparableError:
+        return _NOT_SEPARABLE
+
+
+def gather(loop: MapLoop, target: Target) -> Plan:
+    pack = min(loop.vector_pack(loop.y, (), loop.axes), loop.tuning.max_gather_pack)
+    return direct(loop, _in_patches(loop), pack)
+
+
+def _coarse(pack: int, operand: Operand) -> int:
+    """One of three widths, to keep the number of modules down."""
+    return next(width for width in (widest_pack(operand), 4, 1) if width <= pack)
+
+
+def direct(loop: MapLoop, axes: Sequence[Axis], pack: int) -> Plan:
+    """Straight from x to y, in the order of these axes."""
+    tuning = loop.tuning
+    pack, total = max(pack, loop.least_pack), count(axes)
+    pack_bytes = pack * max(loop.x.element.itemsize, loop.y.element.itemsize)
+    vectors = tuning.direct_vectors if loop.first is CARRIED else tuning.formula_vectors
+    unroll = min(tuning.max_unroll, vectors * VECTOR_BYTES // min(pack_bytes, VECTOR_BYTES))
+    matrix = loop.matrix((), axes, pack)
+    bounds = loop.bounds(matrix)
+    if total % loop.least_pack:  # the spare half of the last byte is padding too
+        everything = IndexMap((Digit(total, 1),))
+        bounds.append(Instance("Bound", ("true",), (everything, everything, total)))
+        total += 1
+    arguments = {
+        "x": matrix.view_of(loop.x),
+        **loop.writing_arguments(matrix),
+        "bounds": chain(bounds),
+        "count": total,
+    }
+    launch = Launch("copy_packs", ceil_div(total, tuning.threads * unroll * pack))
+    return loop.plan("maps/direct.hip", launch, {"VEC": pack, "UNROLL": unroll}, arguments)
+
+
+def _in_patches(loop: MapLoop) -> Sequence[Axis]:
+    """y's order, changed so that a block's elements cover whole cache lines of x as well."""
+    tuning = loop.tuning
+    if loop.run_in(loop.x) * loop.x.element.itemsize >= tuning.patch_bytes // 2:
+        return loop.axes
+    patch: list[Axis] = []
+    rest = list(loop.axes)
+    for operand in (loop.y, loop.x):
+        run, wanted = 1, 8 * tuning.patch_bytes // operand.element.bits
+        while 0 < run < wanted and (axis := _continuing(run, operand, (*patch, *rest))):
+            if axis in rest:
+                place, low = rest.index(axis), next_power_of_two(ceil_div(wanted, run))
+                if axis.extent > low and axis.extent % low == 0:
+                    axis, rest[place] = axis.split(low)
+                else:
+                    del rest[place]
+                patch.append(axis)
+            run *= axis.extent
+        if count(patch) % loop.least_pack:  # the halves of a byte must stay together
+            return loop.axes
+    return [*patch, *rest]
+
+
+def _continuing(run: int, operand: Operand, axes: Sequence[Axis]) -> Axis | None:
+    """The axis that carries on where this many contiguous elements end."""
+    return next((a for a in axes if stride_along(a, operand.addressing) == run), None)
+
+
+def _contiguous_runs(loop: MapLoop) -> tuple[list[Axis], list[Axis]]:
+    """Axes that are contiguous in x, and others that are in y. The shorter run has first pick."""
+    rows: list[Axis] = []
+    columns: list[Axis] = []
+    free = list(loop.axes)
+    while True:
+        sides = sorted([(rows, loop.x), (columns, loop.y)], key=lambda side: count(side[0]))
+        for run, operand in sides:
+            if axis := _continuing(count(run), operand, free):
+                run.append(axis)
+                free.remove(axis)
+                break
+        else:
+            return rows, columns
+
+
+def _tile_use(loop: MapLoop, run: int) -> float:
+    side = min(next_power_of_two(run), 2 * loop.tuning.tile_row_elements)
+    return run / (ceil_div(run, side) * side)
+
+
+def _tiles(
+    loop: MapLoop, rows: list[Axis], columns: list[Axis], row_run: int, column_run: int
+) -> Plan | str:
+    tuning = loop.tuning
+    read_pack = loop.vector_pack(loop.x, columns, rows)
+    most = min(tuning.max_tile_write_pack, max(4, widest_pack(loop.x)))
+    write_pack = min(loop.vector_pack(loop.y, rows, columns), most)
+    if write_pack < loop.least_pack:
+        return "y's rows do not end on whole bytes"
+    height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack)
+    down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
+    reading, writing = (
+        loop.matrix(columns, rows, read_pack),
+        loop.matrix(rows, columns, write_pack),
+    )
+    constants = {
+        "TILE_ROWS": height,
+        "TILE_COLUMNS": width,
+        "READ_VEC": read_pack,
+        "WRITE_VEC": write_pack,
+    }
+    arguments = {
+        "x": reading.view_of(loop.x),
+        **loop.writing_arguments(writing),
+        "bounds": chain(loop.bounds(writing)),
+        "read_bounds": chain(loop.bounds(reading)),
+        "rows": count(rows),
+        "columns": count(columns),
+        "tiles": down * across,
+        # Along the shorter side first, so that tiles which share cache lines run at about one time.
+        "down_first": int(down < across),
+        "line": Divisor(min(down, across)),
+    }
+    launch = Launch("transpose_tiles", down * across)
+    return loop.plan("maps/tiled_transpose.hip", launch, constants, arguments)
+
+
+def _tile_shape(
+    loop: MapLoop, row_run: int, column_run: int, read_pack: int, write_pack: int
+) -> tuple[int, int]:
+    """About square, unless one of the runs is shorter than a side."""
+    tuning = loop.tuning
+    threads = tuning.threads
+    area = min(
+        tuning.tile_bytes // max(loop.x.element.itemsize, 2),
+        tuning.max_tile_accesses * threads * min(read_pack, write_pack),
+    )
+    area = max(area, threads * max(read_pack, write_pack))
+    width = max(tuning.tile_row_elements, tuning.tile_row_bytes // loop.y.element.itemsize)
+    if loop.x.element.itemsize == 1:  # the exchange of runs has too few to choose from
+        width = tuning.tile_row_elements
+    if write_pack == 1:
+        width = tuning.unaligned_tile_row_elements
+    width = max(width, area // max(next_power_of_two(row_run), read_pack))
+    width = min(width, max(next_power_of_two(column_run), write_pack), threads * write_pack)
+    return min(area // width, threads * read_pack), width
+
+
+_IN_FLIGHT = [{}, *({"direct_vectors": n, "formula_vectors": n} for n in (1, 4))]
+VARIANTS = (
+    Variant(dense, _IN_FLIGHT),
+    Variant(shared_inner_axis, _IN_FLIGHT),
+    short_transpose,
+    Variant(tiled_transpose, [{}, {"tile_bytes": 8 * 1024}]),
+    gather,
+)

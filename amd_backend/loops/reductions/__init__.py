@@ -1,0 +1,1 @@
+"""Reductions: the members of each segment of an array are combined."""

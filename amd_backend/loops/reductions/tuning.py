@@ -1,0 +1,54 @@
+"""The settings that all reductions share, measured on NVIDIA."""
+
+from amd_backend.core.tuning import Settings
+
+
+class ReductionTuning(Settings):
+    # AMD's advice for memory-bound kernels, and as good as any on NVIDIA.
+    threads: int = 256
+
+    # The most data registers for a thread: half of what it has in a block of 1024 on NVIDIA.
+    max_held_registers: int = 32
+    # A team's accesses should cover two whole 32-byte sectors, unless its packs are so narrow that
+    # this would leave each thread too little to do.
+    min_team_bytes: int = 64
+    min_team_lanes: int = 8
+
+    # Whole segments go to blocks if there is one for this fraction of the compute units...
+    min_blocks_per_unit: float = 0.7
+    # ...or if each has so little to read that two more launches would cost more than idle units.
+    quick_block_bytes: int = 1 << 17
+    # Past this much for each block, hardly any of a second read comes from the caches.
+    max_cached_bytes: int = 1 << 20
+    # Up to this size launches matter more than coalescing, so strips are only one sector wide.
+    small_input_bytes: int = 1 << 20
+    small_strip_bytes: int = 32
+
+    # Bytes that a thread has in flight: with four blocks resident, enough to cover memory latency.
+    round_bytes: int = 64
+    # Batch norm's sums, and its passes across channels, gain from fewer and fuller threads.
+    large_round_bytes: int = 128
+    # More packs in flight than this cost more in addresses than they bring in bytes.
+    max_unroll: int = 8
+    # A reducing pass has this many blocks for each compute unit, all resident from start to end.
+    reducing_blocks_per_unit: int = 4
+    # Across segments it has fewer, since each block leaves a whole strip of partial results.
+    across_blocks_per_unit: int = 2
+    # A writing pass has blocks of one round, which balance best. But across segments a thread
+    # starts by loading coefficients for a whole pack, and needs more rounds to repay that.
+    across_writing_rounds: int = 4
+    # Rounds in one part of a split row. If it depended on the number of rows, so would their bits.
+    row_part_rounds: int = 4
+    # Strips are this many packs wide: whole cache lines, and many rows to each block.
+    channel_lanes: int = 16
+    column_lanes: int = 32
+    # Under this many rows, strips are twice as wide: too little is read to pay for much combining.
+    short_column_rows: int = 256
+
+    # Finishing is bound by latency, so few lanes go across segments and many down their parts.
+    finish_lanes: int = 4
+    finish_unroll: int = 4
+    # The parameter gradients have enough partial sums for coalescing to matter.
+    gradient_finish_lanes: int = 16
+    # From this many segments, finishing fills the GPU even with several to a block.
+    many_segments: int = 1024

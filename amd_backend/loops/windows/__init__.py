@@ -1,0 +1,1 @@
+"""Windows: each element of the result comes from a few neighbouring positions."""

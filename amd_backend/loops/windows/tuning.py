@@ -1,0 +1,17 @@
+"""The settings of windows, measured on NVIDIA."""
+
+from amd_backend.core.tuning import Settings
+
+
+class WindowTuning(Settings):
+    # These kernels take many registers, and small blocks waste fewer of a compute unit's.
+    window_threads: int = 128
+    # A thread finds one window for all its planes. This many load at once where they lie apart...
+    window_planes: int = 8
+    # ...and elsewhere one pack is best, unless the window is costly to find.
+    costly_packs: int = 2
+    # A thread takes up to this many rounds, as long as each compute unit still has so many blocks.
+    window_rounds: int = 4
+    window_blocks_per_unit: int = 32
+    # Unrolled taps load together. With more than this many, AMD's compilers spill.
+    max_unrolled_taps: int = 9

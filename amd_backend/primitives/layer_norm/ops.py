@@ -1,0 +1,166 @@
+"""The Ops of layer and RMS norm."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import cached_property
+from typing import Any
+
+from amd_backend.core.axes import count, logical_axes
+from amd_backend.core.dtypes import (
+    EIGHT_BIT,
+    F32,
+    DType,
+    DTypeLike,
+    arithmetic_type,
+    is_integer,
+    value_range,
+)
+from amd_backend.core.epilogue import Quantity
+from amd_backend.core.layout import Layout
+from amd_backend.core.op import BackwardOp, Op
+from amd_backend.core.operands import Matrix, pack_for
+from amd_backend.core.options import as_axis, as_flag, require_together
+from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp
+from amd_backend.devices import Target
+from amd_backend.loops.reductions.loop import ReductionLoop
+from amd_backend.loops.reductions.norm import (
+    INPUT_TYPES,
+    add_gradients,
+    check_eps,
+    population,
+    result_type,
+    statistics_views,
+)
+from amd_backend.loops.reductions.tuning import ReductionTuning
+from amd_backend.primitives.layer_norm.variants import BACKWARD, FORWARD
+
+
+class _Rows:
+    """x as a matrix: a row for each index before `axis`, a column for each from it on."""
+
+    def __init__(self, x: Layout, axis: int) -> None:
+        self.statistics = Layout(x.shape[:axis], arithmetic_type(x.element))
+        self.parameter_shape = x.shape[axis:]
+        outer, inner = logical_axes(x, range(axis)), logical_axes(x, range(axis, len(x.shape)))
+        self.count, self.width = count(outer), count(inner)
+        self.matrix = Matrix(x.shape, outer, inner, pack_for(x.element, self.width))
+        self.per_row, self.per_column = map(self.matrix.list_along, (outer, inner))
+
+
+class LayerNormOp(Op):
+    x: Layout
+    scale: Layout | None = None
+    shift: Layout | None = None
+    _: KW_ONLY
+    axis: int = -1
+    eps: float = 1e-5
+    mean: Layout | None = None
+    variance: Layout | None = None
+    dtype: DTypeLike = None
+    src_scale: Quantity = None
+    dst_scale: Quantity | str = None
+    post_ops: Sequence[PostOp] = ()
+    residual: Layout | None = None
+    rms: bool = False
+    training: bool = True
+
+    variants = FORWARD
+
+    @cached_property
+    def rows(self) -> _Rows:
+        return _Rows(self.x, as_axis(self.axis, len(self.x.shape)))
+
+    def declare(self, ports: Ports) -> None:
+        x = ports.add_input("x", self.x, types=INPUT_TYPES)
+        rows, training = self.rows, as_flag("training", self.training)
+        if not as_flag("rms", self.rms):
+            require_together(mean=self.mean, variance=self.variance)
+        elif self.mean is not None:
+            raise ValueError("mean is given with rms=True; RMS norm has no mean")
+        check_eps(self.eps, self.compute_type)
+        ports.add_inputs(rows.parameter_shape, scale=self.scale, shift=self.shift)
+        ports.add_inputs(rows.statistics.shape, mean=self.mean, variance=self.variance)
+        if self.residual is not None:
+            ports.add_input("residual", self.residual, x.shape, INPUT_TYPES)
+
+        element = result_type(ports, self.dtype, quantized=self.dst_scale is not None)
+        ports.add_result("y", x.dense(element), over=["x"])
+        if self.residual is not None and (training or ports.requested("x")):
+            ports.add_result("x", x.dense(self._normalized_type), over=["residual"])
+        for name in ("mean", "variance")[bool(self.rms) :] if training else ():
+            ports.add_result(name, rows.statistics, optional=True)
+        if isinstance(self.dst_scale, str):
+            self._declare_dynamic_scale(ports, element)
+
+    def _declare_dynamic_scale(self, ports: Ports, result: DType) -> None:
+        if self.dst_scale != "dynamic":
+            raise ValueError(
+                f'dst_scale is {self.dst_scale!r}; it must be a number, an array or "dynamic"'
+            )
+        if result not in EIGHT_BIT:
+            raise TypeError(
+                f'dst_scale is "dynamic" and the result is {result}; give an 8-bit dtype'
+            )
+        if not (self.training or ports.requested("dst_scale")):
+            raise ValueError(
+                'dst_scale is "dynamic", but this call has no way to return it; use the _forward '
+                'function, or give out={"dst_scale": ...}'
+            )
+        shape = (*self.rows.statistics.shape, *(1 for _ in self.rows.parameter_shape))
+        ports.add_result("dst_scale", Layout(shape, F32))
+
+    @property
+    def scales(self) -> dict[str, Any]:
+        return {"src_scale": self.src_scale} if isinstance(self.dst_scale, str) else super().scales
+
+    @property
+    def _normalized_type(self) -> DType:
+        """Of x + residual. An integer type could not hold it, so is used only if `out` has it."""
+        x, out = self.x.element, self.ports.requested("x")
+        as_x = self.residual is None or not is_integer(x) or (out is not None and out.element == x)
+        return x if as_x else self.compute_type
+
+    def loop(self, target: Target) -> ReductionLoop:
+        rows, dynamic, layouts = self.rows, isinstance(self.dst_scale, str), self.ports.layouts
+        arguments = {
+            **self.views(rows.matrix, "x", "residual", "saved_x", "y", "scale", "shift"),
+            **statistics_views(self.ports, rows.per_row, axis=0),
+            **self.epilogue.arguments(rows.matrix),
+            "largest_result": value_range(layouts["y"].element)[1] if dynamic else 0.0,
+        }
+        if dynamic:
+            arguments["row_scale"] = rows.per_row.view("dst_scale", layouts["dst_scale"], 0)
+        return self.row_loop(target, [self._normalized_type], arguments, DYNAMIC=dynamic)
+
+    def row_loop(
+        self, target: Target, input_types: list[DType], arguments: dict[str, Any], **constants: int
+    ) -> ReductionLoop:
+        """With what is the same forward and backward."""
+        rows, given = self.rows, self.variance is not None
+        constants = {"CENTRED": not self.rms, "GLOBAL_STATISTICS": given, **constants}
+        arguments = {**arguments, "population": population(rows.width, self.eps)}
+        sizes, tuning = (rows.count, rows.width, rows.matrix.pack), ReductionTuning.of(target)
+        return ReductionLoop(*sizes, self.compute_type, input_types, constants, arguments, tuning)
+
+
+class LayerNormBackwardOp(BackwardOp):
+    forward: LayerNormOp
+    _: KW_ONLY
+    add_to_dx: Layout | None = None
+    params: bool = True
+
+    variants = BACKWARD
+    saved = ("x", "scale", "mean", "variance")
+
+    def declare(self, ports: Ports) -> None:
+        ports.add_inputs(self.forward.x.shape, add_to_dx=self.add_to_dx)
+        add_gradients(ports, self.forward.ports, self.params)
+
+    def loop(self, target: Target) -> ReductionLoop:
+        rows, layouts = self.forward.rows, self.ports.layouts
+        arguments = self.views(rows.matrix, "x", "dy", "add_to_dx", "scale", "dx", "dresidual")
+        arguments |= self.views(rows.per_row, "mean", "variance", axis=0)
+        arguments |= self.views(rows.per_column, "dscale", "dshift")
+        types = [layouts[name].element for name in ("x", "dy", "add_to_dx") if name in layouts]
+        return self.forward.row_loop(target, types, arguments)

@@ -1,0 +1,235 @@
+"""Pooling: the maximum or the average of each window."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+
+from amd_backend.core.arrays import Array
+from amd_backend.core.dtypes import NUMERIC, S32, U8, DType, DTypeLike, has_full_range
+from amd_backend.core.executor import PublicExecutor
+from amd_backend.core.function import Function, Out
+from amd_backend.core.layout import Layout
+from amd_backend.core.op import BackwardOp, Op
+from amd_backend.core.options import as_choice, as_flag, hashable
+from amd_backend.core.plan import Plan
+from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp
+from amd_backend.core.promotion import window_types
+from amd_backend.core.saved import Gradients, Saved
+from amd_backend.core.tuning import Settings
+from amd_backend.devices import Target
+from amd_backend.loops.windows import variants as windows
+from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, each_axis, spatial_axes
+from amd_backend.loops.windows.planes import Planes
+from amd_backend.loops.windows.variants import WindowLoop
+
+OPS = ("max", "avg_include_padding", "avg_exclude_padding")
+Extents = int | Sequence[int]
+"""One for every spatial axis, or one for each."""
+Padding = int | Sequence[int | Sequence[int]]
+"""Likewise, and each may be a pair: before and after."""
+
+
+class PoolTuning(Settings):
+    # Backward, each element of an unrolled tap is compared with the record. More spill on AMD.
+    max_record_taps: int = 4
+
+
+def whole_images(op: "PoolOp", target: Target) -> Plan | str:
+    if not all(slide.is_whole for slide in op.slides):
+        return "its window is not the whole image"
+    if op.record:
+        return "it must record where each maximum is"
+    return op.planes.reduced(op, "max" if op.op == "max" else "mean", "x", target)
+
+
+class PoolOp(Op):
+    x: Layout
+    op: str
+    kernel: Extents
+    stride: Extents | None = None
+    padding: Padding = 0
+    dilation: Extents = 1
+    _: KW_ONLY
+    axis: int = 1
+    dtype: DTypeLike = None
+    post_ops: Sequence[PostOp] = ()
+    training: bool = True
+
+    variants = (whole_images, *windows.VARIANTS)
+
+    def declare(self, ports: Ports) -> None:
+        ports.add_input("x", self.x, types=NUMERIC)
+        element = self._types[0]
+        ports.add_result("y", self.planes.resized([s.outputs for s in self.slides], element))
+        if self.record:
+            ports.add_workspace(self.record.element.itemsize, record=self.record.nbytes)
+
+    @cached_property
+    def _types(self) -> tuple[DType, DType]:
+        blends = as_choice("op", self.op, OPS) != "max"
+        return window_types(self.ports, self.dtype, self.post_ops, blends)
+
+    @property
+    def compute_type(self) -> DType:
+        return self._types[1]
+
+    @cached_property
+    def planes(self) -> Planes:
+        return Planes(self.x, spatial_axes("x", self.x, self.axis))
+
+    @cached_property
+    def slides(self) -> list[Slide]:
+        return _slides(self.planes, self.kernel, self.stride, self.padding, self.dilation)
+
+    @cached_property
+    def record(self) -> Layout | None:
+        """The workspace, if there is one: which tap each maximum came from."""
+        if not (as_flag("training", self.training) and self.op == "max"):
+            return None
+        small = math.prod(slide.size for slide in self.slides) <= 256
+        return self.planes.unblocked(self.ports.layouts["y"].shape, U8 if small else S32)
+
+    @property
+    def constants(self) -> dict[str, bool]:
+        return {
+            "MAXIMUM": self.op == "max",
+            "EXCLUDED": self.op == "avg_exclude_padding",
+            "DILATED": any(slide.dilation > 1 for slide in self.slides),
+            "RESCALES": has_full_range(self.x.element),
+        }
+
+    def in_windows(self, target: Target) -> WindowLoop:
+        planes, y = self.planes, self.ports.layouts["y"]
+        arguments = {"x": planes.view("x", self.x), "y": planes.view("y", y)}
+        arguments |= {"record": planes.view("workspace", self.record)} if self.record else {}
+        arguments |= self.epilogue.arguments(planes.matrix(y))
+        loop = planes.loop(self, "pool/forward.hip", "pool", self.constants, arguments)
+        return loop.along([slide.forward() for slide in self.slides], target)
+
+
+class PoolBackwardOp(BackwardOp):
+    forward: PoolOp
+
+    variants = windows.VARIANTS
+    saved = ("workspace",)
+
+    def declare(self, ports: Ports) -> None:
+        ports.add_result("dx", self.forward.x.dense())
+
+    def in_windows(self, target: Target) -> WindowLoop:
+        planes, record, constants = self.forward.planes, self.forward.record, self.forward.constants
+        arguments = {port: planes.view(port, self.ports.layouts[port]) for port in ("dy", "dx")}
+        axes = [slide.backward(constants["DILATED"]) for slide in self.forward.slides]
+        if record:  # comparing with it takes registers, so a thread takes less on
+            arguments["record"] = planes.view("workspace", record)
+            many = math.prod(axis.taps for axis in axes) > PoolTuning.of(target).max_record_taps
+            costly = not (many or planes.run)
+            axes = [a._replace(fixed=a is axes[-1] or not many, costly=costly) for a in axes]
+        loop = planes.loop(self, "pool/backward.hip", "pool_gradients", constants, arguments)
+        return loop.along(axes, target)
+
+
+def _slides(
+    planes: Planes, kernel: Extents, stride: Extents | None, padding: Padding, dilation: Extents
+) -> list[Slide]:
+    rank = len(planes.axes)
+    sizes = each_axis("kernel", kernel, rank)
+    if math.prod(sizes) > MAX_EXTENT:
+        raise ValueError(f"kernel is {kernel}; a window may have up to 2**30 elements")
+    strides = sizes if stride is None else each_axis("stride", stride, rank)
+    pads = items if isinstance(items := hashable(padding), list | tuple) else [padding] * rank
+    if len(pads) != rank:
+        raise ValueError(
+            f"padding is {padding}; it must be an integer, or a list of {rank}, each an integer or "
+            "a pair (before, after)"
+        )
+    options = zip(sizes, strides, each_axis("dilation", dilation, rank), strict=True)
+    slides = [
+        Slide(planes.x.shape[axis], *own, *each_axis("padding", pad, 2, least=0))
+        for axis, own, pad in zip(planes.axes, options, pads, strict=True)
+    ]
+    for axis, slide in zip(planes.axes, slides, strict=True):
+        if max(slide.before, slide.after) >= slide.span:
+            raise ValueError(
+                f"padding is {padding}; on axis {axis} it must be less than the {slide.span} "
+                "elements that a window spans"
+            )
+        if slide.outputs < 1 or not slide.inputs:
+            raise ValueError(
+                f"x has shape {planes.x.shape}; on axis {axis} it must not be empty, and with its "
+                f"padding must hold a window of {slide.span}"
+            )
+    # Backward, an input tries each window that the stride would let it lie in.
+    return [s._replace(stride=s.span) if s.is_whole else s for s in slides]
+
+
+class PoolForward(PublicExecutor, op=PoolOp):
+    """Pooling, planned for these layouts. When `training`, "max" also writes the workspace."""
+
+
+class PoolBackward(PublicExecutor, op=PoolBackwardOp):
+    """The backward pass of a PoolForward. `dy` has the layout of its y unless given.
+
+    `execute` takes dy, the forward's workspace, and dx.
+    """
+
+
+@dataclass(slots=True, eq=False)
+class PoolSaved(Saved):
+    workspace: Array | None = None
+    """For "max", where each maximum was."""
+
+
+def pool(
+    x: Array,
+    op: str,
+    kernel: Extents,
+    stride: Extents | None = None,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    *,
+    axis: int = 1,
+    dtype: DTypeLike = None,
+    post_ops: Sequence[PostOp] = (),
+    out: Out = None,
+) -> Array:
+    """post_ops of the "max", "avg_include_padding" or "avg_exclude_padding" of each window.
+
+    x has a batch axis, channels on `axis`, and 1 to 3 spatial axes. `kernel`, `stride` (by default
+    the kernel), `padding` and `dilation` are each an integer or a list with one for each spatial
+    axis. In a list, a padding may be a pair: (before, after).
+    """
+    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype
+    return _inference.run((x,), options, out, post_ops)[0]["y"]
+
+
+def pool_forward(
+    x: Array,
+    op: str,
+    kernel: Extents,
+    stride: Extents | None = None,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    *,
+    axis: int = 1,
+    dtype: DTypeLike = None,
+    post_ops: Sequence[PostOp] = (),
+    out: Out = None,
+) -> tuple[Array, PoolSaved]:
+    """`pool`, and what `pool_backward` needs, which does not include x."""
+    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype
+    outcome = _forward.run((x,), options, out, post_ops)
+    return PoolSaved.keep("pool_forward", outcome, out, PoolBackwardOp.saved)
+
+
+def pool_backward(dy: Array, saved: PoolSaved, *, out: Out = None) -> Gradients:
+    """The gradient of `pool_forward`. Of equal maxima, the first takes it all."""
+    forward = Saved.forward_op(saved, "pool_forward")
+    return Gradients(**_backward.run((dy, saved.workspace), (forward,), out)[0])
+
+
+_inference = Function(pool, PoolOp, training=False)
+_forward = Function(pool_forward, PoolOp)
+_backward = Function(pool_backward, PoolBackwardOp)

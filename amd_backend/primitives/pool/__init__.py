@@ -1,1 +1,0 @@
-"""Pooling: the maximum or the average of each window."""

@@ -1,1 +1,0 @@
-"""PReLU: ReLU with a learnt slope below 0."""

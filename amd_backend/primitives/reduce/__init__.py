@@ -1,1 +1,0 @@
-"""Reduce: sums, products, extremes and norms over any axes."""

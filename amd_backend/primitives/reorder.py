@@ -1,0 +1,147 @@
+"""Reorder: a copy into another memory order or type, with scales and zero points."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import cached_property
+from typing import Any
+
+from amd_backend.core import promotion
+from amd_backend.core.arrays import Array
+from amd_backend.core.dtypes import (
+    CONVERTIBLE,
+    F64,
+    NUMERIC,
+    S64,
+    DType,
+    DTypeLike,
+    arithmetic_type,
+)
+from amd_backend.core.epilogue import Epilogue, Quantity
+from amd_backend.core.executor import PublicExecutor
+from amd_backend.core.function import Function, Out
+from amd_backend.core.layout import Layout
+from amd_backend.core.op import Op
+from amd_backend.core.operands import Operand
+from amd_backend.core.options import as_flag, as_integers
+from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp
+from amd_backend.core.promotion import IntegerRange
+from amd_backend.core.tags import parse_tag
+from amd_backend.devices import Target
+from amd_backend.loops.maps import variants as maps
+from amd_backend.loops.maps.loop import MapLoop
+
+
+class ReorderOp(Op):
+    x: Layout
+    layout: str | None = None
+    _: KW_ONLY
+    dtype: DTypeLike = None
+    src_scale: Quantity = None
+    src_zero_point: Quantity = None
+    dst_scale: Quantity = None
+    dst_zero_point: Quantity = None
+    group: Sequence[int] | None = None
+    saturate: bool = True
+    post_ops: Sequence[PostOp] = ()
+
+    variants = maps.VARIANTS
+
+    def declare(self, ports: Ports) -> None:
+        x, layout = ports.add_input("x", self.x, types=None), self.layout
+        tag = None if layout is None else str(parse_tag(layout, len(x.shape), "layout"))
+        asked = Layout(x.shape, ports.result_type(self.dtype, x.element, CONVERTIBLE), tag)
+        y = ports.add_result("y", asked, over=["x"])
+        if layout is not None and y != asked:
+            raise ValueError(f"out is {y}, but layout is {layout!r}; they must agree")
+        if not self.moves_bits and x.element not in CONVERTIBLE:
+            raise TypeError(
+                f"x has type {x.dtype}; to be converted or scaled it must be one of "
+                f"{', '.join(map(str, CONVERTIBLE))}"
+            )
+        as_flag("saturate", self.saturate)
+
+    @property
+    def scales(self) -> dict[str, Any]:
+        zero_points = {"src_zero_point": self.src_zero_point, "dst_zero_point": self.dst_zero_point}
+        return super().scales | zero_points
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        group = _as_group(self.group, self.x, self.scales)
+        return Epilogue(self.ports, self.compute_type, self.post_ops, self.scales, group)
+
+    @cached_property
+    def compute_type(self) -> DType:
+        """x's own, unless integers would lose digits in that."""
+        x, y = self.x.element, self.ports.layouts["y"].element
+        if x not in NUMERIC or any(value is not None for value in self.scales.values()):
+            return arithmetic_type(x)
+        result = promotion.after_post_ops(IntegerRange.of_type(x), self.post_ops, self.ports)
+        if result and result.exact and result.magnitude > 2**63 and y != S64:
+            return F64  # only an s64 result wraps round
+        return promotion.compute_type([x], x, result)
+
+    @property
+    def moves_bits(self) -> bool:
+        return not self.epilogue and self.x.element == self.ports.layouts["y"].element
+
+    @property
+    def writes_padding(self) -> bool:
+        return True
+
+    def loop(self, target: Target) -> MapLoop:
+        x = Operand.of("x", self.x, self.x.shape)
+        return MapLoop.of(self, x, target, moves_bits=self.moves_bits, saturate=bool(self.saturate))
+
+
+def _as_group(group: Any, x: Layout, quantities: dict[str, Quantity]) -> tuple[int, ...]:
+    """A size for each axis. Like a shape that broadcasts, a short group leaves out the first."""
+    if group is None:
+        return ()
+    sizes, rank = as_integers("group", group), len(x.shape)
+    if len(sizes) > rank or min(sizes, default=1) < 1:
+        raise ValueError(
+            f"group is {sizes}; it must be up to {rank} positive sizes, one for each axis"
+        )
+    if all(quantity is None for quantity in quantities.values()):
+        raise ValueError(
+            f"group is {sizes}, but there is no scale or zero point for it to apply to"
+        )
+    padded = (1,) * (rank - len(sizes)) + sizes
+    return tuple(min(size, max(extent, 1)) for size, extent in zip(padded, x.shape, strict=True))
+
+
+class Reorder(PublicExecutor, op=ReorderOp):
+    """A reorder, planned for these layouts. Its result is y."""
+
+
+def reorder(
+    x: Array,
+    layout: str | None = None,
+    *,
+    dtype: DTypeLike = None,
+    src_scale: Array | float | None = None,
+    src_zero_point: Array | float | None = None,
+    dst_scale: Array | float | None = None,
+    dst_zero_point: Array | float | None = None,
+    group: Sequence[int] | None = None,
+    saturate: bool = True,
+    post_ops: Sequence[PostOp] = (),
+    out: Out = None,
+) -> Array:
+    """convert(post_ops(src_scale * (x - src_zero_point)) / dst_scale + dst_zero_point).
+
+    `layout` is a format tag such as "nhwc". It names logical axes and changes only the memory
+    order, so the result of that one has shape (N, C, H, W) and channels-last strides. With neither
+    `layout` nor `out`, the result is row-major. A blocked or 4-bit result is a Packed.
+
+    Scales and zero points are numbers or arrays that broadcast. With `group`, one of their entries
+    serves that many elements along each axis. fp8 results saturate unless `saturate` is False.
+    """
+    operands = x, src_scale, src_zero_point, dst_scale, dst_zero_point
+    options = layout, dtype, None if group is None else as_integers("group", group), saturate
+    return _reorder.run(operands, options, out, post_ops)[0]["y"]
+
+
+_reorder = Function(reorder, ReorderOp)

@@ -1,1 +1,0 @@
-"""Reorder: any layout and type to any other."""

@@ -1,1 +1,0 @@
-"""Resampling to another size."""

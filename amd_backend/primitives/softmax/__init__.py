@@ -1,1 +1,0 @@
-"""Softmax and log-softmax, along any axis."""

@@ -1,1 +1,0 @@
-"""What the window primitives share: hip_kernels/window/, seen from Python."""

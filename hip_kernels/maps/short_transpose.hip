@@ -1,0 +1,112 @@
+// Reorder (formula in reorder.h) that exchanges a short axis with a long one, such as an image's 3
+// channels or its 7 by 7 pixels.
+//
+// On one side the short axis is the fastest, and its runs are too short or too odd for vectors. But
+// they follow one another, so all of the short axis by a span of the long one is one flat run
+// there: a tile, which lies in shared memory in that order. On the other side the tile has a row
+// for each index of the short axis. Reads x once and writes y once.
+#include "maps/reorder.h"
+
+struct Args : Reorder {
+  Index depth;   // of the short axis
+  Index length;  // of the long one
+  Index tiles;
+  Index span_bits;
+  Divisor tiles_along;
+};
+
+using Element = X::Element;
+
+// A word is skipped after every 128 bytes, so that steps of any length spread over the banks.
+struct Cells {
+  using FlatPack = Pack<Element, FLAT_VEC>;
+  static constexpr int SIZE = sizeof(Element), LINE = 128 / SIZE, SKIP = max_of<1, 4 / SIZE>;
+  static constexpr int WORD = min_of<FLAT_VEC, SKIP>;  // elements that move together
+  using Word = Pack<Element, WORD>;
+
+  alignas(8) Element items[TILE / LINE * (LINE + SKIP)];
+
+  DEVICE Element& operator[](u32 cell) { return items[cell + cell / LINE * SKIP]; }
+  DEVICE Word* words_at(u32 cell) { return reinterpret_cast<Word*>(&(*this)[cell]); }
+
+  DEVICE void store(u32 cell, const FlatPack& pack) {
+    const auto words = bit_cast<Vec<Word, FLAT_VEC / WORD>>(pack);
+    UNROLLED for (int i = 0; i < FLAT_VEC / WORD; ++i) words_at(cell)[i] = words[i];
+  }
+  DEVICE FlatPack load(u32 cell) {
+    return bit_cast<FlatPack>(vec_of<FLAT_VEC / WORD>([&](int i) { return words_at(cell)[i]; }));
+  }
+};
+
+struct Tile {
+  Index slab;  // counts through all the other axes
+  Index start;
+  Index span;
+
+  // This thread's k-th pack of the flat run: its place in the array, and its first cell.
+  DEVICE static int flat_cell(int k) { return (threadIdx.x + k * THREADS) * FLAT_VEC; }
+  DEVICE bool has_flat(const Args& a, int k) const { return flat_cell(k) < span * a.depth; }
+  DEVICE At flat_at(const Args& a, int k) const { return {slab, start * a.depth + flat_cell(k)}; }
+
+  // Its k-th pack of the rows: its place in the tile, and in the array.
+  DEVICE static At row_cell(const Args& a, int k) {
+    const int index = (threadIdx.x + k * THREADS) * ROW_VEC;
+    return {index >> a.span_bits, index & ((1 << a.span_bits) - 1)};
+  }
+  DEVICE bool has_row(const Args& a, At cell) const {
+    return cell.outer < a.depth && cell.inner < span;
+  }
+  DEVICE At row_at(const Args& a, At cell) const {
+    return {slab * a.depth + cell.outer, start + cell.inner};
+  }
+};
+
+constexpr int FLAT_BATCH = TILE / (THREADS * FLAT_VEC), ROW_BATCH = TILE / (THREADS * ROW_VEC);
+
+DEVICE void flat_to_rows(const Args& a, const Tile& tile, Cells& cells) {
+  Vec<Cells::FlatPack, FLAT_BATCH> batch{};
+  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) {
+    if (tile.has_flat(a, k)) batch[k] = a.x.load<FLAT_VEC>(tile.flat_at(a, k));
+  }
+  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) cells.store(tile.flat_cell(k), batch[k]);
+  __syncthreads();
+  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+    const At cell = tile.row_cell(a, k);
+    if (!tile.has_row(a, cell)) continue;
+    const u32 first = cell.inner * a.depth + cell.outer;
+    const auto items = vec_of<ROW_VEC>([&](int i) { return cells[first + i * a.depth]; });
+    a.write_result<ROW_VEC>(tile.row_at(a, cell), pack_of(items));
+  }
+}
+
+DEVICE void rows_to_flat(const Args& a, const Tile& tile, Cells& cells) {
+  Vec<Pack<Element, ROW_VEC>, ROW_BATCH> batch{};
+  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+    const At cell = tile.row_cell(a, k);
+    if (tile.has_row(a, cell)) batch[k] = a.x.load<ROW_VEC>(tile.row_at(a, cell));
+  }
+  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+    const At cell = tile.row_cell(a, k);
+    if (!tile.has_row(a, cell)) continue;
+    const u32 first = cell.inner * a.depth + cell.outer;
+    const auto items = unpack(batch[k]);
+    UNROLLED for (int i = 0; i < ROW_VEC; ++i) cells[first + i * a.depth] = items[i];
+  }
+  __syncthreads();
+  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) {
+    if (!tile.has_flat(a, k)) continue;
+    a.write_result<FLAT_VEC>(tile.flat_at(a, k), cells.load(tile.flat_cell(k)));
+  }
+}
+
+KERNEL transpose_short(const Args a) {
+  Cells& cells = shared_memory<Cells>();
+  for (Index index = blockIdx.x; index < a.tiles; index += gridDim.x) {
+    const Index slab = a.tiles_along.divide(index), most = Index(1) << a.span_bits;
+    const Index start = (index - slab * a.tiles_along.value) * most;
+    const Tile tile{slab, start, a.length - start < most ? a.length - start : most};
+    if constexpr (FLAT_SOURCE) flat_to_rows(a, tile, cells);
+    else rows_to_flat(a, tile, cells);
+    __syncthreads();  // before the next tile overwrites this one
+  }
+}

@@ -1,0 +1,73 @@
+// Reorder (formula in reorder.h) where x and y are contiguous along different axes.
+//
+// The axes make a matrix whose columns are contiguous in x and whose rows are contiguous in y. A
+// block reads a tile down its columns into shared memory and writes it out along its rows, so both
+// sides coalesce. Reads x once and writes y once.
+#include "maps/reorder.h"
+
+struct Args : Reorder {
+  ReadBounds read_bounds;  // the same bounds, for the transposed positions at which x is read
+  Index rows;
+  Index columns;
+  Index tiles;
+  Index down_first;  // whether consecutive tiles go down the matrix rather than across
+  Divisor line;      // tiles in that direction
+};
+
+using Element = X::Element;
+
+struct alignas(16) Tile {
+  Element cells[TILE_COLUMNS * TILE_ROWS];
+
+  // Stored column by column. A wave reads one row from many columns, which would all be in one
+  // bank; exchanging runs of rows, differently in each pack of columns, spreads them out.
+  DEVICE Element& at(u32 row, u32 column) {
+    constexpr int SPREAD = TILE_ROWS * WRITE_VEC / TILE_COLUMNS;
+    constexpr int RUN = SPREAD > READ_VEC ? SPREAD : READ_VEC;
+    return cells[column * TILE_ROWS + (row ^ (column / WRITE_VEC * RUN % TILE_ROWS))];
+  }
+};
+
+DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
+  constexpr int LANES = TILE_ROWS / READ_VEC, STEP = THREADS / LANES, UNROLL = TILE_COLUMNS / STEP;
+  using Piece = Pack<Element, READ_VEC>;
+  const int row = threadIdx.x % LANES * READ_VEC, first = threadIdx.x / LANES;
+  if (top + row >= a.rows) return;
+
+  const auto batch = vec_of<UNROLL>([&](int k) {
+    const Index column = left + first + k * STEP;
+    const At at = within<READ_VEC>(a.read_bounds, {column, top + row});
+    return column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
+  });
+  UNROLLED for (int k = 0; k < UNROLL; ++k) {
+    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) = batch[k];
+  }
+}
+
+DEVICE void write_tile(const Args& a, Index top, Index left, Tile& tile) {
+  constexpr int LANES = TILE_COLUMNS / WRITE_VEC, STEP = THREADS / LANES;
+  const int column = threadIdx.x % LANES * WRITE_VEC;
+  if (left + column >= a.columns) return;
+
+  UNROLLED for (int k = 0; k < TILE_ROWS / STEP; ++k) {
+    const int row = threadIdx.x / LANES + k * STEP;
+    if (top + row < a.rows) {
+      const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
+      const At at = within<WRITE_VEC>(a.bounds, {top + row, left + column});
+      a.write_result<WRITE_VEC>(at, pack_of(items));
+    }
+  }
+}
+
+KERNEL transpose_tiles(const Args a) {
+  Tile& tile = shared_memory<Tile>();
+  for (Index index = blockIdx.x; index < a.tiles; index += gridDim.x) {
+    const Index slow = a.line.divide(index), fast = index - slow * a.line.value;
+    const Index top = (a.down_first ? fast : slow) * TILE_ROWS;
+    const Index left = (a.down_first ? slow : fast) * TILE_COLUMNS;
+    read_tile(a, top, left, tile);
+    __syncthreads();
+    write_tile(a, top, left, tile);
+    __syncthreads();  // before the next tile overwrites this one
+  }
+}

@@ -1,0 +1,83 @@
+// HeldRow: a thread's share of a row that stays in registers between passes.
+//
+// A team of LANES threads takes a row, and a block takes TEAMS rows: a tile. Each thread holds up
+// to PACKS packs of VEC elements, a team's width apart, so that the team's accesses coalesce.
+// The first FULL_PACKS are inside any row of this size class, and need no check.
+#pragma once
+#include "reductions/team.h"
+#include "common/view.h"
+
+constexpr int TEAMS = THREADS / LANES;
+
+template <class Operand>
+using Held = Vec<PackOf<Operand, VEC>, PACKS>;
+
+// Between two passes: widening a pack again is cheaper than the registers to keep it widened.
+template <class T>
+DEVICE void keep_packed(Vec<Pack<T, VEC>, PACKS>& held) {
+  if constexpr (VEC * sizeof(T) >= 4) {
+    UNROLLED for (int k = 0; k < PACKS; ++k) {
+      UNROLLED for (u32& word : held[k].words) forget_derived(word);
+    }
+  }
+}
+
+struct Rows {
+  Index count;
+  Index width;
+};
+
+struct HeldRow {
+  const Rows& rows;
+  Index index;
+
+  DEVICE HeldRow(const Rows& rows, Index tile)
+      : rows(rows), index(tile * TEAMS + Index(threadIdx.x / LANES % TEAMS)) {}
+
+  // A team past the last row only keeps the others company.
+  DEVICE bool exists() const { return index < rows.count; }
+  DEVICE bool leads() const { return exists() && threadIdx.x % LANES == 0; }
+
+  // Where this thread's pack k is, and whether the row reaches that far.
+  DEVICE At at(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
+  DEVICE bool reaches(int k) const { return k < FULL_PACKS || at(k).inner < rows.width; }
+  DEVICE bool has(int k) const { return exists() && (k < FULL_PACKS || at(k).inner < rows.width); }
+
+  // Calls visit(k, at) for each of this thread's packs.
+  template <class Visit>
+  DEVICE void each(Visit visit) const {
+    if (!exists()) return;  // once, or each pack gets a branch to itself
+    UNROLLED for (int k = 0; k < PACKS; ++k) {
+      if (reaches(k)) visit(k, at(k));
+    }
+  }
+
+  // Where pack k is or, if this thread has none, some other pack that can be read.
+  DEVICE Index readable_index() const { return exists() ? index : rows.count - 1; }
+  DEVICE At readable(int k) const { return {readable_index(), reaches(k) ? at(k).inner : 0}; }
+
+  // Calls load(at) for pack k. If this thread has none, it may be called all the same: see
+  // BRANCH_FREE_LOADS.
+  template <class Load>
+  DEVICE void fetch(int k, Load load) const {
+    if constexpr (BRANCH_FREE_LOADS) load(readable(k));
+    else if (has(k)) load(at(k));
+  }
+
+  // Calls visit(at) for each of this thread's packs, in a loop.
+  template <class Visit>
+  DEVICE void loop(Visit visit) const {
+    NO_UNROLL for (int k = 0; k < PACKS; ++k) {
+      if (has(k)) visit(at(k));
+    }
+  }
+
+  template <class Operand>
+  DEVICE Held<Operand> load(const Operand& operand) const {
+    Held<Operand> held{};
+    UNROLLED for (int k = 0; k < PACKS; ++k) {
+      fetch(k, [&](At at) { held[k] = operand.template load<VEC>(at); });
+    }
+    return held;
+  }
+};

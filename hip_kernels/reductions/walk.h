@@ -1,0 +1,143 @@
+// Walk: streams through data too large for registers, as segments of members to be reduced.
+//
+// A tile is a strip of segments and one part of their members. Packs run either along the members of
+// a segment (a row, or a channels-first channel) or ACROSS neighbouring segments (channels-last).
+// Blocks never wait for one another: each leaves a partial result for the next launch.
+#pragma once
+#include "reductions/column_table.h"
+#include "common/view.h"
+
+// How one launch deals out its tiles. primitives/geometry.py builds it.
+struct Split {
+  Index segments;
+  Index members;
+  Index parts;
+  Index rounds;     // batches that a tile takes
+  Index part_step;  // members between the starts of two parts
+  Index round_step; // members between two batches of one part
+  Divisor strips;
+
+  DEVICE Index tiles() const { return strips.value * parts; }
+};
+
+// A second pass goes backwards: what was read last may still be in the cache.
+enum Direction { FORWARDS, BACKWARDS };
+
+// The block is ROWS by LANES threads. A thread has UNROLL packs of N elements in flight.
+// A FENCED walk makes sure of that, where a compiler might use the first before loading the rest.
+template <bool ACROSS, int LANES, int N, int UNROLL, bool FENCED = false>
+class Walk {
+  static constexpr int ROWS = THREADS / LANES;
+  static constexpr int STEP = ACROSS ? ROWS : LANES * N;
+
+ public:
+  static constexpr int STRIP = ACROSS ? LANES * N : ROWS;
+  static constexpr int SEGMENTS = ACROSS ? N : 1;  // that one thread works on
+
+  Index part;
+  Index segment;  // the first of this thread's
+
+  DEVICE Walk(const Split& split, Index tile) : split(split) {
+    const Index lane = threadIdx.x % LANES, row = threadIdx.x / LANES;
+    part = split.strips.divide(tile);
+    strip_start = (tile - part * split.strips.value) * STRIP;
+    segment = strip_start + (ACROSS ? lane * N : row);
+    first = part * split.part_step + (ACROSS ? row : lane * N);
+    end = segment < split.segments ? split.members : 0;
+  }
+
+  DEVICE bool has_work() const { return first < end; }
+  DEVICE At start() const { return at(first); }
+
+  // For each of this thread's packs, calls use(at, load(at)). A batch is loaded before any of it is
+  // used, which hides the latency, and is announced by begin(its first pack). Before that,
+  // preview(pack) sees the whole batch.
+  template <Direction DIRECTION = FORWARDS, class Load, class Use, class Begin,
+            class Preview = Absent>
+  DEVICE void each(Load load, Use use, Begin begin, Preview preview = {}) const {
+    for (Index round = 0; round < split.rounds; ++round) {
+      const Index member =
+          first + (DIRECTION == FORWARDS ? round : split.rounds - 1 - round) * split.round_step;
+      if (member >= end) continue;
+      const auto exists = [&](int k) { return k == 0 || member + k * STEP < end; };
+      Vec<decltype(load(At{})), UNROLL> batch{};
+      UNROLLED for (int k = 0; k < UNROLL; ++k) {
+        if constexpr (BRANCH_FREE_LOADS) batch[k] = load(at(member + (exists(k) ? k * STEP : 0)));
+        else if (exists(k)) batch[k] = load(at(member + k * STEP));
+      }
+      issue_loads();
+      if constexpr (FENCED && DELAYS_LOADS) {
+        if (member < 0) continue;  // never so, but a load cannot be put off past a branch
+      }
+      if constexpr (present<Preview>) {
+        UNROLLED for (int k = 0; k < UNROLL; ++k) {
+          if (exists(k)) preview(batch[k]);
+        }
+      }
+      begin(batch[0]);
+      UNROLLED for (int k = 0; k < UNROLL; ++k) {
+        if (exists(k)) use(at(member + k * STEP), batch[k]);
+      }
+    }
+  }
+
+  template <Direction DIRECTION = FORWARDS, class Load, class Use>
+  DEVICE void each(Load load, Use use) const {
+    each<DIRECTION>(load, use, [](const decltype(load(At{}))&) {});
+  }
+
+  // Calls visit(at) for each of this thread's packs, one by one, which takes few registers.
+  template <class Visit>
+  DEVICE void loop(Visit visit) const {
+    NO_UNROLL for (Index round = 0; round < split.rounds; ++round) {
+      NO_UNROLL for (int k = 0; k < UNROLL; ++k) {
+        const Index member = first + round * split.round_step + k * STEP;
+        if (member < end) visit(at(member));
+      }
+    }
+  }
+
+  // Combines the threads' results, and calls emit(segment, total) once for each segment.
+  template <class T, class Combine, class Emit>
+  DEVICE void reduce(const Vec<T, SEGMENTS>& mine, Combine combine, Emit emit) const {
+    if constexpr (ACROSS) {
+      auto& table = shared_memory<ColumnTable<LANES, T, N>>();
+      table.reduce(mine, combine, [&](int column, const T& total) {
+        if (strip_start + column < split.segments) emit(strip_start + column, total);
+      });
+    } else {
+      if constexpr (LANES > WAVE) __syncthreads();  // the last tile's Team may still be reading
+      const T total = Team<LANES>().reduce(mine[0], combine);
+      if (threadIdx.x % LANES == 0 && segment < split.segments) emit(segment, total);
+    }
+  }
+
+  // The same, leaving the totals in partials[part][segment].
+  template <class T, class Combine>
+  DEVICE void reduce_into(Scratch<T> partials, const Vec<T, SEGMENTS>& mine, Combine combine) const {
+    reduce(mine, combine,
+           [&](Index g, const T& total) { partials[part * split.segments + g] = total; });
+  }
+
+  // This thread's entries of a list in shared memory that reduce() has filled for the strip.
+  template <class T>
+  DEVICE Vec<T, SEGMENTS> collect(const T (&list)[STRIP]) const {
+    __syncthreads();
+    return vec_of<SEGMENTS>([&](int i) { return list[segment - strip_start + i]; });
+  }
+
+ private:
+  DEVICE At at(Index member) const { return ACROSS ? At{member, segment} : At{segment, member}; }
+
+  const Split& split;
+  Index strip_start, first, end;
+};
+
+// Runs body(walk) on each of this block's tiles. If there are not SEVERAL, it saves registers.
+template <class AWalk, Direction DIRECTION = FORWARDS, bool SEVERAL = true, class Body>
+DEVICE void for_each_tile(const Split& split, Body body) {
+  for (Index tile = blockIdx.x; tile < split.tiles(); tile += gridDim.x) {
+    body(AWalk(split, DIRECTION == FORWARDS ? tile : split.tiles() - 1 - tile));
+    if constexpr (!SEVERAL) break;
+  }
+}

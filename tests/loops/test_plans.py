@@ -1,0 +1,129 @@
+"""Plans for problems too large to run, on every target."""
+
+import dataclasses
+import math
+import mmap
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import amd_backend as ab
+from amd_backend.checking.dice import Dice
+from amd_backend.checking.records import RECORDS_BY_NAME
+from amd_backend.checking.trial import plan
+from amd_backend.core import plan as planning
+from amd_backend.core.program import Program
+from amd_backend.devices.host import HostDevice
+from amd_backend.devices.target import TARGETS
+from tests import support
+from tests.support import normal
+
+MOST_BITS = 34
+DEVICES = [HostDevice(target) for target in TARGETS.values()]
+
+
+@st.composite
+def shapes(draw):
+    """Often next to a power of two in all, where the limits are."""
+    bits = draw(st.sampled_from([29, 30, 31, 32, 33, MOST_BITS]) | st.integers(0, MOST_BITS))
+    extents = []
+    for _ in range(draw(st.integers(1, 4))):
+        room = 2**bits // math.prod(extents)
+        extent = 2 ** draw(st.integers(0, room.bit_length() - 1)) + draw(st.integers(-1, 3))
+        extents.append(min(max(extent, 1), room))
+    extents.append(max(1, 2**bits // math.prod(extents) - draw(st.integers(0, 1))))
+    return tuple(draw(st.permutations(extents)))
+
+
+def assert_within_limits(executor):
+    """From the layouts and the arguments, not from the plan's own bound."""
+    chosen, target = executor.plan.kernels[0], executor.runs_on.target
+    assert 0 < chosen.threads <= 1024
+    assert chosen.threads % target.wave_size == 0
+    for _, blocks in chosen.grid(target):
+        assert 0 < blocks * chosen.threads < 2**32
+
+    largest = (
+        2 ** (31 if "using Index = s32" in executor.program.modules[0].source.constants else 63) - 1
+    )
+    for name, layout in executor.ports.layouts.items():
+        if name not in ("workspace", "scratch"):  # these are addressed from each part's own start
+            assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
+    for (_, tiles, *_), (_, blocks) in zip(
+        [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
+    ):
+        assert tiles + blocks <= largest
+    for split in chosen.arguments.values():
+        if isinstance(split, dict) and "round_step" in split:
+            assert split["members"] + split["round_step"] <= largest
+            assert split["parts"] * max(split["groups"], split["part_step"]) <= largest
+
+
+def on_random_problems(count):
+    """For a test that takes a record, a shape and a seed."""
+
+    def decorate(test):
+        drawn = given(shape=shapes(), seed=st.integers(0, 2**32))(test)
+        limits = settings(
+            max_examples=count,
+            deadline=None,
+            derandomize=True,
+            suppress_health_check=list(HealthCheck),
+        )
+        each_record = pytest.mark.parametrize(
+            "record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME
+        )
+        return pytest.mark.slow(each_record(limits(drawn)))
+
+    return decorate
+
+
+@on_random_problems(200)
+def test_launches_are_legal_and_offsets_fit(record, shape, seed):
+    problem = record.draw(Dice(seed), shape)
+    for device in DEVICES:
+        assert_within_limits(plan(problem, device))
+
+
+@on_random_problems(100)
+def test_scratch_is_small(record, shape, seed):
+    """Apart from batch norm's stand-ins for the parameters and gradients that a caller lacks."""
+    problem = record.draw(Dice(seed), shape)
+    for device in DEVICES:
+        executor = plan(problem, device)
+        x = max(executor.ports.layouts.values(), key=lambda layout: layout.size)
+        x, parts = executor.ports.layouts.get("x", x), executor.plan.kernels[0].scratch.partition
+        stand_ins = sum(parts.get(n, (0, 0))[1] for n in ("scale", "shift", "dscale", "dshift"))
+        limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
+        assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)
+
+
+def test_the_property_notices_a_narrow_index(monkeypatch):
+    monkeypatch.setattr(planning, "INDEX_LIMIT", 2**40)
+    with pytest.raises(AssertionError):
+        assert_within_limits(support.plan(f"reorder x=u8:2x2:{2**31 - 1},1", DEVICES[0]))
+
+
+def test_the_property_notices_a_grid_past_the_limit():
+    device = HostDevice(dataclasses.replace(TARGETS["gfx942"], max_blocks=2**31))
+    with pytest.raises(AssertionError):
+        assert_within_limits(support.plan(f"layer_norm_forward x=f16:{2**28}x512", device))
+
+
+def test_a_plan_cannot_forget_a_number():
+    chosen = support.plan("layer_norm_forward x=f32:4x8", DEVICES[0]).plan.kernels[0]
+    arguments = {**chosen.arguments, "rows": {"count": 4}}
+    with pytest.raises(LookupError, match=r"leaves out \w+::width"):
+        Program(dataclasses.replace(chosen, arguments=arguments), DEVICES[0].target)
+
+
+def test_offsets_past_32_bits_reach_the_right_memory(host):
+    """Only the pages that are touched take memory."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
+    memory = mmap.mmap(-1, 2**33 + 4096, flags)
+    x = np.ndarray((3, 16), np.float16, memory, strides=(2**32 + 32, 2))
+    x[...] = values = normal(3, 16, dtype=np.float16)
+    for function in (ab.layer_norm, ab.batch_norm, ab.reorder):
+        assert np.array_equal(function(x), function(values))

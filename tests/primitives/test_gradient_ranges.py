@@ -1,0 +1,155 @@
+"""Norms' gradients that fit their type, though the sums of dy or its product with a scale do not."""
+
+import numpy as np
+import pytest
+
+import amd_backend as ab
+from amd_backend import reference
+from tests.support import BF16, check, get, normal, plan, put
+
+# Each backward variant, and each way in which its threads meet: x, its scale, and the variant.
+PROBLEMS = [
+    ("layer_norm_backward x=f32:9x100", 100, "gradient_rows_in_registers"),
+    ("layer_norm_backward x=bf16:9x2048", 2048, "gradient_rows_in_registers"),
+    ("layer_norm_backward x=f32:3x8192", 8192, "gradient_rows_in_registers"),
+    ("layer_norm_backward x=f32:3x70000", 70000, "gradient_split_rows"),
+    ("rms_norm_backward x=f32:9x1000", 1000, "gradient_rows_in_registers"),
+    ("batch_norm_backward x=f32:1x3x100", 3, "gradient_channels_in_registers"),
+    ("batch_norm_backward x=bf16:100x16", 16, "gradient_channels_in_cache"),
+    ("batch_norm_backward x=f32:1x3x40000", 3, "gradient_split_channels_first"),
+    ("batch_norm_backward x=bf16:9000x16", 16, "gradient_split_channels_last"),
+    ("group_norm_backward x=f32:3x4x9000 groups=2", 4, "gradient_split_channels"),
+    ("group_norm_backward x=bf16:3x8x900:axb groups=2", 8, "gradient_split_channels"),
+    ("group_norm_backward x=f32:3x40x3 groups=2", 40, "gradient_whole_groups"),
+]
+# The sizes of x, of the scale and of dy.
+SIZES = {
+    "sums": (1, 1, 1e37),
+    "sums_under_a_tiny_scale": (1, 1e-30, 1e37),
+    "products": (1e30, 1e20, 1e20),
+    "the_largest_products": (3e37, 1e37, 1e37),
+    "dy_over_the_deviation": (1e-3, 1e-3, 1e37),
+    "tiny_dy_over_the_deviation": (1e30, 1e20, 1e-20),
+}
+
+
+def shape_and_type(line):
+    _, name, shape, *_ = line.split()[1].replace("=", ":").split(":")
+    return [int(n) for n in shape.split("x")], BF16 if name == "bf16" else np.float32
+
+
+@pytest.mark.parametrize(("line", "count", "variant"), PROBLEMS)
+def test_the_problems_reach_their_variants(host, line, count, variant):
+    assert plan(f"{line} scale=f32:{count}", host).plan.variant == variant
+
+
+@pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
+def test_gradients_of_any_size(device, line, count, sizes):
+    """The second row, channel or group has a far smaller dy, which must keep its digits."""
+    (shape, dtype), (x_size, scale_size, dy_size) = shape_and_type(line), sizes
+    x, dy = normal(*shape) * x_size, (normal(*shape, seed=1) + 1) * dy_size
+    if dy_size > 1:
+        dy[(slice(None), 1) if line.startswith("batch") else 1] *= np.float32(1e-36)
+    scale = np.float32(scale_size * np.linspace(0.5, 2, count))
+    values = {"x": x.astype(dtype), "dy": dy.astype(dtype), "scale": scale}
+    assert check(f"{line} scale=f32:{count}", device, **values).share <= 1
+
+
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
+def test_products_that_cancel_in_the_sums(device, line, count):
+    shape, dtype = shape_and_type(line)
+    along = 0 if line.startswith("batch") and len(shape) == 2 else -1
+    signs = np.indices(shape)[along]
+    x, dy = (-1.0) ** signs * 2.0**100, (-1.0) ** (signs // 2) * 2.0**70
+    values = {"x": x.astype(dtype), "dy": dy.astype(dtype), "scale": np.full(count, 2.0**70, "f")}
+    assert check(f"{line} scale=f32:{count}", device, **values).share <= 1
+
+
+@pytest.mark.parametrize("line", ["batch_norm_backward", "group_norm_backward groups=1"])
+@pytest.mark.parametrize("width", [8, 40000])
+def test_parameter_gradients_whose_partial_totals_overflow(device, line, width):
+    dy = np.repeat(np.float32([2.0**127, -(2.0**127)]), width // 2).reshape(1, 1, width)
+    dy[..., -1] = 0
+    x = np.resize(np.float32([4, -4]), dy.shape)
+    name, *options = line.split()
+    words = [name, f"x=f32:1x1x{width}", "scale=f32:1", "shift=f32:1", *options]
+    assert check(" ".join(words), device, x=x, dy=dy, scale=np.float32([1])).share <= 1
+
+
+@pytest.mark.parametrize(("deviation", "size"), [(1e15, 1e20), (1e-15, 1e-25)])
+def test_gradients_under_global_statistics(device, deviation, size):
+    x, dy = normal(2, 4, 4), np.float32(normal(2, 4, 4, seed=1) * size)
+    scale, wanted = put(device, [size] * 4, np.float32), np.float64(dy) * size / deviation
+    for forward, backward, shape, groups in [
+        (ab.layer_norm_forward, ab.layer_norm_backward, (2, 4), ()),
+        (ab.batch_norm_forward, ab.batch_norm_backward, (4,), ()),
+        (ab.group_norm_forward, ab.group_norm_backward, (2, 2), (2,)),
+    ]:
+        given = {"mean": np.zeros(shape), "variance": np.full(shape, deviation**2)}
+        given = {name: put(device, values, np.float32) for name, values in given.items()}
+        _, saved = forward(put(device, x), *groups, scale=scale, eps=0, **given)
+        np.testing.assert_allclose(get(device, backward(put(device, dy), saved).dx), wanted, 2e-6)
+
+
+def test_f64_gradients_of_any_size(device):
+    x, dy = normal(2, 300, dtype=np.float64), normal(2, 300, dtype=np.float64, seed=1) + 1
+    wanted, huge = reference.layer_norm_backward(dy, x, eps=0)["dx"], 2.0**1020
+    _, saved = ab.layer_norm_forward(put(device, x * huge), put(device, [huge] * 300), eps=0)
+    dx = get(device, ab.layer_norm_backward(put(device, dy * huge), saved).dx)
+    np.testing.assert_allclose(dx / huge, wanted, 0, 1e-14)
+
+
+def test_a_wide_dy_of_a_narrow_x(device):
+    line = "batch_norm_backward x=f16:300x4 dy=f32:300x4 scale=f32:4"
+    values = {"dy": (normal(300, 4) + 1) * 1e37, "scale": np.full(4, 1e-36, np.float32)}
+    assert check(line, device, **values).share <= 1
+
+
+@pytest.mark.parametrize("width", [20, 2048])
+def test_a_large_row_in_place_changes_no_bit_of_its_neighbours(device, width):
+    x, dy = put(device, normal(9, width)), normal(9, width, seed=1) + 1
+    _, saved = ab.layer_norm_forward(x)
+    plain = get(device, ab.layer_norm_backward(put(device, dy), saved).dx)
+    factors = np.float32([1, 2.0**124, *[1] * 7])[:, None]
+    both = put(device, dy * factors)
+    ab.layer_norm_backward(both, saved, out=both)
+    np.testing.assert_allclose(get(device, both)[1], plain[1] * factors[1], 0, 2.0**104)
+    np.testing.assert_array_equal(np.delete(get(device, both), 1, 0), np.delete(plain, 1, 0))
+
+
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS[5:]])
+def test_a_nan_in_x_leaves_dshift_right(device, line, count):
+    shape, dtype = shape_and_type(line)
+    x, dy = normal(*shape, dtype=dtype), (normal(*shape, seed=1) * 1e-32).astype(dtype)
+    x.flat[0] = np.nan
+    assert check(f"{line} shift=f32:{count}", device, x=x, dy=dy).share <= 1
+
+
+def test_a_zero_scale_under_global_statistics(device):
+    zeros = put(device, np.zeros(4, np.float32))
+    dy = put(device, np.full((4, 4), 1e37, np.float32))
+    _, saved = ab.layer_norm_forward(dy, zeros, mean=zeros, variance=zeros)
+    assert not get(device, ab.layer_norm_backward(dy, saved).dx).any()
+
+
+def test_a_huge_scale_leaves_the_rest_of_its_group_alone(device):
+    x, dy = normal(3, 4, 9000) * 1e30, normal(3, 4, 9000, seed=1) * 1e30
+    dy[:, 0] = 1e-20
+    values = {"x": x, "dy": dy, "scale": np.float32([1e30, 1e-20, 1e-20, 1e-20])}
+    line = "group_norm_backward x=f32:3x4x9000 groups=2 scale=f32:4"
+    assert check(line, device, **values).share <= 1
+
+
+def test_a_slope_above_one_of_the_largest_dy(device):
+    x, dy = normal(1, 1, 9000) * 1e3, np.full((1, 1, 9000), 3.3e38, np.float32)
+    line = "group_norm_backward x=f32:1x1x9000 groups=1 activation=silu"
+    assert check(line, device, x=x, dy=dy).share <= 1
+
+
+@pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
+def test_dx_where_dy_times_h_overflows_before_a_tiny_scale(device, line, count):
+    shape, dtype = shape_and_type(line)
+    dy, scale = (normal(*shape, seed=1) + 1) * 5e37, np.full(count, 1e-33, np.float32)
+    values = {"x": normal(*shape, dtype=dtype), "dy": dy.astype(dtype), "scale": scale}
+    assert check(f"{line} scale=f32:{count} params=False", device, **values).share <= 1

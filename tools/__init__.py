@@ -1,0 +1,1 @@
+"""The benchmark, the stress tests and the offline checks. They run from the checkout."""

@@ -1,0 +1,80 @@
+"""Times one problem, in turns with a copy and with the peers."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from amd_backend.checking import timing
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.trial import bytes_moved
+from amd_backend.devices import GpuDevice
+from tools.benchmark import reason
+from tools.benchmark.large_trial import LargeTrial
+from tools.benchmark.peers import Peer
+from tools.benchmark.results import Row
+
+ROUNDS = 3
+_MAX_IDLE_BYTES = 4 << 30
+_MIN_ROUNDED_BYTES = 32 << 20
+
+Timers = dict[str, Callable[[], float]]
+
+
+def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Row:
+    """Checks each contender's result, and returns its microseconds or why it has none."""
+    with _collector_paused():
+        gpu.release_memory()
+        trial = LargeTrial(problem, gpu)
+        trial.check()
+        sets, failures = timing.array_sets(trial, gpu), {}
+        timers = _our_timers(trial, gpu, sets)
+        for name, peer in peers.items():
+            try:
+                if peer.takes(problem):
+                    replay = peer.capture(trial, sets, gpu)
+                    timers[name] = partial(timing.median_seconds, gpu, replay, len(sets))
+            except Exception as error:  # other libraries refuse and fail in ways of their own
+                failures[name] = reason(error)
+        return _row(problem, gpu, timers) | ({"failures": failures} if failures else {})
+
+
+def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:
+    """Our microseconds, and our scratch as a share of x's bytes."""
+    if gpu.bytes_held() > _MAX_IDLE_BYTES:
+        gpu.release_memory()
+    trial = LargeTrial(problem, gpu)
+    trial.execute()
+    row = _row(problem, gpu, _our_timers(trial, gpu, timing.array_sets(trial, gpu)))
+    return row | {
+        "scratch": round(trial.executor.scratch_size / trial.memory["x"].layout.nbytes, 4)
+    }
+
+
+def _our_timers(trial: LargeTrial, gpu: GpuDevice, sets: list[dict[str, Any]]) -> Timers:
+    # The driver copies large odd sizes a fifth slower, which would flatter every contender.
+    nbytes = bytes_moved(trial.problem, gpu)
+    whole = nbytes >> 20 << 20 if nbytes >= _MIN_ROUNDED_BYTES else nbytes
+    return {
+        "copy": lambda: timing.time_copy(gpu, whole) * nbytes / whole,
+        "ours": partial(timing.time_executor, trial, gpu, sets),
+    }
+
+
+def _row(problem: Problem, gpu: GpuDevice, timers: Timers) -> Row:
+    # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    best = {name: round(1e6 * min(times[name] for times in rounds), 2) for name in timers}
+    return {"problem": problem.line, "bytes": bytes_moved(problem, gpu), **best}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Freeing an earlier case's graph or memory would spoil a capture that is under way."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,159 @@
+"""A run's results as Markdown."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from tools.benchmark import FUSED, brief
+from tools.benchmark.results import (
+    TENFOLD,
+    Results,
+    Row,
+    contenders,
+    family_title,
+    fastest_peer,
+    grouped,
+    mean_ratio,
+)
+
+STANDS_OUT = 1.25  # times the median of its series
+_SWEEP_COLUMNS = 3
+
+
+def report(results: Results, every_case: bool = True) -> str:
+    """The sections that have anything in them."""
+    sections = {
+        "Summary": summary(results),
+        "Where a peer is faster": behind(results),
+        "Where a peer has no time": failures(results),
+        "Host time": host_time(results),
+        "Training steps": models(results),
+        "Every case": cases(results) if every_case else "",
+        "Sweep": sweep(results),
+        "Errors": "\n".join(f"- `{e['problem']}`: {e['reason']}" for e in results["errors"]),
+    }
+    return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
+
+
+def summary(results: Results) -> str:
+    """Geometric means of the time over the copy's."""
+    names, lines = contenders(results["rows"]), []
+    for family, rows in grouped(results["rows"], "family").items():
+        best = [{"copy": row["copy"], "best": row[p]} for row in rows if (p := fastest_peer(row))]
+        cells = [*(_mean(rows, name, len(rows)) for name in names), _mean(best, "best", len(rows))]
+        lines.append([family_title(family), str(len(rows)), *cells])
+    titles = [results["titles"][name] for name in names]
+    return _table(["Family", "Cases", *titles, "Fastest peer of each case"], lines)
+
+
+def behind(results: Results) -> str:
+    """The cases on which any peer beats us, the worst first."""
+    pairs = [(row, p) for row in results["rows"] if (p := fastest_peer(row))]
+    pairs.sort(key=lambda pair: pair[0][pair[1]] / pair[0]["ours"])
+    lines = [
+        [
+            f"`{brief(row['problem'])}`",
+            results["titles"][peer],
+            f"{row[peer]:.1f}",
+            f"{row['ours']:.1f}",
+            f"{row['ours'] / row[peer] - 1:.1%}",
+        ]
+        for row, peer in pairs
+        if row[peer] < row["ours"]
+    ]
+    return _table(["Case", "Fastest peer", "Its time, µs", "Ours, µs", "Behind by"], lines, 2)
+
+
+def failures(results: Results) -> str:
+    return "\n".join(
+        f"- {results['titles'][name]} on `{brief(row['problem'])}`: {why}"
+        for row in results["rows"]
+        for name, why in row.get("failures", {}).items()
+    )
+
+
+def cases(results: Results) -> str:
+    parts = []
+    for family, rows in grouped(results["rows"], "family").items():
+        names, title = contenders(rows), family_title(family)
+        lines = [
+            [
+                f"`{brief(row['problem']) if family == FUSED else _arguments(row)}`",
+                f"{row['copy']:.1f}",
+                *(ratio(row, name) for name in names),
+            ]
+            for row in rows
+        ]
+        table = _table(["Case", "Copy, µs", *(results["titles"][n] for n in names)], lines)
+        parts.append(f"### {title[0].upper()}{title[1:]}\n\n{table}")
+    return "\n\n".join(parts)
+
+
+def host_time(results: Results) -> str:
+    rows = results["host_time"]
+    titles = {"ours": "Ours, µs", "tensors": "Ours on tensors, µs", "torch": "PyTorch, µs"}
+    names = [name for name in titles if all(name in row for row in rows)]
+    lines = [[row["call"], *(f"{row[name]:.1f}" for name in names)] for row in rows]
+    return _table(["Call", *(titles[name] for name in names)], lines)
+
+
+def models(results: Results) -> str:
+    lines = [
+        [
+            name,
+            row["conversion"],
+            f"{row['time'] / 1000:.1f}",
+            f"{rows[0]['time'] / row['time']:.2f}",
+            f"{row['memory'] / 2**30:.2f}",
+            f"{row['memory'] / rows[0]['memory'] - 1:+.1%}",
+        ]
+        for name, rows in grouped(results["models"], "model").items()
+        for row in rows
+    ]
+    heading = ["Model", "Conversion", "Step, ms", "Speed-up", "Peak GiB", "Beyond stock"]
+    return _table(heading, lines, text_columns=2)
+
+
+def sweep(results: Results) -> str:
+    parts = [series(name, rows) for name, rows in grouped(results["sweep"], "series").items()]
+    legend = (
+        f"x's shape, time over the copy's, and scratch over x's bytes. ! marks a time above "
+        f"{STANDS_OUT} times\nthe median of its series."
+    )
+    return "\n".join([legend, "", "```", *parts, "```"]) if parts else ""
+
+
+def series(name: str, rows: list[Row]) -> str:
+    ratios = [row["ours"] / row["copy"] for row in rows]
+    median = statistics.median(ratios)
+    heading = f"{name}: median {median:.2f}"
+    if name.endswith(TENFOLD) and len(rows) == 2:
+        heading = f"{name}: {rows[1]['ours'] / rows[0]['ours']:.1f} times the time"
+    cells = [
+        f"{_arguments(row).split()[0].split(':')[1]:>18} {value:5.2f}"
+        f"{'!' if value > STANDS_OUT * median else ' '}{row['scratch']:7.1%}"
+        for row, value in zip(rows, ratios, strict=True)
+    ]
+    starts = range(0, len(cells), _SWEEP_COLUMNS)
+    return "\n".join([heading, *(" ".join(cells[i : i + _SWEEP_COLUMNS]) for i in starts)])
+
+
+def ratio(row: Row, name: str) -> str:
+    """A contender's time over the copy's."""
+    if name in row:
+        return f"{row[name] / row['copy']:.2f}"
+    return "failed" if name in row.get("failures", ()) else ""
+
+
+def _mean(rows: list[Row], name: str, cases: int) -> str:
+    mean, ran = mean_ratio(rows, name), sum(name in row for row in rows)
+    return "" if mean is None else f"{mean:.2f}" + (f" ({ran} of {cases})" if ran < cases else "")
+
+
+def _arguments(row: Row) -> str:
+    return brief(row["problem"]).partition(" ")[2]
+
+
+def _table(heading: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    body = [f"| {' | '.join(line)} |" for line in lines]
+    rule = "|" + "---|" * text_columns + "--:|" * (len(heading) - text_columns)
+    return "\n".join([f"| {' | '.join(heading)} |", rule, *body]) if body else ""
