@@ -1,4 +1,4 @@
-"""Norms' gradients that fit their type, though the sums of dy or its product with a scale do not."""
+"""Norms' gradients that fit their type, though the sums of dy, or dy times a scale, do not."""
 
 import numpy as np
 import pytest
