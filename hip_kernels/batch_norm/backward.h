@@ -22,7 +22,7 @@ struct Backward {
   Dx dx;
   Dresidual dresidual;
   Record record;
-  Scale scale;  // from here on, one for each channel; what the caller lacks is in scratch
+  Scale scale;  // from here on, one for each channel; any not given is in scratch
   WorkspaceMean workspace_mean;
   WorkspaceInvStd workspace_inv_std;
   Dscale dscale;
@@ -51,7 +51,7 @@ struct Backward {
     dshift.set(c, total.restored(total.sums.g));
   }
 
-  // In these, a pack is of one channel, or of VEC.
+  // In the methods below, a pack belongs to one channel, or has one element of each of VEC.
   template <int CHANNELS>
   DEVICE static void add(const Inputs& in, const Vec<Channel, CHANNELS>& of,
                          Vec<Sums, CHANNELS>& sums) {
@@ -61,7 +61,8 @@ struct Backward {
     else UNROLLED for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
   }
 
-  // A thread's sums over its `part`, a Walk or a HeldRow. Without a scale in g, one step is enough.
+  // A thread's sums over its `part` (a Walk or a HeldRow), shrunk if they could overflow. g does
+  // not include the scale, so one step of shrinking is enough.
   template <class Part, int CHANNELS>
   DEVICE auto in_range(const Vec<Sums, CHANNELS>& sums, const Part& part,
                        const Vec<Channel, CHANNELS>& of) const {
@@ -87,9 +88,10 @@ struct Backward {
     dx.write<CACHING>(at, vec_of<VEC>(result));
   }
 
-  // The first pass over a Walk's tile. channel_of(i) is the channel of the thread's group i.
+  // The first pass over a Walk's tile. channel_of(i) is the channel of the thread's segment i.
   template <class AWalk, class ChannelOf>
-  DEVICE Vec<Shrunk<Sums>, AWalk::SEGMENTS> sum_tile(const AWalk& walk, ChannelOf channel_of) const {
+  DEVICE Vec<Shrunk<Sums>, AWalk::SEGMENTS> sum_tile(const AWalk& walk,
+                                                     ChannelOf channel_of) const {
     if (!walk.has_work()) return {};
     const auto channels = vec_of<AWalk::SEGMENTS>([&](int i) { return channel(channel_of(i)); });
     Vec<Sums, AWalk::SEGMENTS> sums{};
@@ -98,7 +100,7 @@ struct Backward {
     return in_range(sums, walk, channels);
   }
 
-  // The second, after which its data is not needed again. summary_of(i) is that of group i.
+  // The second and last pass over the tile. summary_of(i) is the summary of segment i.
   template <class AWalk, class SummaryOf>
   DEVICE void write_tile(const AWalk& walk, SummaryOf summary_of) const {
     const auto of = vec_of<AWalk::SEGMENTS>(summary_of);
@@ -109,7 +111,8 @@ struct Backward {
     walk.template each<BACKWARDS>([&](At at) { return load<STREAMING>(at); }, write);
   }
 
-  // For extreme data, in few registers. summary_of(i) is that of a pack's element i.
+  // Writes dx for extreme data, element by element to save registers. summary_of(i) is the summary
+  // of a pack's element i.
   template <class Part, class SummaryOf>
   DEVICE void write_scaled(const Part& part, SummaryOf summary_of) const {
     part.loop([&](At pack) {

@@ -9,7 +9,7 @@ struct Args : Backward {
   Rows rows;  // a channel is a row
 };
 
-// Returns false, with nothing written, if the data is too extreme for this.
+// Returns false, with nothing written, if the data is so extreme that it needs rescaling.
 DEVICE bool channel_in_registers(const Args& a, Team<LANES>& team, const HeldRow& row) {
   Vec<Inputs, PACKS> held{};
   UNROLLED for (int k = 0; k < PACKS; ++k) {
@@ -42,8 +42,9 @@ DEVICE void channel_from_memory(const Args& a, Team<LANES>& team, const HeldRow&
   if (row.leads()) a.save(row.index, total, a.inverse_count);
 }
 
-// One loop follows the other, since both in one would take more registers. A team of several waves
-// is the whole block, so those that share a barrier change over together.
+// The usual path and the rescaling path are separate loops, since one loop would take more
+// registers. A team of several waves is the whole block, so threads that share a barrier switch
+// loops together.
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
   Index tile = blockIdx.x;

@@ -17,9 +17,9 @@ struct Args : Backward {
   Split finish;
   Split apply;
   Fold fold;
-  LocalSums local_sums;  // where several processes share the channels: this one's, written first...
-  AllSums all_sums;  // ...and then read with their total, in a second call
-  Count count;       // of each channel in all the processes
+  LocalSums local_sums;  // across processes: this one's sums, which a first call writes
+  AllSums all_sums;      // their total, which a second call reads along with them
+  Count count;           // each channel's members in all the processes
 };
 
 KERNEL partial_sums(const Args a) {
@@ -30,7 +30,7 @@ KERNEL partial_sums(const Args a) {
   });
 }
 
-// Processes add their sums up field by field, so each sends them both whole and shrunk.
+// Processes add their sums up field by field, so each sends them both unscaled and shrunk.
 struct SentSums {
   Sums whole;
   Sums shrunk;

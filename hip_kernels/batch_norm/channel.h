@@ -38,7 +38,7 @@ struct Channel {
     return {mean, -means.gh * inverse_deviation, bias, scale * inverse_deviation, 1, 1};
   }
 
-  // Whether that will do, for sums that were not shrunk.
+  // Whether plain_summary stays in range, for sums that were not shrunk.
   DEVICE bool is_plain(Real scale, const Means& means) const {
     const auto fits = [&](Real factor) {
       return factor == 0 || within_range(math::fabs(factor * inverse_deviation));
@@ -46,7 +46,8 @@ struct Channel {
     return !RESCALES || (fits(1) && fits(scale) && fits(means.gh));
   }
 
-  // Where dx fits, scale * inverse_deviation still may not. So g takes the excess of its exponent.
+  // scale * inverse_deviation can be out of range even if dx is not. So the gain keeps as much of
+  // that product's exponent as fits, and the excess scales g and the means instead.
   DEVICE ChannelSummary scaled_summary(Real scale, const Means& means, int drop) const {
     constexpr int MOST = 2 * MAX_EXPONENT - EXPONENT_BIAS;  // leaves room for the two fractions
     if constexpr (GLOBAL_STATISTICS) drop = 0;

@@ -1,12 +1,12 @@
-// What processes that share a batch send to each other for a channel.
+// What processes that each have part of a batch send to each other for a channel.
 #pragma once
 #include "common/view.h"
 
 // A table has a column for each channel, and a row for each field of each struct.
 template <class Table, class Struct>
-DEVICE void write_sent(const Table& table, Index channel, const Struct& share) {
+DEVICE void write_sent(const Table& table, Index channel, const Struct& sent) {
   constexpr int FIELDS = sizeof(Struct) / sizeof(Real);
-  const auto fields = bit_cast<Vec<Real, FIELDS>>(share);
+  const auto fields = bit_cast<Vec<Real, FIELDS>>(sent);
   UNROLLED for (int i = 0; i < FIELDS; ++i) table.write({i, channel}, Vec<Real, 1>{{fields[i]}});
 }
 

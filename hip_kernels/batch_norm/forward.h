@@ -5,8 +5,8 @@
 #include "batch_norm/relu.h"
 #include "batch_norm/running.h"
 #include "common/epilogue.h"
-#include "reductions/walk.h"
 #include "reductions/norm/affine.h"
+#include "reductions/walk.h"
 
 struct Inputs {
   PackOf<X, VEC> x;
@@ -52,7 +52,7 @@ struct Forward {
     workspace_inv_std.set(channel, statistics.inverse_deviation);
   }
 
-  // A pack is of one channel, or of VEC.
+  // The pack belongs to one channel, or has one element of each of VEC channels.
   template <Caching CACHING, int CHANNELS>
   DEVICE void write_result(At at, const Inputs& inputs, const Vec<Affine, CHANNELS>& f) const {
     Vec<Real, VEC> values = transformed(widen(inputs.x), f);

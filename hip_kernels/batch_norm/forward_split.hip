@@ -2,8 +2,8 @@
 //
 // Each channel is split among as many blocks as fill the GPU, in three launches. Reads x twice and
 // writes y once. Under global statistics only the last launch reads x.
-#include "batch_norm/forward.h"
 #include "batch_norm/exchange.h"
+#include "batch_norm/forward.h"
 #include "reductions/finish.h"
 #include "reductions/fold.h"
 #include "reductions/norm/streamed_moments.h"
@@ -18,8 +18,8 @@ struct Args : Forward {
   Split finish;
   Split apply;
   Fold fold;
-  LocalMoments local_moments;    // where processes share the channels: this one's moments, written first...
-  Merged merged;  // ...and then those of all, from merge_moments.hip, read in a second call
+  LocalMoments local_moments;  // across processes: this one's moments, which a first call writes
+  Merged merged;               // all of theirs, from merge_moments.hip; a second call reads them
 };
 
 KERNEL partial_moments(const Args a) {

@@ -1,4 +1,4 @@
-// The moments of a whole batch, from the shares of the processes that each have part of it.
+// The moments of a whole batch, from the local moments of the processes that each have part of it.
 //
 // A thread takes a channel. The order is that of the processes, so all of them get the same bits.
 #include "batch_norm/exchange.h"

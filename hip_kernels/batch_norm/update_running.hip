@@ -10,7 +10,7 @@
 struct Args {
   Mean mean;  // samples by channels
   Variance variance;
-  Count count;  // of the values behind each of those
+  Count count;  // the number of values in each mean
   Momentum momentum;
   RunningMean running_mean;
   RunningVariance running_variance;
@@ -23,7 +23,7 @@ KERNEL update_running(const Args a) {
     const Index channel = tile * THREADS + Index(threadIdx.x);
     if (channel >= a.channels) return;
     const Real count = a.count.read<1>({0, channel})[0], momentum = a.momentum.read<1>({0, 0})[0];
-    if (count == 0) continue;  // an empty batch has nothing to say
+    if (count == 0) continue;  // an empty batch changes nothing
 
     Real mean = 0, variance = 0;
     for (Index sample = 0; sample < a.samples; ++sample) {

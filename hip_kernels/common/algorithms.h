@@ -12,10 +12,10 @@ DEVICE Float soft_plus(Float x) {
   return math::larger(x, Float(0)) + math::log1p(math::exp(-math::fabs(x)));
 }
 
-// The share of a standard normal distribution that is below x. In f32 the library's erfc costs more
-// than the memory traffic, so the tail is the density times a polynomial, fitted to 3 roundings.
-DEVICE f64 normal_share(f64 x) { return math::erfc(x * -0.70710678118654752) / 2; }
-DEVICE f32 normal_share(f32 x) {
+// The standard normal distribution function. In f32 the library's erfc costs more than the memory
+// traffic, so the tail is the density times a polynomial, fitted to within 3 roundings.
+DEVICE f64 normal_cdf(f64 x) { return math::erfc(x * -0.70710678118654752) / 2; }
+DEVICE f32 normal_cdf(f32 x) {
   const f32 terms[] = {-0.0778321102f, 0.254750878f, -0.141543284f, 0.190674305f,
                        0.0633493364f,  0.108094156f, 0.102506712f};
   const f32 u = rough_reciprocal(math::fma(math::fabs(x), 0.2578125f, 1.f));
@@ -25,23 +25,23 @@ DEVICE f32 normal_share(f32 x) {
   return x > 0 ? 1 - tail : tail;
 }
 
-// What GELU's tanh form takes the sigmoid of, with a `cubic` of 1. With 3, x times its slope.
+// With a `cubic` of 1, the sigmoid's argument in GELU's tanh form. With 3, x times its slope.
 DEVICE Float gelu_gate(Float x, Float cubic) {
   return Float(1.5957691216057308) * x * (1 + cubic * Float(0.044715) * x * x);
 }
 
 // tanh(log(1 + e^x)), from one exponential. Past 40 it is 1 in either precision.
-DEVICE Float mish_share(Float x) {
+DEVICE Float mish_gate(Float x) {
   const Float e = math::quick_exp(math::smaller(x, Float(40))), n = e * (e + 2);
   return n * rough_reciprocal(n + 2);
 }
 
-// x * share, where a share of 0 wins even over an infinite x.
-DEVICE Real gated(Real x, Real share) {
-  return share == 0 && x == x ? Modular(0) : Modular(x) * Modular(share);
+// x * gate, where a gate of 0 gives 0 even for an infinite x.
+DEVICE Real gated(Real x, Real gate) {
+  return gate == 0 && x == x ? Modular(0) : Modular(x) * Modular(gate);
 }
 
-// A plan names one as `struct eltwise_relu`. Those of Real can take integers to integers.
+// A plan names one as `struct eltwise_relu`. Those typed Real also work on exact integers.
 #define ALGORITHM(name, T, formula)                              \
   struct eltwise_##name {                                        \
     DEVICE static T of(T x, T alpha, T beta) { return formula; } \
@@ -51,14 +51,14 @@ ALGORITHM(clip, Real, clamp(x, alpha, beta))
 ALGORITHM(clip_v2, Real, clamp(x, alpha, beta))
 ALGORITHM(elu, Float, x > 0 ? x : alpha * math::expm1(x))
 ALGORITHM(exp, Float, math::exp(x))
-ALGORITHM(gelu_erf, Float, gated(x, normal_share(x)))
+ALGORITHM(gelu_erf, Float, gated(x, normal_cdf(x)))
 ALGORITHM(gelu_tanh, Float, gated(x, sigmoid(gelu_gate(x, 1))))
 ALGORITHM(hardsigmoid, Float, clamp<Float>(alpha * x + beta, 0, 1))
 ALGORITHM(hardswish, Float, gated(x, clamp<Float>(alpha * x + beta, 0, 1)))
 ALGORITHM(linear, Float, alpha * x + beta)
 ALGORITHM(log, Float, math::log(x))
 ALGORITHM(logistic, Float, sigmoid(x))
-ALGORITHM(mish, Float, gated(x, mish_share(x)))
+ALGORITHM(mish, Float, gated(x, mish_gate(x)))
 ALGORITHM(pow, Float, x == x ? alpha * math::pow(x, beta) : x)
 ALGORITHM(relu, Real, x > 0 ? x : gated(x, alpha))
 ALGORITHM(round, Real, math::rint(x))

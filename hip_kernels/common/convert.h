@@ -82,7 +82,7 @@ DEVICE f32 on_the_way_down(T x) {
   }
 }
 
-// Likewise an f64, for an integer that has more digits than that.
+// The same for an integer that may have more digits than an f64 holds.
 DEVICE f64 on_the_way_down(s64 x) {
   const bool fits = x > -(1ll << 53) && x < 1ll << 53;
   return f64(fits || !(x & 2047) ? x : (x & ~2047ll) | 2048);

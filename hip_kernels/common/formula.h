@@ -1,6 +1,6 @@
 // Formulas: element-wise steps that nest. core/formula.py builds them.
 //
-// A step takes a place and the values that the kernel has in hand there, and gives new values.
+// A step takes a position and the values that the kernel has computed there, and gives new values.
 #pragma once
 #include "common/algorithms.h"
 #include "common/view.h"

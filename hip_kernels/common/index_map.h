@@ -1,5 +1,5 @@
-// Maps turn an index that counts through several of an array's axes into an offset.
-// core/axes.py derives them.
+// An IndexMap turns an index that counts through several of an array's axes into an offset.
+// core/axes.py derives the maps, and core/encoding.py encodes them.
 #pragma once
 
 // Divides non-negative numbers by a multiplication and a shift.
@@ -34,8 +34,9 @@ struct IndexMap<1, UNIT_STRIDE> {
   DEVICE Index operator()(Index index) const { return UNIT_STRIDE ? index : index * stride; }
 };
 
-// For blocks and groups that the index's digits do not line up with. The base steps along such an
-// axis as if it had no blocks, and each term corrects that once for every block that has passed.
+// For layout blocks and quantization groups that the index's digits do not line up with. The base
+// steps along such an axis as if it had no blocks, and each term corrects that once for every block
+// that has passed.
 template <class Base, class Coordinate, int TERMS>
 struct BlockedMap {
   Base base;

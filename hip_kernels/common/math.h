@@ -39,7 +39,7 @@ DEVICE f64 quick_exp(f64 x) { return exp(x); }
 template <class T>
 DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000)); }
 
-// No value is above the one, or below the other.
+// The highest and lowest values of Real: the infinities, or the limits of s64.
 DEVICE Real top() {
   if constexpr (same_type<Real, s64>) return ~0ull >> 1;
   else return infinity<Real>();
@@ -49,7 +49,7 @@ DEVICE Real bottom() { return -top() - same_type<Real, s64>; }
 // Not x - x == 0: if x is a product, that is fused into the product's rounding error.
 DEVICE bool is_finite(Float x) { return fabs(x) <= LARGEST_FINITE; }
 
-// Never a branch, which AMD's compilers would move part of a vector load into.
+// A select, never a branch: AMD's compilers would move part of a vector load into a branch.
 template <class T>
 DEVICE T pick(bool first, T a, T b) { return first ? a : b; }
 

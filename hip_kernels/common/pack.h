@@ -10,7 +10,7 @@ struct alignas(min_of<16, N * sizeof(T)>) Pack {
   Word words[N * sizeof(T) / sizeof(Word)];
 };
 
-// Whether data is worth its place in the caches. Only 16-byte accesses take the hint.
+// STREAMING data is not needed again, so caches may evict it. Only 16-byte accesses take the hint.
 enum Caching { CACHED, STREAMING };
 
 template <Caching CACHING, class APack>

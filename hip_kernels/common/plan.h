@@ -1,7 +1,7 @@
-// The words in which Python states a plan. Its constants follow this header, and always include
+// The types that a plan from Python may name. Its constants follow this header, and always include
 //
 //   THREADS   threads in a block
-//   Real      the type of the arithmetic: f32 or f64, or s64 for exact integers
+//   Real      the compute type: f32 or f64, or s64 for exact integers
 //   Index     the type of counts and offsets: s32, or s64 for large arrays
 //
 // and one alias for each operand in the kernel file's `struct Args`: a View, or Absent.

@@ -41,15 +41,15 @@ constexpr int WAVE = 32;
 constexpr int WAVE = 32;
 #endif
 
-// To save registers, NVIDIA's assembler may hold some loads back until others have arrived.
+// To save registers, NVIDIA's assembler may delay some loads until others have arrived.
 #ifdef ON_NVIDIA
 constexpr bool DELAYS_LOADS = true;
 #else
 constexpr bool DELAYS_LOADS = false;
 #endif
 
-// AMD counts the loads in flight, and waits until so many are left. Its compilers lose count at a
-// load in a branch, and then wait for all. So a thread with nothing to load loads something nearby.
+// AMD waits for a load by counting those still in flight. Its compilers lose count at a load in a
+// branch, and then wait for all. So a thread with nothing to load reads a nearby address instead.
 constexpr bool BRANCH_FREE_LOADS = !DELAYS_LOADS;
 // AMD's loads and stores add a 32-bit offset and a constant to an address, if these are kept apart.
 constexpr bool SPLIT_ADDRESSES = !DELAYS_LOADS;
@@ -154,7 +154,7 @@ DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 // a * b + c, where a factor may be denormal on any device. It may or may not be fused.
 DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return a * b + c; }
 
-// What load_streaming and store_streaming move. They ask the caches to drop it first.
+// What load_streaming and store_streaming move. They ask the caches to evict it first.
 struct alignas(16) Quad { u32 words[4]; };
 
 #ifdef ON_NVIDIA
@@ -319,7 +319,7 @@ DEVICE void store_streaming(Quad* to, Quad quad) { *to = quad; }
 #ifdef __clang__
 #define UNFUSED _Pragma("clang fp contract(off)")
 #else
-#define UNFUSED  // the host's flags see to it
+#define UNFUSED  // the host compiler's flags turn fusion off
 #endif
 #define EXACT_OPERATION(name, instruction, op)             \
   DEVICE f32 name(f32 a, f32 b) { UNFUSED return a op b; } \

@@ -1,4 +1,4 @@
-// Keeps squares and long sums within the range of the arithmetic, by scaling their terms with
+// Keeps squares and long sums within the range of Real, by scaling their terms with
 // powers of two, which round nothing.
 //
 // A plan RESCALES if a large input is f64, f32 or bf16. Other types are too narrow to need it.
@@ -15,7 +15,7 @@ DEVICE Float power_of_two(int exponent) {
   return bit_cast<Float>(FloatBits(exponent + EXPONENT_BIAS) << MANTISSA_BITS);
 }
 
-// Of a power of two.
+// The exact reciprocal of a power of two.
 DEVICE Float reciprocal(Float power) {
   return bit_cast<Float>(2 * bit_cast<FloatBits>(Float(1)) - bit_cast<FloatBits>(power));
 }
@@ -44,8 +44,8 @@ DEVICE Float product_of_fractions(Float a, Float b) {
   return a * normalizing_scale(a) * exact_product(b, normalizing_scale(b));
 }
 
-// If a * b leaves the range and a * b * c does not, a * c lies between c and that result, and so
-// fits. A b of 0 leaves nothing to go wrong.
+// a * b * c, without overflow or underflow on the way. If a * b is out of range and the result is
+// not, a * c lies between c and the result, so it is taken first. A b of 0 needs no reordering.
 DEVICE Float product_of_three(Float a, Float b, Float c) {
   const Float ab = a * b;
   const bool normal = math::is_finite(ab) && math::fabs(ab) >= power_of_two(1 - EXPONENT_BIAS);
@@ -65,7 +65,7 @@ DEVICE bool within_range(Float mean_square) {
   return mean_square >= power_of_two(-MAX_EXPONENT) && mean_square <= math::LARGEST_FINITE;
 }
 
-// For values whose mean square is not: a scale that brings their squares well within range.
+// For values whose mean square is out of range: a scale that brings their squares well within it.
 DEVICE Float rescuing_scale(Float mean_square) {
   constexpr int EXPONENT = (EXPONENT_BIAS + 1) * 3 / 4;
   return power_of_two(mean_square > 1 ? -EXPONENT : EXPONENT);

@@ -10,8 +10,8 @@ DEVICE Float bell(Float z) {
 
 // The slope of x * sigmoid(z), where `rate` is x times the slope of z.
 DEVICE Float gate_slope(Float z, Float rate) {
-  const Float small = math::quick_exp(-math::fabs(z)), share = rough_reciprocal(1 + small);
-  return (z >= 0 ? share : small * share) + gated(rate, small * share * share);
+  const Float small = math::quick_exp(-math::fabs(z)), inverse = rough_reciprocal(1 + small);
+  return (z >= 0 ? inverse : small * inverse) + gated(rate, small * inverse * inverse);
 }
 
 DEVICE Float normal_density(Float x) {
@@ -42,7 +42,7 @@ SLOPE(clip, x, alpha < x && x <= beta)
 SLOPE(clip_v2, x, alpha < x && x < beta)
 SLOPE(elu, x, x > 0 ? 1 : alpha * math::quick_exp(x))
 SLOPE(exp, x, math::exp(x))
-SLOPE(gelu_erf, x, normal_share(x) + gated(x, normal_density(x)))
+SLOPE(gelu_erf, x, normal_cdf(x) + gated(x, normal_density(x)))
 SLOPE(gelu_tanh, x, gate_slope(gelu_gate(x, 1), gelu_gate(x, 3)))
 SLOPE(hardsigmoid, x, 0 < alpha * x + beta && alpha * x + beta < 1 ? alpha : 0)
 SLOPE(hardswish, x, hardswish_slope(alpha * x, beta))

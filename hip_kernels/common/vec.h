@@ -34,7 +34,7 @@ ELEMENTWISE(*)
 
 // Combines the items in order, left to right.
 template <class T, int N, class Combine>
-DEVICE T fold(const Vec<T, N>& values, Combine combine) {
+DEVICE T combine_all(const Vec<T, N>& values, Combine combine) {
   T total = values[0];
   UNROLLED for (int i = 1; i < N; ++i) total = combine(total, values[i]);
   return total;
@@ -46,4 +46,4 @@ struct Add {
 };
 
 template <class T, int N>
-DEVICE T sum(const Vec<T, N>& values) { return fold(values, Add{}); }
+DEVICE T sum(const Vec<T, N>& values) { return combine_all(values, Add{}); }

@@ -1,8 +1,9 @@
 // View: an array as a kernel sees it. It owns addressing, vector access and conversion.
 //
 // Every kernel works on a matrix of `outer` by `inner` positions, in packs that run along `inner`.
-// Each index stands for several of the array's axes, and a IndexMap turns it into an offset, so one
-// kernel serves any rank, strides and broadcast. core/operands.py builds these structs.
+// Each index stands for several of the array's axes, and an IndexMap turns it into an offset, so
+// one kernel serves any rank, strides and broadcast. core/operands.py builds these structs, and
+// core/encoding.py encodes them.
 #pragma once
 #include "common/index_map.h"
 #include "common/pack.h"
@@ -55,7 +56,7 @@ struct View {
     }
   }
 
-  // The same, converting to and from the type of the arithmetic.
+  // The same, converting to and from Real.
   template <int N>
   DEVICE Vec<Real, N> read(At at) const {
     if (ACCESS == VECTOR || at.missing) return widen(load<N>(at));

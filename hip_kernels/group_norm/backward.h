@@ -4,10 +4,10 @@
 //   dx = (g - E[g] - h * E[g * h]) / sqrt(variance + eps)
 //   dscale = sum of t * h,  dshift = sum of t     (over a channel's pixels in all the samples)
 //
-// The slope needs the true h before any sum is known, so forward has kept its Statistics.
+// The slope needs the true h before any sum is known, so the forward pass saves its Statistics.
 #pragma once
-#include "reductions/finish.h"
 #include "common/slopes.h"
+#include "reductions/finish.h"
 #include "reductions/norm/gradient.h"
 #include "reductions/norm/statistics.h"
 
@@ -60,8 +60,9 @@ struct Channel {
     return {g * h, g};
   }
 
-  // Large terms may have cancelled in the sums, and left them unshrunk. So as much of a large
-  // scale as the gain has room for moves there, and then a g overflows only if its dx does.
+  // dy * scale can overflow even if the sums were not shrunk, since large terms may cancel. So a
+  // power of two moves from a large scale to the gain, as far as the gain stays in range. Then g
+  // overflows only if its dx does.
   DEVICE ChannelProjection projection(const Projection& group) const {
     const Real inverse = statistics.inverse_deviation;
     if constexpr (!RESCALES) return {group.mean_g, group.mean_gh, scale, inverse};
@@ -82,8 +83,8 @@ struct Channel {
   }
 };
 
-// From a channel's sums of t * h and t, those of g * h and g. They are shrunk by enough to stay
-// small. A small scale undoes some of the shrinking of t, but a large one need not add to it.
+// Multiplies a channel's sums of t * h and t by the scale, which gives those of g * h and g. The
+// drop falls for a small scale, and rises for a large one only if the sums would near overflow.
 DEVICE ShrunkSums weighted(const ShrunkSums& of_t, Real scale) {
   if constexpr (!RESCALES) return ShrunkSums::by(0, of_t.sums.times(scale));
   const Real largest = math::larger(math::fabs(of_t.sums.th), math::fabs(of_t.sums.t));
@@ -111,7 +112,7 @@ struct Backward {
   InvStd inv_std;
   Dscale dscale;  // one for each channel
   Dshift dshift;
-  Partials partials;  // rows of one for each channel
+  Partials partials;  // [part][channel]
   Split parameter_finish;
   Population population;
 

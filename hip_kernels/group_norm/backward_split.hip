@@ -3,8 +3,8 @@
 // The walks are batch norm's, with a column for each channel of each sample. The launch between
 // them totals the columns' sums twice: by group, and by channel. Reads x and dy twice and writes dx
 // once.
-#include "reductions/fold.h"
 #include "group_norm/backward.h"
+#include "reductions/fold.h"
 
 using Projections = Scratch<Projection>;
 

@@ -14,7 +14,7 @@ struct Args : Backward {
   Divisor members;  // of a group
 };
 
-// This thread's total of terms(at, load(at), factor), where the factor is to shrink dy.
+// This thread's total of terms(at, load(at), factor), where the factor shrinks dy.
 template <class AWalk, class Load, class Terms>
 DEVICE ShrunkSums sum_terms(const AWalk& walk, Load load, Terms terms) {
   ChannelSums sums{};
@@ -37,7 +37,8 @@ KERNEL partial_parameter_gradients(const Args a) {
   for_each_tile<ChannelWalk>(a.channels, [&](const ChannelWalk& walk) {
     const auto load = [&](At at) {
       const Index sample = a.pixels.divide(at.outer);
-      const At place{0, at.outer + (sample * (a.channels.segments - 1) + at.inner) * a.pixels.value};
+      const At place{0,
+                     at.outer + (sample * (a.channels.segments - 1) + at.inner) * a.pixels.value};
       const Channel channel = a.channel(place, a.statistics(a.members.divide(place.inner)));
       return Element{channel, a.dy.read<1>(place)[0], a.x.read<1>(place)[0]};
     };

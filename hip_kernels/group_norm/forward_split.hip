@@ -2,12 +2,12 @@
 //
 //   y = convert(epilogue(scale * (x - mean) / sqrt(variance + eps) + shift))
 //
-// The walks are batch norm's, with a column for each channel of each sample. A group's columns meet
-// in the launch between them, so packs need not line up with groups. Reads x twice and writes y
-// once. Under global statistics only the last launch reads x.
+// The walks are batch norm's, with a column for each channel of each sample. The launch between
+// them combines a group's columns, so packs need not line up with groups. Reads x twice and writes
+// y once. Under global statistics only the last launch reads x.
+#include "layer_norm/forward.h"
 #include "reductions/finish.h"
 #include "reductions/fold.h"
-#include "layer_norm/forward.h"
 #include "reductions/norm/affine.h"
 #include "reductions/norm/streamed_moments.h"
 

@@ -1,5 +1,6 @@
-// For the kernels that take any problem. They see each array as one row: the pixels of a channel,
-// then the channels of a sample, then the samples. So a group is a run of it, whatever the blocks.
+// For the kernels that take any shape and layout. They see each array as one row: the pixels of a
+// channel, then the channels of a sample, then the samples. So a group is one run of that row, even
+// in a blocked layout.
 #pragma once
 #include "reductions/walk.h"
 
@@ -7,7 +8,7 @@ using GroupWalk = Walk<false, LANES, VEC, UNROLL>;
 
 DEVICE At in_row(const Split& groups, At at) { return {0, at.outer * groups.members + at.inner}; }
 
-// This thread's total over its group, piece by piece: one long chain of sums would drift.
+// This thread's total over its group, piece by piece: one long sum would lose accuracy.
 template <class Total, class Combine>
 DEVICE auto in_pieces(const Split& pieces, const GroupWalk& walk, Total total_of, Combine combine) {
   decltype(total_of(walk)) total{};

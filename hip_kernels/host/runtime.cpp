@@ -123,9 +123,9 @@ void deal_turns(int* turns, int count) {
   }
 }
 
-bool wait_together(const Thread* group, int count) {
+bool wait_together(const Thread* waiting, int count) {
   for (int i = 1; i < count; ++i) {
-    if (group[i].state != group[0].state || group[i].line != group[0].line) return false;
+    if (waiting[i].state != waiting[0].state || waiting[i].line != waiting[0].line) return false;
   }
   return true;
 }

@@ -18,11 +18,11 @@ struct alignas(16) RowSummary {
   Projection projection;
 };
 
-// A saved variance may have overflowed or underflowed. Then h starts from a rough deviation, and
-// the row's sum of h^2 tells how far off that was.
+// A saved variance may have overflowed or underflowed: it is "lost". Then h is computed with a
+// rough deviation, which the row's sum of h^2 corrects.
 constexpr bool REMEASURES = RESCALES && !GLOBAL_STATISTICS;
 
-// Its sums are Sums, or Shrunk ones.
+// T is Sums or Shrunk<Sums>.
 template <class T>
 struct RowSumsOf {
   T sums;
@@ -46,7 +46,7 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
   else return dy;
 }
 
-// Some of the terms of one scale's gradient and one shift's.
+// Partial sums of one column's dscale and dshift.
 struct alignas(2 * sizeof(Real)) ColumnSums {
   Real dscale;
   Real dshift;
@@ -87,8 +87,8 @@ struct Backward {
     return statistics(mean.get(row), variance.get(row));
   }
 
-  // A thread's sums over its `part` of a row, a Walk or a HeldRow. A rough h may be large, and
-  // take a step more than g does.
+  // A thread's sums over its `part` of a row (a Walk or a HeldRow), shrunk if they could overflow.
+  // An h from a rough deviation may be large, so the limit is one step more than g needs.
   template <class Part>
   DEVICE ShrunkRowSums in_range(const RowSums& own, const Part& part,
                                 const Statistics& statistics) const {
@@ -150,7 +150,7 @@ struct Backward {
       }
     });
     if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i);
-    UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or its making sinks into the branch
+    UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or it is computed inside the branch
     if (!wanted) return;
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);

@@ -2,14 +2,14 @@
 //
 // A few blocks on each compute unit walk down the rows, a team to a row. A thread always has the
 // same columns, so it sums their parameter gradients in registers; a second launch adds up the
-// blocks. The next row loads during this one: at once if the registers are PREFETCH, and otherwise
-// pack by pack, as this one's are done with. Reads x and dy once and writes dx once.
-#include "reductions/held_row.h"
+// blocks. The next row loads during this one: under PREFETCH all at once, into spare registers, and
+// otherwise pack by pack, as this row frees them. Reads x and dy once and writes dx once.
 #include "layer_norm/few_rows.h"
+#include "reductions/held_row.h"
 
 struct Args : Backward {
   Rows rows;
-  Index row_blocks;  // those that walk the rows. Any further ones are for few_rows.h
+  Index row_blocks;  // blocks that walk the rows. Any further ones run few_rows.h
 };
 
 struct RowData {
@@ -44,11 +44,11 @@ struct RowData {
   }
 };
 
-// What Shared may take, so that RESIDENT blocks fit on a compute unit. Team needs a little more.
+// The limit on Shared, so that RESIDENT blocks fit on a compute unit. Team needs a little more.
 constexpr int SHARED_BYTES = min_of<40 * 1024, UNIT_SHARED_BYTES / RESIDENT - 1024>;
 
-// Without room in registers, the scale waits in shared memory: from the cache it would have to
-// queue behind the next row.
+// If registers are short, the scale is kept in shared memory: a load from the cache would queue
+// behind the next row's loads.
 constexpr bool STASHED = (!PREFETCH || (PAIRS_FLOATS && RESIDENT > 1)) && present<Scale> &&
                          sizeof(Held<Scale>) * THREADS <= SHARED_BYTES;
 
@@ -61,7 +61,8 @@ union Shared {
   ColumnTable<LANES, ColumnSums, TOTALLED> table;
 };
 
-// The dx of a row that was left out below, with the same bits unless its sums are large.
+// Writes the dx of a row that the main loop left out. The bits are those that the main loop would
+// give, unless the row's sums are large.
 DEVICE void row_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row, bool left_out) {
   const Statistics statistics = a.statistics(row.readable_index());
   RowSums own{};
@@ -102,13 +103,15 @@ KERNEL row_gradients(const Args a) {
     else return PREFETCH ? held_scale[k] : a.scale.load<VEC>(at);
   };
 
-  // From its first row whose sums are large, a team leaves dx for later, when registers are free.
+  // Once a row's sums are near overflow, the team skips dx for that row and all its later ones. The
+  // last loop writes them, when registers are free.
   Index left_from = a.rows.count;
   for (Index tile = blockIdx.x; tile * TEAMS < a.rows.count; tile += a.row_blocks) {
     const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
     RowData next{};
 #ifdef ON_AMD
-    // Before the loads, or clang may pair one of these with the next row's mean, and wait for that.
+    // Computed before the loads, or clang may pair a value here with the next row's mean in a
+    // packed instruction, and wait for that load.
     const Statistics statistics = a.statistics(data.mean, data.variance);
 #endif
     if constexpr (PREFETCH) next.fetch(a, next_row);

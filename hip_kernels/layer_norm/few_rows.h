@@ -2,8 +2,8 @@
 //
 // A block takes a strip of columns, a thread to each, while other blocks of the launch write dx.
 #pragma once
-#include "reductions/held_row.h"
 #include "layer_norm/backward.h"
+#include "reductions/held_row.h"
 
 DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
   auto& statistics = shared_memory<Statistics[FEW_ROWS]>();
@@ -15,8 +15,8 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
   }
   __syncthreads();
 
-  // What rounding left out of a mean (see Sums) matters only if the mean is large. Then every
-  // block measures it for itself, as it does a variance that was lost.
+  // A mean's rounding error (see Sums) matters only if the mean is large. For such a row, or one
+  // whose variance was lost, every block measures the correction itself.
   if constexpr (!GLOBAL_STATISTICS && (CENTRED || REMEASURES)) {
     Team<THREADS> team;
     for (Index r = 0; r < rows.count; ++r) {

@@ -9,7 +9,7 @@
 #include "common/epilogue.h"
 #include "reductions/norm/statistics.h"
 
-// The operand whose type is that of what is normalized. An Absent one's is Real.
+// The operand that gives the normalized values their type. An Absent operand's type is Real.
 using Input = Conditional<present<Residual> && is_integer<X::Element>, SavedX, X>;
 
 struct Parameters {
@@ -78,10 +78,11 @@ struct Forward {
   DEVICE Real largest_in(At at, const PackOf<Input, VEC>& input, const Parameters& parameters,
                          const Statistics& statistics) const {
     const auto values = epilogue.before_dst_scale(at, affine(input, parameters, statistics));
-    return fold(vec_of<VEC>([&](int i) { return math::fabs(values[i]); }), Largest{});
+    return combine_all(vec_of<VEC>([&](int i) { return math::fabs(values[i]); }), Largest{});
   }
 
-  // Rounded to f32, as it is saved. It is never denormal, since it needs a reciprocal.
+  // A row's dynamic scale, rounded to f32 as it is saved. It is never denormal, so that its
+  // reciprocal is finite.
   DEVICE Real scale_for(Real largest) const {
     const Real quotient = math::larger(largest / largest_result, Real(0x1p-126f));
     return largest == 0 ? 1 : convert<Real>(convert<f32>(quotient));

@@ -15,7 +15,7 @@ DEVICE Real inverse_row_scale(const Args& a, Team<LANES>& team, const HeldRow& r
   return 1 / scale;
 }
 
-// For the rare row that is no longer held: see with_statistics.
+// For the rare row that must be read from memory again: see with_statistics.
 DEVICE void finish_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row,
                                const Statistics& statistics) {
   RowSummary summary{statistics};

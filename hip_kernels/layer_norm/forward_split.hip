@@ -3,8 +3,8 @@
 // The first pass splits each row among blocks. The last walks down the columns, so that a thread
 // keeps its parameters. Reads x twice and writes y once, in three launches. Dynamic scaling takes
 // two more, and a third read.
-#include "reductions/finish.h"
 #include "layer_norm/forward.h"
+#include "reductions/finish.h"
 #include "reductions/norm/streamed_moments.h"
 
 using Partials = Scratch<Moments>;

@@ -1,7 +1,7 @@
 // Local response normalization (formulas in lrn.h), for small windows across channels.
 //
 // The matrix is planes by channels. A thread takes a pack of channels, and holds their terms with
-// those of the BEFORE and AFTER channels round it, so that its windows share their loads. Reads
+// those of the BEFORE and AFTER channels around it, so that its windows share their loads. Reads
 // each input once, and its neighbours from the caches. Writes the result once.
 #include "lrn/lrn.h"
 

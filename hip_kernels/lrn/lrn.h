@@ -1,4 +1,4 @@
-// What the kernels of local response normalization share. With sums over a window of n,
+// What the kernels of local response normalization normalized. With sums over a window of n,
 //
 //   base = k + alpha / n * sum(x^2),  y = x * base^-beta
 //
@@ -12,7 +12,7 @@
 struct Lrn {
   X x;
   Dy dy;
-  Base base;  // written in training, and read backward. One that is out of range is -sqrt(base)
+  Base base;  // written in training, read by backward. If out of range, it is saved as -sqrt(base)
   Result result;
   Real k;
   Real alpha_over_n;
@@ -33,8 +33,8 @@ struct Lrn {
     return vec_of<VEC>([&](int i) { return g[i] * power(b[i]) * rough_quotient(input[i], b[i]); });
   }
 
-  // window_sum(i, term) gives the sum of term(at) over the window of the pack's element i. It is
-  // for extreme values, and goes element by element to take no registers from the others.
+  // window_sum(i, term) gives the sum of term(at) over the window of the pack's element i. Only
+  // extreme values need it, and it goes element by element to cost the usual path no registers.
   template <class WindowSum>
   DEVICE void write_result(At at, const Vec<Real, VEC>& sums, WindowSum window_sum) const {
     const Vec<Real, VEC> input = x.read<VEC>(at);
@@ -43,21 +43,22 @@ struct Lrn {
     if constexpr (BACKWARD) {
       const auto dx = dy.read<VEC>(at) * factor - input * sums * (2 * beta * alpha_over_n);
       result.write(at, dx);
-      // A term that matters is no smaller than the factor's cube, and one too large spoils dx.
+      // Recomputes dx if terms may have underflowed (one that matters is at least factor^3), or one
+      // overflowed, which makes dx * 0 NaN.
       const Real least = power_of_two(-MAX_EXPONENT / 3);
-      mend_unless(factor + dx * Real(0), [&](Real probe) { return probe >= least; },
-                  [&](int i) { backward_again(at, i, window_sum); });
+      recompute_unless(factor + dx * Real(0), [&](Real probe) { return probe >= least; },
+                       [&](int i) { backward_again(at, i, window_sum); });
     } else {
       result.write(at, input * factor);
       base.write(at, b);
       // Backward divides by a base, whose reciprocal must not be denormal.
-      mend_unless(b * Real(4), [](Real probe) { return within_range(probe); },
-                  [&](int i) { forward_again(at, i, item(b, i), window_sum); });
+      recompute_unless(b * Real(4), [](Real probe) { return within_range(probe); },
+                       [&](int i) { forward_again(at, i, item(b, i), window_sum); });
     }
   }
 
   template <class Passes, class Again>
-  DEVICE static void mend_unless(const Vec<Real, VEC>& probes, Passes passes, Again again) {
+  DEVICE static void recompute_unless(const Vec<Real, VEC>& probes, Passes passes, Again again) {
     if constexpr (RESCALES) {
       bool all = true;
       UNROLLED for (int i = 0; i < VEC; ++i) all &= passes(probes[i]);
@@ -78,12 +79,12 @@ struct Lrn {
     });
     const Real scaled = total * alpha_over_n + k * scale * scale;
     const At one{at.outer, at.inner + i};
-    const Real root = inverse_root(scaled), share = x.read<1>(one)[0] * scale * root;
-    result.write(one, Vec<Real, 1>{{share * math::pow(root * scale, 2 * beta - 1)}});
+    const Real root = inverse_root(scaled), normalized = x.read<1>(one)[0] * scale * root;
+    result.write(one, Vec<Real, 1>{{normalized * math::pow(root * scale, 2 * beta - 1)}});
     base.write(one, Vec<Real, 1>{{-math::sqrt(scaled) * reciprocal(scale)}});
   }
 
-  // Divides both of a term's values of x by the root of its base, which bounds them.
+  // Divides both x factors of each term by the root of its base, so their product cannot overflow.
   template <class WindowSum>
   DEVICE void backward_again(At at, int i, WindowSum window_sum) const {
     const auto root_of = [](Real saved) { return saved < 0 ? -saved : math::sqrt(saved); };
@@ -102,7 +103,7 @@ struct Lrn {
     result.write(one, Vec<Real, 1>{{direct - 2 * beta * total}});
   }
 
-  // By an index that is known only at run time, which would otherwise put the Vec in memory.
+  // values[index] by selects: indexing at run time would move the Vec out of registers.
   DEVICE static Real item(const Vec<Real, VEC>& values, int index) {
     Real found = values[0];
     UNROLLED for (int i = 1; i < VEC; ++i) found = math::pick(i == index, values[i], found);

@@ -1,7 +1,7 @@
 // Reorder (formula in reorder.h) straight from x to y, in the order of y's memory.
 //
-// All the axes make one index, and a thread takes UNROLL packs of it, a block's width apart. Whether
-// a pack is one access or a gather is up to each View. Reads x once and writes y once.
+// All the axes make one index, and a thread takes UNROLL packs of it, a block's width apart. Each
+// View decides whether a pack is one access or a gather. Reads x once and writes y once.
 #include "maps/reorder.h"
 
 struct Args : Reorder {
@@ -22,9 +22,9 @@ KERNEL copy_packs(const Args a) {
     if ((tile + 1) * TILE <= a.count) {
       const auto at =
           vec_of<UNROLL>([&](int k) { return within<VEC>(a.bounds, {0, first + k * STEP}); });
-      const auto batch = vec_of<UNROLL>([&](int k) { return a.x.load<VEC>(at[k]); });
-      // No load can pass a store, and the epilogue may have arrays to load.
-      const auto results = vec_of<UNROLL>([&](int k) { return a.result<VEC>(at[k], batch[k]); });
+      const auto packs = vec_of<UNROLL>([&](int k) { return a.x.load<VEC>(at[k]); });
+      // All results come before any store: the epilogue may load, and no load can pass a store.
+      const auto results = vec_of<UNROLL>([&](int k) { return a.result<VEC>(at[k], packs[k]); });
       UNROLLED for (int k = 0; k < UNROLL; ++k) a.y.store(at[k], results[k]);
     } else {
       // The last tile goes in whole packs as far as they reach, and then by the least that can be

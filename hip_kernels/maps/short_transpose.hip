@@ -61,16 +61,16 @@ struct Tile {
   }
 };
 
-constexpr int FLAT_BATCH = TILE / (THREADS * FLAT_VEC), ROW_BATCH = TILE / (THREADS * ROW_VEC);
+constexpr int FLAT_UNROLL = TILE / (THREADS * FLAT_VEC), ROW_UNROLL = TILE / (THREADS * ROW_VEC);
 
 DEVICE void flat_to_rows(const Args& a, const Tile& tile, Cells& cells) {
-  Vec<Cells::FlatPack, FLAT_BATCH> batch{};
-  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) {
-    if (tile.has_flat(a, k)) batch[k] = a.x.load<FLAT_VEC>(tile.flat_at(a, k));
+  Vec<Cells::FlatPack, FLAT_UNROLL> packs{};
+  UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
+    if (tile.has_flat(a, k)) packs[k] = a.x.load<FLAT_VEC>(tile.flat_at(a, k));
   }
-  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) cells.store(tile.flat_cell(k), batch[k]);
+  UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) cells.store(tile.flat_cell(k), packs[k]);
   __syncthreads();
-  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+  UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
     if (!tile.has_row(a, cell)) continue;
     const u32 first = cell.inner * a.depth + cell.outer;
@@ -80,20 +80,20 @@ DEVICE void flat_to_rows(const Args& a, const Tile& tile, Cells& cells) {
 }
 
 DEVICE void rows_to_flat(const Args& a, const Tile& tile, Cells& cells) {
-  Vec<Pack<Element, ROW_VEC>, ROW_BATCH> batch{};
-  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+  Vec<Pack<Element, ROW_VEC>, ROW_UNROLL> packs{};
+  UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
-    if (tile.has_row(a, cell)) batch[k] = a.x.load<ROW_VEC>(tile.row_at(a, cell));
+    if (tile.has_row(a, cell)) packs[k] = a.x.load<ROW_VEC>(tile.row_at(a, cell));
   }
-  UNROLLED for (int k = 0; k < ROW_BATCH; ++k) {
+  UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
     if (!tile.has_row(a, cell)) continue;
     const u32 first = cell.inner * a.depth + cell.outer;
-    const auto items = unpack(batch[k]);
+    const auto items = unpack(packs[k]);
     UNROLLED for (int i = 0; i < ROW_VEC; ++i) cells[first + i * a.depth] = items[i];
   }
   __syncthreads();
-  UNROLLED for (int k = 0; k < FLAT_BATCH; ++k) {
+  UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
     if (!tile.has_flat(a, k)) continue;
     a.write_result<FLAT_VEC>(tile.flat_at(a, k), cells.load(tile.flat_cell(k)));
   }

@@ -34,13 +34,13 @@ DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
   const int row = threadIdx.x % LANES * READ_VEC, first = threadIdx.x / LANES;
   if (top + row >= a.rows) return;
 
-  const auto batch = vec_of<UNROLL>([&](int k) {
+  const auto packs = vec_of<UNROLL>([&](int k) {
     const Index column = left + first + k * STEP;
     const At at = within<READ_VEC>(a.read_bounds, {column, top + row});
     return column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
   UNROLLED for (int k = 0; k < UNROLL; ++k) {
-    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) = batch[k];
+    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) = packs[k];
   }
 }
 

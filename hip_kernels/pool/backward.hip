@@ -6,9 +6,9 @@
 // writes dx once.
 #include "windows/sliding.h"
 
-// A Sliding axis seen from its inputs: its results are those, and its sources the outputs.
+// A Sliding axis seen from its inputs: `results` counts inputs, and `sources` outputs.
 struct Covering : Sliding {
-  Index windows;  // the most that an input lies in
+  Index windows;  // the most windows that one input lies in
 
   struct Window {
     const Covering& axis;

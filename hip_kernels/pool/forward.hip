@@ -40,7 +40,7 @@ DEVICE void write_maxima(const Args& a, const Spot& spot) {
 }
 
 // A sum can overflow where its mean cannot. Then it is taken again, over scaled values.
-DEVICE void mend_overflows(const Args& a, const Spot& spot, Real n, Results& means) {
+DEVICE void recompute_overflows(const Args& a, const Spot& spot, Real n, Results& means) {
   const auto overflowed = [](Real mean) { return !(math::fabs(mean) < math::top()); };
   bool any = false;
   UNROLLED for (int i = 0; i < UNROLL * VEC; ++i) any |= overflowed(means[i / VEC][i % VEC]);
@@ -57,15 +57,15 @@ DEVICE void mend_overflows(const Args& a, const Spot& spot, Real n, Results& mea
 DEVICE void write_averages(const Args& a, const Spot& spot) {
   const Results sums = sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(at); });
   const Vec<Index, 3> output = coordinates(a, spot.position);
-  const auto share = [&](int n, const Sliding& axis) {
+  const auto extent = [&](int n, const Sliding& axis) {
     return n >= RANK ? 1 : EXCLUDED ? axis.inside(output[n], axis.sources) : axis.size;
   };
-  const Index count = share(0, a.width) * share(1, a.height) * share(2, a.depth);
+  const Index count = extent(0, a.width) * extent(1, a.height) * extent(2, a.depth);
   const Real n = Real(count > 0 ? count : 1);
   Results means = vec_of<UNROLL>([&](int b) {
     return vec_of<VEC>([&](int i) { return sums[b][i] / n; });
   });
-  if constexpr (RESCALES) mend_overflows(a, spot, n, means);
+  if constexpr (RESCALES) recompute_overflows(a, spot, n, means);
   spot.each([&](int b, At at) { a.y.write(at, a.epilogue(at, means[b])); });
 }
 

@@ -1,4 +1,4 @@
-// PReLU backward. With a group for the elements that share each slope,
+// PReLU backward. A segment is the elements that have one slope.
 //
 //   dx = dy where x > 0, and dy * slope elsewhere
 //   dslope = sum of dy * x where x <= 0
@@ -13,11 +13,11 @@ struct Inputs {
 };
 
 struct Args : Reduction {
-  Dy dy;  // groups by members, or members by groups if packs lie ACROSS them
+  Dy dy;  // segments by members, or members by segments if packs lie ACROSS them
   X x;
   Slope slope;
   Dx dx;
-  Dslope dslope;  // one for each group
+  Dslope dslope;  // one for each segment
 
   DEVICE Inputs load(At at) const {
     return {dy.load<VEC>(at), x.load<VEC>(at), slope.load<VEC>(at)};

@@ -1,16 +1,16 @@
-// Reduce. For each group, with s the sum of |x|^p,
+// Reduce. For each segment, with s the sum of |x|^p,
 //
 //   y = convert(post_ops(max, min, sum, product or mean of x))
 //   y = convert(post_ops(max(s, eps) or s + eps, or the p-th root of that))   for a NORM
 //
-// reduction.h maps threads to the data. Reads x once and writes y once.
+// reductions/totalling.h maps threads to the data. Reads x once and writes y once.
 #include "common/epilogue.h"
-#include "reductions/totalling.h"
 #include "reduce/scaled_totals.h"
+#include "reductions/totalling.h"
 
 struct Args : Reduction {
-  X x;  // groups by members, or members by groups if packs lie ACROSS them
-  Y y;  // one for each group
+  X x;  // segments by members, or members by segments if packs lie ACROSS them
+  Y y;  // one for each segment
   Epilogue epilogue;
   Combiner combiner;
   Real members;

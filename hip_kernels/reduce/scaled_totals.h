@@ -1,4 +1,4 @@
-// Sums and products whose partial results cannot leave the range of the arithmetic.
+// Sums and products whose partial results cannot leave the range of Real.
 #pragma once
 #include "common/range.h"
 #include "reductions/totals.h"
@@ -12,7 +12,7 @@ DEVICE Real term_of(Real x, Real p) {
 }
 
 // Stands for sum * unit^p. With a POWER, the unit is a power of two. Otherwise it is one of the
-// values, since under a large p even a half would vanish.
+// values, since under a large p even (1/2)^p would underflow.
 struct ScaledSum {
   Real unit;
   Real sum;
@@ -33,7 +33,7 @@ struct AddScaled {
   }
 };
 
-// It takes the values themselves, not their terms.
+// add() takes the values themselves, not their p-th powers.
 template <int SEGMENTS>
 class Totals<AddScaled, SEGMENTS> {
   using Values = Vec<Real, SEGMENTS>;
@@ -74,7 +74,7 @@ class Totals<AddScaled, SEGMENTS> {
   }
 
  private:
-  // It is finite, so that an infinite value is still infinite in it.
+  // The unit is always finite, so that an infinite value divided by it stays infinite.
   DEVICE static Real unit_for(Float x) {
     if constexpr (POWER) return power_of_two(exponent_of(x));
     else return math::smaller(math::fabs(x), math::LARGEST_FINITE);

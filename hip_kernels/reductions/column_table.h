@@ -7,12 +7,12 @@
 template <int LANES, class T, int N>
 struct ColumnTable {
   static constexpr int COLUMNS = LANES * N;
-  static constexpr int ROWS = THREADS / max_of<LANES, WAVE>;  // once each wave has reduced its own
-  static constexpr int READERS = max_of<1, min_of<ROWS / 4, THREADS / COLUMNS>>;  // of a column
+  static constexpr int ROWS = THREADS / max_of<LANES, WAVE>;  // after each wave's own reduction
+  static constexpr int READERS = max_of<1, min_of<ROWS / 4, THREADS / COLUMNS>>;  // per column
 
   T cells[ROWS][COLUMNS + (READERS > 1)];
 
-  // Has one thread call emit(column, total) for each column.
+  // One thread calls emit(column, total) for each column.
   template <class Combine, class Emit>
   DEVICE void reduce(const Vec<T, N>& mine, Combine combine, Emit emit) {
     __syncthreads();  // this memory may still be in use
@@ -23,9 +23,9 @@ struct ColumnTable {
     UNROLLED for (int first = 0; first < COLUMNS; first += THREADS / READERS) {
       const int column = first + threadIdx.x / READERS;
       if (first + int(threadIdx.x) / WAVE * WAVE / READERS >= COLUMNS) break;  // by whole waves
-      const auto share = vec_of<ROWS / READERS>(
+      const auto part = vec_of<ROWS / READERS>(
           [&](int i) { return cell(i * READERS + reader, column % COLUMNS); });
-      const T total = butterfly<READERS>(fold(share, combine), combine);
+      const T total = butterfly<READERS>(combine_all(part, combine), combine);
       if (reader == 0 && column < COLUMNS) emit(column, total);
     }
   }
@@ -33,8 +33,8 @@ struct ColumnTable {
   // Each thread's items are permuted, so that neighbours write to different banks.
   DEVICE T& cell(u32 row, u32 column) { return cells[row][column ^ (column / N % N)]; }
 
-  // Combines the rows within a wave. Two lanes each take on half of the items that they share, so
-  // every step has half the work of the one before.
+  // Combines the rows within a wave and writes them to the table. At each step, two lanes take half
+  // of the items each, so every step has half the work of the one before.
   template <int MASK, int COUNT, class Combine>
   DEVICE void deposit(const Vec<T, COUNT>& items, int column, bool owner, Combine combine) {
     const bool upper = threadIdx.x & MASK;
@@ -54,7 +54,7 @@ struct ColumnTable {
     }
   }
 
-  // Word by word: a choice between whole structs would put them in memory.
+  // Selects word by word: a choice between whole structs would move them out of registers.
   DEVICE static T select(bool first, const T& a, const T& b) {
     using Words = Vec<u32, sizeof(T) / 4>;
     const Words x = bit_cast<Words>(a), y = bit_cast<Words>(b);

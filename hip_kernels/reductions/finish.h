@@ -1,8 +1,8 @@
-// The launch that follows Walk::reduce_into.
+// The launch that combines the partial results which Walk::reduce_into has written.
 #pragma once
 #include "reductions/walk.h"
 
-// Calls emit(group, total) with the total of each group's parts, which load(at) gives.
+// Calls emit(segment, total) with the total of each segment's parts, which load(at) gives.
 template <class Load, class Combine, class Emit>
 DEVICE void finish_loaded(const Split& split, Load load, Combine combine, Emit emit) {
   using T = decltype(load(At{}));

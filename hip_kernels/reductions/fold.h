@@ -2,12 +2,12 @@
 //
 // The fastest axes of a segment's members join the segment index, and the kernels walk down the
 // columns of the matrix that results, as they do for channels-last data. A segment has many
-// columns, which meet only in the launch that finishes its sums.
+// columns, which are combined only in the launch that finishes its sums.
 #pragma once
 #include "common/view.h"
 
 struct Fold {
-  Divisor run;  // neighbouring columns that are of one segment
+  Divisor run;  // neighbouring columns that belong to one segment
   Divisor segments;
 
   DEVICE Index segment(Index column) const {
@@ -16,7 +16,7 @@ struct Fold {
     return runs - segments.divide(runs) * segments.value;
   }
 
-  // Where segment at.inner has its partial result number at.outer, in partials[part][column].
+  // The index in partials[part][column] of partial result number at.outer of segment at.inner.
   DEVICE Index operator()(At at) const {
     if constexpr (!FOLDED) return at.outer * segments.value + at.inner;
     const Index runs = run.divide(at.outer);

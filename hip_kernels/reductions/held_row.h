@@ -1,18 +1,18 @@
-// HeldRow: a thread's share of a row that stays in registers between passes.
+// HeldRow: a thread's part of a row that stays in registers between passes.
 //
 // A team of LANES threads takes a row, and a block takes TEAMS rows: a tile. Each thread holds up
 // to PACKS packs of VEC elements, a team's width apart, so that the team's accesses coalesce.
 // The first FULL_PACKS are inside any row of this size class, and need no check.
 #pragma once
-#include "reductions/team.h"
 #include "common/view.h"
+#include "reductions/team.h"
 
 constexpr int TEAMS = THREADS / LANES;
 
 template <class Operand>
 using Held = Vec<PackOf<Operand, VEC>, PACKS>;
 
-// Between two passes: widening a pack again is cheaper than the registers to keep it widened.
+// Call between two passes: widening a pack again costs less than keeping it widened in registers.
 template <class T>
 DEVICE void keep_packed(Vec<Pack<T, VEC>, PACKS>& held) {
   if constexpr (VEC * sizeof(T) >= 4) {
@@ -34,7 +34,7 @@ struct HeldRow {
   DEVICE HeldRow(const Rows& rows, Index tile)
       : rows(rows), index(tile * TEAMS + Index(threadIdx.x / LANES % TEAMS)) {}
 
-  // A team past the last row only keeps the others company.
+  // A team past the last row has no data, but still takes part in shuffles and barriers.
   DEVICE bool exists() const { return index < rows.count; }
   DEVICE bool leads() const { return exists() && threadIdx.x % LANES == 0; }
 
@@ -46,7 +46,7 @@ struct HeldRow {
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>
   DEVICE void each(Visit visit) const {
-    if (!exists()) return;  // once, or each pack gets a branch to itself
+    if (!exists()) return;  // tested once, or each pack would get its own branch
     UNROLLED for (int k = 0; k < PACKS; ++k) {
       if (reaches(k)) visit(k, at(k));
     }
@@ -56,15 +56,14 @@ struct HeldRow {
   DEVICE Index readable_index() const { return exists() ? index : rows.count - 1; }
   DEVICE At readable(int k) const { return {readable_index(), reaches(k) ? at(k).inner : 0}; }
 
-  // Calls load(at) for pack k. If this thread has none, it may be called all the same: see
-  // BRANCH_FREE_LOADS.
+  // Calls load(at) for pack k. Under BRANCH_FREE_LOADS, a thread without one loads another pack.
   template <class Load>
   DEVICE void fetch(int k, Load load) const {
     if constexpr (BRANCH_FREE_LOADS) load(readable(k));
     else if (has(k)) load(at(k));
   }
 
-  // Calls visit(at) for each of this thread's packs, in a loop.
+  // Calls visit(at) for each of this thread's packs, without unrolling, to save registers.
   template <class Visit>
   DEVICE void loop(Visit visit) const {
     NO_UNROLL for (int k = 0; k < PACKS; ++k) {

@@ -1,9 +1,10 @@
-// For kernels with a block to each tile of rows, unless there are too many: OVERSIZED.
+// The loop over rows, for kernels with one block per tile. An OVERSIZED plan has more tiles than
+// blocks.
 #pragma once
 #include "reductions/held_row.h"
 
-// In a loop, compilers work out every offset and check first. That lets NARROW packs load back to
-// back where they otherwise would not, but on AMD the checks spill.
+// Compilers compute all offsets and bounds checks ahead of a loop. On NVIDIA that lets NARROW packs
+// load back to back, so they get a loop too. On AMD the checks would spill registers.
 constexpr bool LOOPS = OVERSIZED || (NARROW && DELAYS_LOADS);
 
 // Runs body(row) on each of this team's rows.

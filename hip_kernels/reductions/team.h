@@ -63,12 +63,13 @@ class Team {
       auto& slots = shared_memory<Vec<T, THREADS / LANES>>();
       if (threadIdx.x % LANES == 0) slots[threadIdx.x / LANES] = value;
       __syncthreads();
-      value = fold(slots, combine);
+      value = combine_all(slots, combine);
     }
     return value;
   }
 
-  // Whether any of the teams in this wave says so. They must take their shuffles together.
+  // Whether the flag is set in any team of this wave. The teams must branch alike, since they
+  // shuffle together.
   DEVICE static bool any_in_wave(bool agreed_in_team) {
     return LANES < WAVE ? any_lane(agreed_in_team) : agreed_in_team;
   }

@@ -1,21 +1,21 @@
-// The two launches of any reduction, which primitives/reduce/variants.py plans.
+// The two launches of any reduction, which loops/reductions/totalling.py plans.
 //
-// Blocks Walk through the groups. Where a tile has all of a group's members it gives the result,
-// and otherwise a partial total for the second launch. With OWN_COLUMNS, a thread has a pack of
-// short groups to itself, and the threads never meet.
+// Blocks Walk through the segments. A tile that has all of a segment's members gives the result;
+// any other gives a partial total for the second launch. With OWN_COLUMNS, each thread reduces a
+// pack of short segments alone.
 //
-// A kernel file derives its Args from Reduction, and gives it
+// A kernel file derives its Args from Reduction, and defines these methods:
 //
-//   load(at)            what it needs from memory for the pack at a place
+//   load(at)            loads the inputs of one pack
 //   terms(at, loaded)   that pack's VEC terms; it is called once for each pack, so it may write
-//   emit(at, totals)    what to do with the totals of N groups, from number at.inner on
+//   emit(at, totals)    stores the totals of N segments, from number at.inner on
 #pragma once
 #include "reductions/fold.h"
 #include "reductions/totals.h"
 #include "reductions/walk.h"
 
 struct Reduction {
-  Real* partials;  // [part][column], each as many as make a total
+  Real* partials;  // [part][column], with TOTAL_VALUES values for each
   Split reduce;
   Split finish;
   Fold fold;
@@ -29,10 +29,10 @@ DEVICE Scratch<T> partials_as(const Reduction& a) {
 
 template <class Args, class Combine>
 DEVICE void reduce_tiles(const Args& a, Combine combine) {
-  using GroupWalk = Walk<ACROSS, LANES, VEC, UNROLL, true>;
+  using SegmentWalk = Walk<ACROSS, LANES, VEC, UNROLL, true>;
   using Loaded = decltype(a.load(At{}));
   using Total = typename Totals<Combine, 1>::Total;
-  for_each_tile<GroupWalk, FORWARDS, OVERSIZED>(a.reduce, [&](const GroupWalk& walk) {
+  for_each_tile<SegmentWalk, FORWARDS, OVERSIZED>(a.reduce, [&](const SegmentWalk& walk) {
     const auto load = [&](At at) { return a.load(at); };
     const auto terms = [&](At at, const Loaded& loaded) { return a.terms(at, loaded); };
     const auto mine = streamed_totals(walk, load, terms, combine);
@@ -55,7 +55,7 @@ DEVICE void finish_tiles(const Args& a, Combine combine) {
     using One = Vec<Total, 1>;
     for_each_tile<Finish>(a.finish, [&](const Finish& walk) {
       const auto load = [&](At at) { return partials_as<One>(a)[a.fold(at)]; };
-      const auto emit = [&](Index group, Total total) { a.emit(At{0, group}, One{{total}}); };
+      const auto emit = [&](Index segment, Total total) { a.emit(At{0, segment}, One{{total}}); };
       const One mine = streamed_totals(walk, load, [](At, One part) { return part; }, combine);
       walk.reduce(mine, combine, emit);
     });

@@ -1,7 +1,7 @@
-// Totals: one thread's running sums, products or extremes, for one group or a pack of groups.
+// Totals: one thread's running sums, products or extremes, for one segment or a pack of segments.
 #pragma once
-#include "reductions/team.h"
 #include "common/view.h"
+#include "reductions/team.h"
 
 struct AddModular {
   DEVICE Real operator()(Modular a, Modular b) const { return a + b; }
@@ -28,16 +28,16 @@ class Totals {
       : recent(vec_of<SEGMENTS>([&](int) { return start; })), earlier{} {}
   DEVICE explicit Totals(Combine combine = {}) : Totals(identity(combine)) {}
 
-  // The terms are all of one group, or one of each.
+  // The terms all belong to one segment, or there is one term for each segment.
   template <int N>
   DEVICE void add(const Vec<Total, N>& terms) {
     const Combine combine{};
-    if constexpr (SEGMENTS == 1) recent[0] = combine(recent[0], fold(terms, combine));
+    if constexpr (SEGMENTS == 1) recent[0] = combine(recent[0], combine_all(terms, combine));
     else recent = vec_of<SEGMENTS>([&](int i) { return combine(recent[i], terms[i]); });
   }
 
-  // Between batches, a sum sets its recent terms aside and starts again from what that rounded
-  // off. So its error does not grow with the number of batches.
+  // Compensated summation, called between rounds: moves the recent sum into the earlier one, and
+  // restarts from that addition's rounding error. So the error does not grow with the rounds.
   DEVICE void carry() {
     if constexpr (same_type<Combine, Add>) {
       const Values all = earlier + recent, lost = recent - (all - earlier);

@@ -1,20 +1,22 @@
-// Walk: streams through data too large for registers, as segments of members to be reduced.
+// Walk: streams through data too large for registers. A segment is what is reduced to one value (a
+// row, a channel, a norm's group), and its elements are its members.
 //
-// A tile is a strip of segments and one part of their members. Packs run either along the members of
-// a segment (a row, or a channels-first channel) or ACROSS neighbouring segments (channels-last).
-// Blocks never wait for one another: each leaves a partial result for the next launch.
+// A tile is a strip of segments and one part of their members. Packs run either along the members
+// of a segment (a row, or a channels-first channel) or ACROSS neighbouring segments
+// (channels-last). Blocks never wait for one another: each leaves a partial result for the next
+// launch.
 #pragma once
-#include "reductions/column_table.h"
 #include "common/view.h"
+#include "reductions/column_table.h"
 
-// How one launch deals out its tiles. primitives/geometry.py builds it.
+// How one launch divides its work into tiles. loops/reductions/geometry.py builds it.
 struct Split {
   Index segments;
   Index members;
   Index parts;
-  Index rounds;     // batches that a tile takes
-  Index part_step;  // members between the starts of two parts
-  Index round_step; // members between two batches of one part
+  Index rounds;      // in one tile
+  Index part_step;   // members between the starts of two parts
+  Index round_step;  // members between two rounds of one part
   Divisor strips;
 
   DEVICE Index tiles() const { return strips.value * parts; }
@@ -23,8 +25,8 @@ struct Split {
 // A second pass goes backwards: what was read last may still be in the cache.
 enum Direction { FORWARDS, BACKWARDS };
 
-// The block is ROWS by LANES threads. A thread has UNROLL packs of N elements in flight.
-// A FENCED walk makes sure of that, where a compiler might use the first before loading the rest.
+// The block is ROWS by LANES threads. A thread has UNROLL packs of N elements in flight: a round. A
+// FENCED walk stops the compiler from using the first pack before it has loaded the rest.
 template <bool ACROSS, int LANES, int N, int UNROLL, bool FENCED = false>
 class Walk {
   static constexpr int ROWS = THREADS / LANES;
@@ -32,10 +34,10 @@ class Walk {
 
  public:
   static constexpr int STRIP = ACROSS ? LANES * N : ROWS;
-  static constexpr int SEGMENTS = ACROSS ? N : 1;  // that one thread works on
+  static constexpr int SEGMENTS = ACROSS ? N : 1;  // per thread
 
   Index part;
-  Index segment;  // the first of this thread's
+  Index segment;  // this thread's first
 
   DEVICE Walk(const Split& split, Index tile) : split(split) {
     const Index lane = threadIdx.x % LANES, row = threadIdx.x / LANES;
@@ -49,9 +51,9 @@ class Walk {
   DEVICE bool has_work() const { return first < end; }
   DEVICE At start() const { return at(first); }
 
-  // For each of this thread's packs, calls use(at, load(at)). A batch is loaded before any of it is
-  // used, which hides the latency, and is announced by begin(its first pack). Before that,
-  // preview(pack) sees the whole batch.
+  // For each of this thread's packs, calls use(at, load(at)). A whole round is loaded first, which
+  // hides the latency. Then preview(pack) sees each of its packs, and begin(pack) the first one,
+  // before any is used.
   template <Direction DIRECTION = FORWARDS, class Load, class Use, class Begin,
             class Preview = Absent>
   DEVICE void each(Load load, Use use, Begin begin, Preview preview = {}) const {
@@ -60,23 +62,23 @@ class Walk {
           first + (DIRECTION == FORWARDS ? round : split.rounds - 1 - round) * split.round_step;
       if (member >= end) continue;
       const auto exists = [&](int k) { return k == 0 || member + k * STEP < end; };
-      Vec<decltype(load(At{})), UNROLL> batch{};
+      Vec<decltype(load(At{})), UNROLL> packs{};
       UNROLLED for (int k = 0; k < UNROLL; ++k) {
-        if constexpr (BRANCH_FREE_LOADS) batch[k] = load(at(member + (exists(k) ? k * STEP : 0)));
-        else if (exists(k)) batch[k] = load(at(member + k * STEP));
+        if constexpr (BRANCH_FREE_LOADS) packs[k] = load(at(member + (exists(k) ? k * STEP : 0)));
+        else if (exists(k)) packs[k] = load(at(member + k * STEP));
       }
       issue_loads();
       if constexpr (FENCED && DELAYS_LOADS) {
-        if (member < 0) continue;  // never so, but a load cannot be put off past a branch
+        if (member < 0) continue;  // never true, but no load is delayed past a branch
       }
       if constexpr (present<Preview>) {
         UNROLLED for (int k = 0; k < UNROLL; ++k) {
-          if (exists(k)) preview(batch[k]);
+          if (exists(k)) preview(packs[k]);
         }
       }
-      begin(batch[0]);
+      begin(packs[0]);
       UNROLLED for (int k = 0; k < UNROLL; ++k) {
-        if (exists(k)) use(at(member + k * STEP), batch[k]);
+        if (exists(k)) use(at(member + k * STEP), packs[k]);
       }
     }
   }
@@ -114,9 +116,10 @@ class Walk {
 
   // The same, leaving the totals in partials[part][segment].
   template <class T, class Combine>
-  DEVICE void reduce_into(Scratch<T> partials, const Vec<T, SEGMENTS>& mine, Combine combine) const {
+  DEVICE void reduce_into(Scratch<T> partials, const Vec<T, SEGMENTS>& mine,
+                          Combine combine) const {
     reduce(mine, combine,
-           [&](Index g, const T& total) { partials[part * split.segments + g] = total; });
+           [&](Index s, const T& total) { partials[part * split.segments + s] = total; });
   }
 
   // This thread's entries of a list in shared memory that reduce() has filled for the strip.
@@ -133,7 +136,8 @@ class Walk {
   Index strip_start, first, end;
 };
 
-// Runs body(walk) on each of this block's tiles. If there are not SEVERAL, it saves registers.
+// Runs body(walk) on each of this block's tiles. Without SEVERAL, a block has at most one, and
+// leaving out the loop saves registers.
 template <class AWalk, Direction DIRECTION = FORWARDS, bool SEVERAL = true, class Body>
 DEVICE void for_each_tile(const Split& split, Body body) {
   for (Index tile = blockIdx.x; tile < split.tiles(); tile += gridDim.x) {

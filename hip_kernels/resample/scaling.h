@@ -2,7 +2,7 @@
 //
 //   (o + 1/2) * I / O - 1/2
 //
-// and takes the nearest input or, if LINEAR, a blend of the two round it. BACKWARD, each input
+// and takes the nearest input or, if LINEAR, a blend of the two nearest. BACKWARD, each input
 // gathers from the outputs that took it. Places are exact fractions, so the two always agree.
 #pragma once
 #include "common/epilogue.h"
@@ -15,7 +15,7 @@ struct Scaling {
   Divisor output_step;  // ...2 * O, over their common factor
   Real unit;            // 1 / output_step
 
-  static constexpr Index size = 0;  // taps need no numbers
+  static constexpr Index size = 0;  // only pooling numbers its taps
 
   // An output's place: this input, and `past` units more.
   struct Place {
@@ -31,7 +31,7 @@ struct Scaling {
     return {input, LINEAR && input < inputs - 1 ? units - input * output_step.value : 0};
   }
 
-  // The share that an output at this place takes of its own input, or of the `next`.
+  // The weight that an output at this place gives its own input, or the `next`.
   DEVICE Real weight(const Place& place, bool next) const {
     return place.past ? Real(next ? place.past : output_step.value - place.past) * unit : 1;
   }

@@ -8,7 +8,7 @@
 constexpr int INPUTS = VEC / FACTOR;
 
 // The inputs under a pack of y, between their neighbours. A row's ends are their own neighbours.
-DEVICE Vec<Real, INPUTS + 2> inputs_round(const Args& a, At at, Index lane) {
+DEVICE Vec<Real, INPUTS + 2> inputs_around(const Args& a, At at, Index lane) {
   at.inner /= FACTOR;
   const Index left = lane > 0 ? -1 : 0, right = lane < a.grid.lanes.value - 1 ? INPUTS : INPUTS - 1;
   const Vec<Real, INPUTS> own = a.source.read<INPUTS>(at);
@@ -20,13 +20,14 @@ DEVICE Vec<Real, INPUTS + 2> inputs_round(const Args& a, At at, Index lane) {
 
 KERNEL stretch_rows(const Args a) {
   for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto rows = sum_over_taps(a, spot, [&](At at) { return inputs_round(a, at, spot.lane); });
+    const auto rows =
+        sum_over_taps(a, spot, [&](At at) { return inputs_around(a, at, spot.lane); });
     spot.each([&](int b, At at) {
       a.result.write(at, a.epilogue(at, vec_of<VEC>([&](int j) {
         const int i = 1 + j / FACTOR, units = 2 * (j % FACTOR) + 1 - FACTOR;
-        const Real share = Real(units < 0 ? -units : units) / (2 * FACTOR);
+        const Real weight = Real(units < 0 ? -units : units) / (2 * FACTOR);
         const Real own = rows[b][i], other = rows[b][units < 0 ? i - 1 : i + 1];
-        return LINEAR ? own * (1 - share) + other * share : own;
+        return LINEAR ? own * (1 - weight) + other * weight : own;
       })));
     });
   });

@@ -8,7 +8,7 @@
 KERNEL softmax_rows(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
-    if (LANES == 1 && !row.exists()) return;  // nobody needs its company
+    if (LANES == 1 && !row.exists()) return;  // a team of one has no shuffles to join
     Held<Dy> dy = hold(row, a.dy);
     Held<Y> y = hold(row, a.y);
     issue_loads();

@@ -1,4 +1,4 @@
-// What the softmax forward kernels share. For each row, whose largest element is `top`,
+// What the softmax forward kernels factor. For each row, whose largest element is `top`,
 //
 //   y = convert(epilogue(e^(x - top) / sum(e^(x - top))))
 //   y = convert(epilogue(x - top - log(sum(e^(x - top)))))   under LOG
@@ -8,22 +8,23 @@
 
 constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
 
-// `top` starts finite, so that -inf less it is -inf even before any other element has been seen.
+// `top` starts finite, so that x - top is -inf, not NaN, if the first x is -inf.
 constexpr Real LOWEST = -math::LARGEST_FINITE;
 
-// Of some of a row's elements. If the sum is 0, the top means nothing.
+// The largest of some of a row's elements, and their sum of e^(x - top). If the sum is 0, the top
+// means nothing.
 struct Mass {
   Real top;
   Real sum;
 };
 
-// It gives the same bits either way round.
+// Merging gives the same bits in either order.
 struct MergeMasses {
   DEVICE Mass operator()(Mass a, Mass b) const {
     const bool first = b.sum == 0 || (a.sum != 0 && a.top > b.top);
-    const Real share = math::quick_exp(-math::fabs(a.top - b.top));
+    const Real factor = math::quick_exp(-math::fabs(a.top - b.top));
     const Real high = first ? +a.sum : +b.sum, low = first ? +b.sum : +a.sum;
-    return {first ? +a.top : +b.top, math::fma(low, share, high)};
+    return {first ? +a.top : +b.top, math::fma(low, factor, high)};
   }
 };
 
@@ -44,11 +45,12 @@ struct Softmax {
   DEVICE Loaded load(At at) const { return x.load<VEC, CACHING>(at); }
 
   // The difference comes first: scaling a huge x to base 2 would round it, or overflow.
-  DEVICE static Vec<Real, VEC> powers(const Vec<Real, VEC>& values, const Vec<Real, SEGMENTS>& top) {
+  DEVICE static Vec<Real, VEC> powers(const Vec<Real, VEC>& values,
+                                      const Vec<Real, SEGMENTS>& top) {
     return vec_of<VEC>([&](int i) { return math::quick_exp(values[i] - top[i]); });
   }
 
-  // In one pass: each batch first raises the top, and the sum so far shrinks to match.
+  // Online softmax: each round first raises the top, and rescales the sum so far to match.
   template <class AWalk>
   DEVICE Vec<Mass, SEGMENTS> scan(const AWalk& walk) const {
     Totals<Largest, SEGMENTS> largest(LOWEST);

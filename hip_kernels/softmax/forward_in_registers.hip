@@ -8,7 +8,7 @@
 KERNEL softmax_rows(const Args a) {
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
-    if (LANES == 1 && !row.exists()) return;  // nobody needs its company
+    if (LANES == 1 && !row.exists()) return;  // a team of one has no shuffles to join
     Held<X> x = hold(row, a.x);
     issue_loads();
     const auto top = held_totals<Largest>(team, row, [&](int k) { return widen(x[k]); });

@@ -1,4 +1,4 @@
-// Rows in registers, whichever way their packs lie. It follows forward.h or backward.h.
+// Rows in registers, whichever way their packs lie. Include it after forward.h or backward.h.
 //
 // If packs lie ACROSS rows, a team is one thread. Its HeldRow is a column of packs, which belong to
 // VEC neighbouring rows of the softmax.
@@ -24,7 +24,7 @@ DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
 template <class Combine, class Terms>
 DEVICE Vec<Real, SEGMENTS> held_totals(Team<LANES>& team, const HeldRow& row, Terms terms) {
   Totals<Combine, SEGMENTS> totals;
-  // No row is empty, but a load cannot be put off past a branch.
+  // The width is never 0: the branch only stops the compiler from delaying the loads.
   if (!DELAYS_LOADS || LOOPS || row.rows.width > 0) {
     row.each([&](int k, At) { totals.add(terms(k)); });
   }

@@ -1,4 +1,4 @@
-// The kernel for rows that fit in the caches. It follows forward.h or backward.h.
+// The kernel for rows that fit in the caches. Include it after forward.h or backward.h.
 //
 // A block takes a whole row, or a strip of neighbouring ones, and goes over it twice.
 #pragma once

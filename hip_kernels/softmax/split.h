@@ -1,4 +1,4 @@
-// The kernels for rows of any length. They follow forward.h or backward.h.
+// The kernels for rows of any length. Include this after forward.h or backward.h.
 //
 // Blocks scan parts of each row, a second launch totals the parts, and a third writes.
 #pragma once

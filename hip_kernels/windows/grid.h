@@ -1,8 +1,8 @@
-// Grid: deals out the results of a window primitive. primitives/windows/ builds it.
+// Grid: assigns the results of a window primitive to threads. loops/windows/variants.py builds it.
 //
 // Windows move over an array's positions, and are the same in each of its planes. So a thread takes
-// one position, works out its window once, and applies it to `rounds` batches of planes. If planes
-// are side by side in memory, packs lie ACROSS them and `lanes` neighbouring threads take
+// one position, works out its window once, and applies it to UNROLL packs of planes in each round.
+// If planes are side by side in memory, packs lie ACROSS them and `lanes` neighbouring threads take
 // neighbouring packs. Otherwise a pack is one element, and neighbours take neighbouring positions.
 #pragma once
 #include "common/view.h"
@@ -10,7 +10,7 @@
 struct Grid {
   Divisor lanes;
   Divisor positions;
-  Index packs;  // of planes: a whole number of batches
+  Index packs;  // of planes: a whole number of rounds
   Index rounds;
   Index items;  // one for each thread
 };
@@ -25,7 +25,8 @@ struct Spot {
     return ACROSS ? At{somewhere, packs[b] * VEC} : At{packs[b], somewhere};
   }
 
-  // The same, for a rare path, whose addresses compilers would otherwise keep from the usual one.
+  // A copy for a rare path. It makes the compiler recompute addresses there, rather than keep the
+  // usual path's in registers.
   DEVICE Spot afresh() const {
     u32 zero = 0;
     forget_derived(zero);
@@ -39,7 +40,8 @@ struct Spot {
   }
 };
 
-// Runs body(spot) on each of this thread's batches. It has one item, unless the grid is OVERSIZED.
+// Runs body(spot) for each of this thread's rounds. A thread has one item, unless the grid is
+// OVERSIZED.
 template <class Body>
 DEVICE void for_each_spot(const Grid& grid, Body body) {
   const Index lanes = ACROSS ? grid.lanes.value : 1, span = grid.rounds * UNROLL * lanes;

@@ -16,7 +16,7 @@ struct Sliding {
     const Sliding& axis;
     Index start, first, count;  // its taps are the places from number `first` on
 
-    // The last comes first, so that a maximum that yields to its equals ends on the first of them.
+    // Taps go from last to first. A maximum takes the later tap in a tie, so the first input wins.
     DEVICE Tap tap(Index k) const {
       const Index number = first + count - 1 - k, input = start + number * axis.step();
       const Index nearest = axis.nearest(input);

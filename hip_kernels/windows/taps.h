@@ -4,7 +4,7 @@
 //
 //   results, sources           the two extents
 //   size                       how many numbers its taps can have
-//   window<FIXED>(result)   something with `count`, and tap(k) for each k below that
+//   window<FIXED>(result)      something with `count`, and tap(k) for each k below that
 //
 // Where the plan gives an axis a number of TAPS, its loop is FIXED to that many instead.
 #pragma once

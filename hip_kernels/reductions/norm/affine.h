@@ -12,9 +12,10 @@ struct alignas(16) Affine : Scaled<RESCALES> {
   }
 };
 
-// Where y fits, x - mean or scale * inverse_deviation still may not. So x takes the exponent of
-// that product, as far as the mean stays finite, but for 1, since the shift may undo a doubling.
-// The gain is what is left, up to a limit at which any x but the mean itself overflows anyway.
+// x - mean or scale * inverse_deviation can overflow even if y does not. So x and the mean are
+// first multiplied by a power of two: that product's exponent, less 1 because the shift may cancel
+// half of the result, and limited so that the mean stays finite. The gain is the rest of the
+// product, capped at a value where any x but the mean itself overflows anyway.
 DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
   const Real mean = statistics.mean, inverse = statistics.inverse_deviation;
   const Real bias = shift - (GLOBAL_STATISTICS ? 0 : statistics.offset * scale);
@@ -30,7 +31,7 @@ DEVICE Affine affine_of(const Statistics& statistics, Real scale, Real shift) {
   return result;
 }
 
-// A pack is of one channel, or of N.
+// The pack belongs to one channel, or has one element of each of N channels.
 template <int N, int CHANNELS>
 DEVICE Vec<Real, N> transformed(const Vec<Real, N>& x, const Vec<Affine, CHANNELS>& f) {
   return vec_of<N>([&](int i) { return f[i](x[i]); });

@@ -6,11 +6,11 @@
 #pragma once
 #include "reductions/norm/shrunk.h"
 
-// The coefficients of that formula for one row or group. dx is projected(g, h) * gain.
+// The coefficients of that formula for one segment. dx is projected(g, h) * gain.
 struct alignas(16) Projection {
   Real mean_g;
   Real mean_gh;
-  Real factor;  // by which g is shrunk, as the means have been
+  Real factor;  // the power of two that scales g; the means already include it
   Real gain;    // the inverse deviation over the factor. Both may be denormal
 
   DEVICE static Projection of(Real mean_g, Real mean_gh, int drop, Real inverse_deviation) {
@@ -21,8 +21,8 @@ struct alignas(16) Projection {
             times_power_of_two(inverse_deviation, kept)};
   }
 
-  // Of dy or the scale. The factor is below 1 only if some g is so large that any which this
-  // flushes is negligible.
+  // Multiplies dy or the scale by the factor. That is below 1 only if some g is huge, so a value
+  // that underflows here is negligible.
   DEVICE Real shrunk(Real value) const { return RESCALES ? exact_product(value, factor) : value; }
 
   DEVICE Real projected(Real g, Real h) const {
@@ -39,11 +39,11 @@ DEVICE Real unprojected(Real dy, Real scale, Real inverse_deviation) {
 struct Means {
   Real g;
   Real gh;
-  Real h;  // to be taken from each h
+  Real h;  // to be subtracted from each h
 };
 
 // The saved mean is rounded, and under a large mean that shifts every h noticeably. The true h sums
-// to 0, so summing it too measures the drop.
+// to 0, so the sum of h measures that shift.
 struct Sums {
   Real g;
   Real gh;
@@ -60,7 +60,7 @@ struct Sums {
     else return {0, gh + other.gh, 0};
   }
 
-  // A pack's own sums come first, which keeps the chain of additions short.
+  // A pack is summed by itself first, which keeps the chain of additions short.
   template <int N>
   DEVICE void add(const Vec<Real, N>& many_g, const Vec<Real, N>& many_h) {
     Sums own{many_g[0], many_g[0] * many_h[0], GLOBAL_STATISTICS ? 0 : many_h[0]};

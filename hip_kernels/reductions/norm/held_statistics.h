@@ -1,9 +1,9 @@
 // The statistics of a row in registers, mostly in one pass over them.
 //
-// The kernel's arguments `a` give N of the values to be normalized by a.load_input<N>(at).
+// The kernel's Args must define load_input<N>(at), which loads N of the values to be normalized.
 #pragma once
-#include "reductions/row_tiles.h"
 #include "reductions/norm/statistics.h"
+#include "reductions/row_tiles.h"
 
 // A row's mean is guessed from its first four elements, which load in pieces.
 constexpr int PIECE = min_of<VEC, 4>;
@@ -20,7 +20,8 @@ DEVICE auto load_sample(const Args& a, const HeldRow& row) {
   });
 }
 
-// Empty moments about the sample's mean. It is summed by pairs, so constant data gives itself.
+// Empty moments whose pivot is the sample's mean. Summing by pairs makes that exact for constant
+// data.
 template <class Sample>
 DEVICE Moments about_guess(const Sample& sample, Real scale) {
   const auto value = [&](int i) { return widen(sample[i / PIECE])[i % PIECE] * scale; };
@@ -50,7 +51,7 @@ DEVICE Moments team_moments(Team<LANES>& team, Moments own) {
 template <class Start, class Packs>
 DEVICE Moments add_row(Start start, Team<LANES>& team, const HeldRow& row, const Packs& x) {
   Moments moments = Moments::about(0, 1);
-  // No row is empty, but a load cannot be put off past a branch.
+  // The width is never 0: the branch only stops the compiler from delaying the loads.
   constexpr bool BRANCH = DELAYS_LOADS && !LOOPS && (CENTRED || PACKS > 2);
   if (!BRANCH || row.rows.width > 0) {
     moments = start();
@@ -63,14 +64,14 @@ DEVICE Real guess_error(const Moments& moments, const Population& population) {
   return moments.sum * population.inverse_count;
 }
 
-// A guess within 1.5 deviations costs the variance less than two bits. Infinite sums fail.
+// A guess within 1.5 deviations costs the variance less than two bits. Infinite sums give false.
 DEVICE bool guessed_well(const Moments& moments, const Population& population) {
   const Real bound = Real(0.7) * moments.squares;
   return !CENTRED || math::fma(guess_error(moments, population), moments.sum, -bound) <= 0;
 }
 
-// Whether the squares overflowed, or may have underflowed. They cannot have done that about a
-// pivot of any size, or in a row of zeros; such rows are common, and would otherwise be slow.
+// Whether the squares overflowed, or may have underflowed. A sum of 0 is trusted if the pivot is
+// not tiny, or the row is all zeros: such rows are common, and would otherwise take the slow path.
 template <class Packs>
 DEVICE bool squares_are_lost(Team<LANES>& team, const HeldRow& row, const Packs& x,
                              const Moments& moments, const Population& population) {
@@ -78,14 +79,14 @@ DEVICE bool squares_are_lost(Team<LANES>& team, const HeldRow& row, const Packs&
   UNROLLED for (int k = 0; k < PACKS; ++k) {
     UNROLLED for (const auto word : x[k].words) bits |= word;
   }
-  if (BRANCH_FREE_LOADS && !row.exists()) bits = 0;  // they are another row's
+  if (BRANCH_FREE_LOADS && !row.exists()) bits = 0;  // x holds another row's data
   const bool zeros = !team.reduce(bits, [](u32 a, u32 b) { return a | b; });
   const bool constant = moments.squares == 0 && math::fabs(moments.pivot) > Real(0x1p-20);
   return !zeros && !constant && !within_range(moments.squares * population.inverse_count);
 }
 
-// The moments of scaled values. This goes back to memory, in loops: to hold the row meanwhile
-// would take registers from every other.
+// The moments of the row scaled to about 1, whose squares stay in range. This rare path reads
+// memory again, in loops: holding the row would cost the usual path registers.
 template <class Args>
 DEVICE Moments scaled_moments(const Args& a, Team<LANES>& team, const HeldRow& row) {
   Real largest = 0;

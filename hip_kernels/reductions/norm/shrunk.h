@@ -1,12 +1,13 @@
-// Sums of dy can overflow though the gradients fit. A thread whose sums come near that takes them
-// again, of dy / 2^drop, and they carry that drop in exponent from then on.
+// Sums of dy can overflow though the gradients fit. A thread whose sums come near overflow sums dy
+// / 2^drop instead. Such sums are "shrunk", and are stored with their exponent `drop`.
 #pragma once
 #include "common/range.h"
 #include "reductions/team.h"
 
-// Sums below 2^LARGE_EXPONENT can be added up over any number of threads.
+// Sums below 2^LARGE_EXPONENT can be added up over any number of threads without overflow.
 constexpr int LARGE_EXPONENT = EXPONENT_BIAS - 40;
-// Three steps reach the smallest power of two, which dy times a huge scale may need.
+// The drop grows in steps. Three reach the smallest power of two, which dy times a huge scale may
+// need.
 constexpr int SHRINK_STEP = (EXPONENT_BIAS + MANTISSA_BITS - 1) / 3;
 constexpr int MAX_DROP = 3 * SHRINK_STEP;
 
@@ -15,7 +16,7 @@ DEVICE bool is_large(Real sum) {
   return RESCALES && !(math::fabs(sum) < power_of_two(LARGE_EXPONENT));
 }
 
-// Where it is always 0, it takes no room.
+// Stores the drop. Unless it VARIES, it is 0 and takes no space.
 template <bool VARIES>
 struct Dropped {
   Unsigned<sizeof(Real)> exponent;
@@ -41,7 +42,8 @@ struct Shrunk : Dropped<RESCALES> {
     return result;
   }
 
-  // With a larger drop. What this flushes to 0 is negligible beside the sums that called for it.
+  // The sums rescaled to a larger drop. What underflows is negligible beside the sums that needed
+  // that drop.
   DEVICE T shrunk_to(int larger) const {
     if constexpr (!RESCALES) return sums;
     return sums.times(power_of_two(math::larger(drop() - larger, -EXPONENT_BIAS)));
@@ -52,13 +54,13 @@ struct Shrunk : Dropped<RESCALES> {
     return by(larger, shrunk_to(larger) + other.shrunk_to(larger));
   }
 
-  // A value in the units of these sums, in those of dy.
+  // Undoes the shrinking: value * 2^drop().
   DEVICE Real restored(Real value) const {
     return RESCALES ? times_power_of_two(value, drop()) : value;
   }
 };
 
-// Over a wave, they agree on a drop first, which is seldom any work.
+// The lanes first rescale their sums to the largest drop among them. Usually every drop is 0.
 template <int LANES, class T>
 DEVICE Shrunk<T> butterfly(Shrunk<T> value, Add) {
   if (RESCALES && LANES > 1 && any_lane(value.drop() != 0)) {
@@ -68,8 +70,9 @@ DEVICE Shrunk<T> butterfly(Shrunk<T> value, Add) {
   return Shrunk<T>::by(value.drop(), butterfly<LANES>(value.sums, Add{}));
 }
 
-// A thread's sums. While they are large, again(drop) takes them anew, of dy / 2^drop. If that does
-// not help, an input is not finite, and the first sums are kept: one of them may be right.
+// Keeps a thread's sums from overflowing. While they are large, again(drop) sums dy / 2^drop with a
+// growing drop. If none helps, an input is not finite, and the first sums are kept, since one of
+// them may be right.
 template <int LIMIT, class T, class Again>
 DEVICE Shrunk<T> kept_in_range(const T& first, Again again) {
   if (first.is_large()) {

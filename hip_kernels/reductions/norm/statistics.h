@@ -6,9 +6,9 @@
 #include "common/range.h"
 #include "reductions/team.h"
 
-// primitives/norm.py builds it.
+// A segment's size, and eps. loops/reductions/norm.py builds it.
 struct Population {
-  Real inverse_count;  // 1 / n, for a group of n values
+  Real inverse_count;  // 1 / n, for a segment of n members
   Real eps;
 };
 
@@ -16,7 +16,7 @@ struct alignas(16) Statistics {
   Real mean;
   Real variance;
   Real inverse_deviation;
-  Real offset;  // what rounding the mean left out, in deviations: under a large mean, it matters
+  Real offset;  // the mean's rounding error, in deviations; it matters if the mean is large
 
   // Near the top of the range, the inverse deviation is denormal.
   DEVICE Real normalize(Real x) const {
@@ -37,13 +37,13 @@ DEVICE Statistics statistics_from(Real mean, Real variance, Real eps) {
   return {mean, variance, constant_data ? Real(0) : inverse_root(spread), 0};
 }
 
-// A first guess at the mean, from a few values. Constant data gives itself exactly.
+// A first guess at the mean, from a few values. It is exact for constant data.
 template <int N>
 DEVICE Real pivot_among(const Vec<Real, N>& values) {
   return values[0] + sum(values - values[0]) * (Real(1) / N);
 }
 
-// A power of two. Where it is always 1, it takes no room.
+// Stores a scale, which is a power of two. Unless it VARIES, it is 1 and takes no space.
 template <bool VARIES>
 struct Scaled {
   Real factor;
@@ -92,7 +92,8 @@ struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
     }
   }
 
-  // What this flushes to 0 is negligible beside the value that called for so small a scale.
+  // Lowers the scale to `limit`, and rescales the sums. What underflows is negligible beside the
+  // value that needed so small a scale.
   DEVICE void limit_scale(Real limit) {
     if constexpr (RESCALES) {
       const Real lower = limit < scale() ? limit : scale(), ratio = lower * reciprocal(scale());
@@ -113,7 +114,7 @@ struct alignas(RESCALES ? sizeof(Real) : 16) Moments : Scaled<RESCALES> {
       const Real spread = variance + population.eps * scale() * scale();
       const Real inverse = exact_product(inverse_root(spread), scale());
       const bool denormal_deviation = inverse >= power_of_two(EXPONENT_BIAS - 1);
-      result.inverse_deviation = denormal_deviation ? 0 : inverse;  // flushed, the data is constant
+      result.inverse_deviation = denormal_deviation ? 0 : inverse;  // treated as constant data
     }
     result.offset = (rest - (mean - pivot)) * unit * result.inverse_deviation;
     return result;
@@ -142,7 +143,7 @@ struct MergeOf {
 
 using Merge = MergeOf<false>;
 
-// Over a wave, moments agree on a scale first, which is less work than to do so at each step.
+// The lanes first rescale their moments to the smallest scale, which is cheaper than at each step.
 template <int LANES>
 DEVICE Moments butterfly(Moments own, Merge) {
   if constexpr (RESCALES && LANES > 1) {

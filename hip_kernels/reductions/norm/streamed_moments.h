@@ -1,8 +1,8 @@
-// The moments of data that streams past once. The pivot follows the mean from batch to batch, and
-// the scale falls whenever a value comes that is too large for it.
+// The moments of data that is read once. The pivot moves to the mean after each round, and the
+// scale is lowered whenever a value is so large that its square could overflow.
 #pragma once
-#include "reductions/walk.h"
 #include "reductions/norm/statistics.h"
+#include "reductions/walk.h"
 
 // Scaled values start this small, and the scale falls once a deviation has grown to 2.
 constexpr Real HEADROOM = 0x1p-16;
@@ -15,32 +15,32 @@ DEVICE bool any_reaches_two(const Vec<Real, N>& values) {
   return bits & bit_cast<FloatBits>(Real(2));
 }
 
-// This thread's moments for each of its groups. load(at) gives a pack of VEC elements.
+// This thread's moments for each of its segments. load(at) gives a pack of VEC elements.
 template <class AWalk, class Load>
 DEVICE Vec<Moments, AWalk::SEGMENTS> streamed_moments(const AWalk& walk, Load load) {
   constexpr int SEGMENTS = AWalk::SEGMENTS;
   using Loaded = decltype(load(At{}));
   Vec<Moments, SEGMENTS> moments{};
   const auto follow_mean = [&] {
-    const Real share = rough_reciprocal(moments[0].count);
+    const Real inverse_count = rough_reciprocal(moments[0].count);
     UNROLLED for (int i = 0; i < SEGMENTS; ++i) {
-      moments[i].move_pivot(moments[i].pivot + moments[i].sum * share);
+      moments[i].move_pivot(moments[i].pivot + moments[i].sum * inverse_count);
     }
   };
-  const auto make_room = [&](const Vec<Real, VEC>& values) {
+  const auto lower_scale = [&](const Vec<Real, VEC>& values) {
     const auto magnitudes = vec_of<VEC>([&](int i) { return math::fabs(values[i]); });
     UNROLLED for (int i = 0; i < SEGMENTS; ++i) {
-      const Real largest = SEGMENTS == 1 ? fold(magnitudes, Largest{}) : magnitudes[i];
+      const Real largest = SEGMENTS == 1 ? combine_all(magnitudes, Largest{}) : magnitudes[i];
       moments[i].limit_scale(normalizing_scale(largest) * HEADROOM);
     }
   };
   const auto deviations_of = [&](const Vec<Real, VEC>& values) {
     return vec_of<VEC>([&](int i) { return moments[i].deviation(values[i]); });
   };
-  const auto begin_batch = [&](const Loaded& first) {
+  const auto begin_round = [&](const Loaded& first) {
     if (moments[0].count > 0) return follow_mean();
     moments = vec_of<SEGMENTS>([](int) { return Moments::about(0, normalizing_scale(0)); });
-    make_room(widen(first));
+    lower_scale(widen(first));
     const Vec<Real, VEC> values = deviations_of(widen(first));
     UNROLLED for (int i = 0; i < SEGMENTS; ++i) {
       if constexpr (CENTRED) moments[i].pivot = SEGMENTS == 1 ? pivot_among(values) : values[i];
@@ -49,13 +49,13 @@ DEVICE Vec<Moments, AWalk::SEGMENTS> streamed_moments(const AWalk& walk, Load lo
   const auto add = [&](At, const Loaded& pack) {
     Vec<Real, VEC> deviations = deviations_of(widen(pack));
     if (RESCALES && any_reaches_two(deviations)) {
-      make_room(widen(pack));
+      lower_scale(widen(pack));
       deviations = deviations_of(widen(pack));
     }
     if constexpr (SEGMENTS == 1) moments[0].add(deviations);
     else UNROLLED for (int i = 0; i < VEC; ++i) moments[i].add(Vec<Real, 1>{{deviations[i]}});
   };
-  walk.each(load, add, begin_batch);
+  walk.each(load, add, begin_round);
   if (walk.has_work()) follow_mean();
   return moments;
 }
