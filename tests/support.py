@@ -10,11 +10,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from amd_backend import BatchNormForward, Layout
+from amd_backend import Layout
 from amd_backend.checking import trial
 from amd_backend.checking.memory import Guarded, download
 from amd_backend.checking.problem import ArraySpec, Problem
-from amd_backend.primitives.batch_norm import stages
 
 ROOT = Path(__file__).resolve().parents[1]
 BF16 = ml_dtypes.bfloat16
@@ -28,21 +27,6 @@ def check(line, device, **values):
 
 def plan(line, device):
     return trial.plan(Problem.parse(line), device)
-
-
-def stage_executors(device):
-    """The executors behind amd_backend.torch, which have no records."""
-    x, shares, vector = Layout((4, 8, 6, 6), "bf16"), Layout((2, 5, 8), "f32"), Layout(8, "f32")
-    forward = BatchNormForward(x, activation="relu", device=device)
-    executors = [
-        stages.ShareOfMoments(x, device=device),
-        stages.MergeShares(shares, device=device),
-        stages.ForwardFromMoments(x, activation="relu", device=device),
-        stages.ShareOfSums(x, x, relu=True, device=device),
-        stages.BackwardFromSums(forward, x),
-        stages.UpdateRunning(*[vector] * 4, count=vector, momentum=0.1, device=device),
-    ]
-    return {type(executor).__name__: executor for executor in executors}
 
 
 def put(device, values, dtype=None, offset=0):

@@ -6,6 +6,7 @@ import pytest
 
 import amd_backend as ab
 from amd_backend.checking import timing
+from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import Guarded
 from amd_backend.checking.problem import ArraySpec, Problem
 from amd_backend.checking.trial import Trial
@@ -169,16 +170,16 @@ SLOWEST_RATIO = 3
 def cupy(gpu, cupy_gpu):
     import cupy
 
-    gpu.release_memory()
+    harness(gpu).release_memory()
     yield cupy
-    gpu.release_memory()
+    harness(gpu).release_memory()
 
 
 def rows_of(cupy, gpu, row, count):
     """`count` copies of a 16-bit row, and their bits. CuPy handles only the bits."""
     bits = cupy.empty((count, row.size), np.uint16)
     bits[...] = cupy.asarray(row.view(np.uint16))
-    return gpu.view(bits, 0, bits.shape, row.dtype, bits.strides), bits
+    return harness(gpu).view(bits, 0, bits.shape, row.dtype, bits.strides), bits
 
 
 @every_target

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import ArraySpec, Problem
 from amd_backend.core.post_ops import operands_of
 from amd_backend.devices import Device
@@ -27,7 +28,7 @@ class Capacity(NamedTuple):
 
     @staticmethod
     def of(device: Device) -> "Capacity":
-        return Capacity(min(_host_limits(), default=math.inf), device.bytes_free())
+        return Capacity(min(_host_limits(), default=math.inf), harness(device).bytes_free())
 
     def share(self, problem: Problem) -> float:
         """How much of the scarcer memory the problem takes. Above 1 it does not fit."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import ArraySpec
 from amd_backend.checking.values import HostArray
 from amd_backend.core.arrays import Array
@@ -19,8 +20,8 @@ POISON = 0xFF  # NaN in f64, f32, f16 and bf16
 def download(device: Device, array: Array) -> HostArray:
     """The values of an array or a Packed."""
     if isinstance(array, Packed):
-        return unpack(device.download(array.data), array.layout)
-    return device.download(array)
+        return unpack(harness(device).download(array.data), array.layout)
+    return harness(device).download(array)
 
 
 class Guarded:
@@ -41,7 +42,7 @@ class Guarded:
         if values is not None:
             stored = pack(values, self.layout) if self.layout.is_packed else values
             self._elements(self._initial)[...] = stored
-        self.buffer = device.upload(self._initial)
+        self.buffer = harness(device).upload(self._initial)
         self.array = self.view(self.buffer)
 
     @property
@@ -51,19 +52,19 @@ class Guarded:
 
     def view(self, buffer: Any) -> Array:
         """The array within this buffer, or within a copy of it."""
-        array = self._device.view(buffer, self._start, *self.layout.storage)
+        array = harness(self._device).view(buffer, self._start, *self.layout.storage)
         return Packed(array, self.layout) if self.layout.is_packed else array
 
     def settle(self) -> None:
         """Takes what the buffer holds now as what it should go on holding."""
-        self._initial = self._device.download(self.buffer)
+        self._initial = harness(self._device).download(self.buffer)
 
     def is_intact(self, written: bool) -> bool:
         """Whether every byte is as it was, but for the elements of an array that is `written`.
 
         The padding of one that is written must be zero.
         """
-        now = self._device.download(self.buffer)
+        now = harness(self._device).download(self.buffer)
         if written and self.layout.is_packed:
             data = self._elements(now)
             if not np.array_equal(data, pack(unpack(data, self.layout), self.layout)):

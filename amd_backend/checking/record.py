@@ -14,7 +14,8 @@ from amd_backend.core.op import Op
 from amd_backend.core.tuning import Variant
 
 Named = dict[str, Any]
-Expectation = Callable[[Named, Named, Executor], dict[str, Expected]]
+Expectations = dict[str, Expected]
+Expectation = Callable[[Named, Named, Executor], Expectations]
 """From the arguments and the results, with arrays in float64: what each result should have been.
 
 A result that others are computed from, such as a rounded sum, is checked and then taken as given.

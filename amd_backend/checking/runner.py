@@ -10,6 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import WrongResultError, check, plan
 from amd_backend.devices import Device, resolve_device
@@ -168,13 +169,13 @@ def _judge_batch(lines: Sequence[str], name: str) -> list[Verdict]:
         verdicts.append(judge(line, device))
         if verdicts[-1].failure and not _still_works(device):
             os._exit(1)  # a GPU fault would fail every later problem in this process too
-    device.release_memory()  # the other workers share the GPU
+    harness(device).release_memory()  # the other workers share the GPU
     return verdicts
 
 
 def _still_works(device: Device) -> bool:
     try:
-        device.download(device.buffer(1))
+        harness(device).download(harness(device).buffer(1))
     except RuntimeError:
         return False
     return True

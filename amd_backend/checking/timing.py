@@ -7,6 +7,7 @@ of the graph's replays.
 import statistics
 from collections.abc import Callable
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.core.arrays import Array
 from amd_backend.devices import GpuDevice
@@ -24,23 +25,24 @@ def array_sets(trial: Trial, gpu: GpuDevice) -> list[dict[str, Array]]:
     """Copies of all of a trial's arrays."""
     sets = range(count_sets(bytes_moved(trial.problem, gpu)))
     return [
-        {port: m.view(gpu.duplicate(m.buffer)) for port, m in trial.memory.items()} for _ in sets
+        {port: m.view(harness(gpu).duplicate(m.buffer)) for port, m in trial.memory.items()}
+        for _ in sets
     ]
 
 
 def median_seconds(gpu: GpuDevice, replay: Callable[[], object], sets: int) -> float:
     """The time of one call, in a graph that has one for each set."""
-    return statistics.median(gpu.time_replays(replay, REPLAYS)) / sets
+    return statistics.median(harness(gpu).time_replays(replay, REPLAYS)) / sets
 
 
 def time_executor(trial: Trial, gpu: GpuDevice, sets: list[dict[str, Array]]) -> float:
     """The executor must have run before, so that its kernels are loaded."""
-    replay = gpu.capture(trial.execute, [{"arrays": arrays} for arrays in sets])
+    replay = harness(gpu).capture(trial.execute, [{"arrays": arrays} for arrays in sets])
     return median_seconds(gpu, replay, len(sets))
 
 
 def time_copy(gpu: GpuDevice, nbytes: int) -> float:
     """The time of a device copy that reads and writes `nbytes` in all: the limit."""
     half, count = nbytes // 2, count_sets(nbytes)
-    sets = [{"x": gpu.buffer(half), "y": gpu.buffer(half)} for _ in range(count)]
-    return median_seconds(gpu, gpu.capture(gpu.queue_copy, sets), count)
+    sets = [{"x": harness(gpu).buffer(half), "y": harness(gpu).buffer(half)} for _ in range(count)]
+    return median_seconds(gpu, harness(gpu).capture(harness(gpu).queue_copy, sets), count)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import GUARD_BYTES, POISON, Guarded, download
 from amd_backend.checking.passes import Pass, passes_of
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
@@ -47,7 +48,8 @@ def check(problem: Problem, device: Device, values: Values | None = None) -> Err
     trial.verify_guards()
     # Freed at once, so that the function's allocations come out of the pool full of NaN.
     [
-        device.upload(np.full(m.layout.nbytes, POISON, np.uint8)) for m in trial.memory.values()
+        harness(device).upload(np.full(m.layout.nbytes, POISON, np.uint8))
+        for m in trial.memory.values()
     ].clear()
     by_function = again.call_function()
     bits, other_bits = result_bits(device, trial.results), result_bits(device, by_function)

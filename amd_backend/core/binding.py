@@ -117,10 +117,10 @@ class Binding:
 
 def _accept(ports: Ports, device: Device, name: str, array: Array) -> Device:
     """Refuses an array that is not as planned, and gives its device."""
-    library, label = library_of(array, name), ports.label(name)
-    description = library.describe(array, label)[0]
-    library.check_usable(array, label)
+    library = library_of(array, name)
+    description = library.describe(array, name)[0]
+    library.check_usable(array, name)
     if description[0].name != device.name:
         raise ValueError(f"{name} is on {description[0]}; it must be on {device}, like the rest")
-    ports.accept(name, layout_from(description, label))
+    ports.accept(name, layout_from(description, name))
     return description[0]

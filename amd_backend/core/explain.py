@@ -38,7 +38,8 @@ def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterat
     yield f"{name} on {executor.device} ({target})"
     for other, reason in plan.declined.items():
         yield f"  declined   {other}: {reason}"
-    yield f"  variant    {plan.variant}"
+    files = dict.fromkeys(step.file for step in plan.kernels)
+    yield f"  variant    {plan.variant} ({', '.join(files)})"
     for step in plan.steps:
         if isinstance(step, Kernels):
             yield from _kernel_lines(step, target, misaligned)
@@ -53,7 +54,7 @@ def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterat
 
 
 def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) -> Iterator[str]:
-    yield f"  source     {step.file}: {step.compute_type} arithmetic, {step.index_bits}-bit indices"
+    yield f"  types      {step.compute_type} arithmetic, {step.index_bits}-bit indices"
     for kernel, blocks in step.grid(target):
         yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads"
     for view in step.views:

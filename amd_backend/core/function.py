@@ -178,6 +178,8 @@ class Function:
     def _plan(self, operands: dict[str, Any], optional: _Optional, options: dict[str, Any]) -> Call:
         arrays = {label: operand for label, operand in operands.items() if is_array(operand)}
         described = {label: describe(array, label)[0] for label, array in arrays.items()}
+        for label, array in arrays.items():
+            library_of(array, label).check_usable(array, label)
         values = operands | {label: layout_from(d, label) for label, d in described.items()}
         fields = {name: value for name, value in values.items() if name in self._fields}
         if "arrays" in self._fields:

@@ -36,7 +36,8 @@ class Op(_Frozen):
     main_result: ClassVar[str] = "y"
     # An Op that takes any of these makes it a field.
     dtype = cast(DTypeLike, None)
-    src_scale = dst_scale = cast(Quantity, None)
+    src_scale = cast(Quantity, None)
+    dst_scale = cast(Quantity | str, None)
     post_ops = cast(Sequence[PostOp], ())
 
     def __post_init__(self) -> None:
@@ -61,7 +62,7 @@ class Op(_Frozen):
         return arithmetic_type(next(iter(self.ports.layouts.values())).element)
 
     @property
-    def scales(self) -> dict[str, Quantity]:
+    def scales(self) -> dict[str, Any]:
         return {"src_scale": self.src_scale, "dst_scale": self.dst_scale}
 
     @cached_property
@@ -84,7 +85,7 @@ class Op(_Frozen):
 
     def plan(self, target: Target) -> Plan:
         """That of the first variant that accepts, in its default configuration."""
-        loop, declined = self.loop(target), {}
+        loop, declined = self.loop(target), dict[str, str]()
         for variant in map(Variant.of, self.candidates()):
             answer = self._ask(variant, variant.configurations[0], loop, target)
             if isinstance(answer, Plan):

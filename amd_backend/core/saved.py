@@ -36,7 +36,7 @@ class Saved:
         outcome: tuple[dict[str, Array], Call],
         out: Out,
         read: Sequence[str],
-        **arrays: Array | None,
+        **arrays: Array,
     ) -> tuple[Array, Self]:
         """What a forward function returns. `read` names the fields that must not change."""
         results, (executor, binding) = outcome

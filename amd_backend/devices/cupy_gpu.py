@@ -4,7 +4,7 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cupy
@@ -43,14 +43,14 @@ class CupyGpu(GpuDevice):
     @abstractmethod
     def _fill(self, address: int, bits: int, words: int, stream: int) -> None: ...
 
-    def _current(self) -> Any:
+    def current(self) -> Any:
         return cupy.cuda.Device(self.index)
 
     def _compile(self, text: str) -> Any:
         # CuPy's cache key does not tell all AMD architectures apart, but it covers the text.
         code = f"// for {self._compiler_target}\n{text}"
         module = cupy.RawModule(code=code, options=COMPILER_OPTIONS[self.kind])
-        with self._current():
+        with self.current():
             module.compile()
         return module
 
@@ -58,7 +58,7 @@ class CupyGpu(GpuDevice):
         fills, source, grid, threads, blank, holes = work
         index = self.index
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
-        with self._current():
+        with self.current():
             launches = [
                 (self.module(source).get_function(kernel).kernel.linear_launch, blocks * threads)
                 for kernel, blocks in grid
@@ -68,7 +68,7 @@ class CupyGpu(GpuDevice):
             if self._is_inherited:
                 raise self._fork_error()
             if _current_gpu() != index:
-                with self._current():
+                with self.current():
                     return queue(addresses, stream)
             try:
                 filled, arguments = spare = spares.pop()
@@ -94,10 +94,10 @@ class CupyGpu(GpuDevice):
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[Any, int]:
         if _current_gpu() != self.index:
-            with self._current():
+            with self.current():
                 return self.allocate(shape, dtype, strides, nbytes)
         memory = _alloc(nbytes)
-        return _array(shape, dtype, memory, strides), memory.ptr
+        return array_over(shape, dtype, memory, strides), memory.ptr
 
     def allocator(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
@@ -122,7 +122,7 @@ class CupyGpu(GpuDevice):
 
     @contextlib.contextmanager
     def keeping_alive(self, arrays: object, stream: int | None) -> Iterator[None]:
-        with self._current():
+        with self.current():
             handle = self.stream() if stream is None else stream
             # Where the exports are ready. On CUDA, 1 is another name for stream 0.
             exported = self.dlpack_stream() if self.kind == "rocm" else self.stream()
@@ -138,67 +138,8 @@ class CupyGpu(GpuDevice):
             with self._holding:
                 self._held = [*(held for held in self._held if not held[0].done), (event, arrays)]
 
-    def view(
-        self,
-        buffer: Any,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        strides: tuple[int, ...],
-    ) -> Any:
-        return _array(shape, np.dtype(dtype), buffer.data + offset, strides)
 
-    def upload(self, data: np.ndarray[Any, Any]) -> Any:
-        buffer = self.buffer(data.size)
-        with buffer.device:
-            buffer.set(data)
-        return buffer
-
-    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
-        cupy.cuda.get_current_stream(self.index).synchronize()
-        source = array.data.ptr - before
-        runtime.memcpy(into.ctypes.data, source, into.size, runtime.memcpyDeviceToHost)
-
-    def queue_copy(self, x: Any, y: Any) -> None:
-        y.data.copy_from_device_async(x.data, x.nbytes)
-
-    def own_stream(self) -> Any:
-        with self._current():
-            return cupy.cuda.Stream(non_blocking=True)
-
-    def bytes_held(self) -> int:
-        return int(cupy.get_default_memory_pool().total_bytes())
-
-    def bytes_free(self) -> int:
-        return int(cupy.cuda.Device(self.index).mem_info[0])
-
-    def release_memory(self) -> None:
-        cupy.get_default_memory_pool().free_all_blocks()
-
-    def capture(
-        self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
-    ) -> Callable[[], object]:
-        """Records the work that these calls put on the current stream, and returns its replay."""
-        pool = (
-            cupy.cuda.MemoryPool()
-        )  # what the calls free must not be reused while the graph lives
-        with self._current(), self.own_stream() as stream, cupy.cuda.using_allocator(pool.malloc):
-            stream.begin_capture()
-            try:
-                for keywords in calls:
-                    queue(**keywords)
-            finally:
-                graph = stream.end_capture()
-        return lambda: (graph.launch(), pool)
-
-    def _timing_event(self) -> Any:
-        return cupy.cuda.Event()
-
-    def _milliseconds_between(self, start: Any, end: Any) -> float:
-        return float(cupy.cuda.get_elapsed_time(start, end))
-
-
-def _array(
+def array_over(
     shape: tuple[int, ...], dtype: np.dtype[Any], memory: Any, strides: tuple[int, ...]
 ) -> Any:
     if dtype.itemsize == 1:  # CuPy cannot make an fp8 array, but can view one

@@ -1,7 +1,6 @@
 """What every device does: compile, launch, fill and allocate."""
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -110,60 +109,3 @@ class Device(ABC):
         The stream waits for the exports, and the arrays are kept alive until the work is done.
         """
         return nullcontext()
-
-    # The rest serves the checking tools. Primitives never copy between devices.
-
-    def buffer(self, nbytes: int) -> Any:
-        return self.allocate((nbytes,), np.dtype(np.uint8), (1,), nbytes)[0]
-
-    @abstractmethod
-    def view(
-        self,
-        buffer: Any,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        strides: tuple[int, ...],
-    ) -> Any:
-        """An array whose first element is `offset` bytes into a buffer."""
-
-    @abstractmethod
-    def upload(self, data: np.ndarray[Any, Any]) -> Any:
-        """A buffer with a copy of these bytes."""
-
-    @abstractmethod
-    def queue_copy(self, x: Any, y: Any) -> None:
-        """Copies the buffer x to the start of the buffer y."""
-
-    def duplicate(self, buffer: Any) -> Any:
-        self.queue_copy(buffer, twin := self.buffer(buffer.size))
-        return twin
-
-    def own_stream(self) -> AbstractContextManager[Any]:
-        """A context in which a new stream is the current one."""
-        return nullcontext()
-
-    def bytes_held(self) -> int:
-        """What the device's allocator has taken, in use or not, apart from the host's memory."""
-        return 0
-
-    def bytes_free(self) -> float:
-        """What is left of the device's own memory. The host has none apart from the machine's."""
-        return math.inf
-
-    def release_memory(self) -> None:  # noqa: B027 - the host has no pool
-        """Hands back what the allocator keeps for reuse."""
-
-    @abstractmethod
-    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
-        """Fills `into` from `before` bytes ahead of an array, once the current stream is done."""
-
-    def download(self, array: Any) -> np.ndarray[Any, Any]:
-        """A NumPy copy with the same strides. Only bytes are copied, so no kernel is involved."""
-        if not array.size:
-            return np.empty(array.shape, array.dtype)
-        reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-        before = -sum(reach for reach in reaches if reach < 0)
-        span = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
-        self.read_bytes(array, before, span)
-        return np.ndarray(array.shape, array.dtype, span, before, array.strides)

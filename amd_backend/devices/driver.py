@@ -146,10 +146,10 @@ class Cuda(Driver):
     def properties(self, index: int) -> Properties:
         gpu, product = self._integer("DeviceGet", index), ctypes.create_string_buffer(256)
         self.call("DeviceGetName", product, len(product), gpu)
-        major, minor, *sizes = (
+        major, minor, wave_size, units, lds_bytes, registers = (
             self._integer("DeviceGetAttribute", attribute, gpu) for attribute in self._ATTRIBUTES
         )
-        target = Target(f"sm_{major}{minor}", *sizes)
+        target = Target(f"sm_{major}{minor}", wave_size, units, lds_bytes, registers)
         return Properties(_text(product.raw), target, target.architecture)
 
     def make_current(self, index: int) -> None:

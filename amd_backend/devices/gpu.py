@@ -1,11 +1,9 @@
 """What every GPU device does, whether CuPy or PyTorch reaches it."""
 
 import ctypes
-import itertools
 import os
 import struct
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -102,38 +100,12 @@ class GpuDevice(Device):
         )
 
     @abstractmethod
-    def _current(self) -> AbstractContextManager[Any]:
+    def current(self) -> AbstractContextManager[Any]:
         """A context in which this is the library's current GPU."""
 
     @abstractmethod
     def stream(self) -> int:
         """The handle of the library's current stream on this GPU."""
-
-    # The rest serves the checking tools.
-
-    @abstractmethod
-    def capture(
-        self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
-    ) -> Callable[[], object]:
-        """Records the work that these calls put on the current stream, and returns its replay."""
-
-    def time_replays(self, replay: Callable[[], object], count: int) -> list[float]:
-        """The seconds that each of `count` replays takes on the current stream, after a warm-up."""
-        with self._current():
-            replay()
-            events = [self._timing_event() for _ in range(count + 1)]
-            events[0].record()
-            for event in events[1:]:
-                replay()
-                event.record()
-            events[-1].synchronize()
-        return [self._milliseconds_between(*pair) / 1000 for pair in itertools.pairwise(events)]
-
-    @abstractmethod
-    def _timing_event(self) -> Any: ...
-
-    @abstractmethod
-    def _milliseconds_between(self, start: Any, end: Any) -> float: ...
 
 
 def argument_buffer(blank: bytes) -> tuple[memoryview, int]:

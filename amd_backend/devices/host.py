@@ -133,27 +133,6 @@ class HostDevice(Device):
         memory = np.empty(nbytes, np.uint8)
         return np.ndarray(shape, dtype, memory, 0, strides), memory.ctypes.data
 
-    def view(
-        self,
-        buffer: Any,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        strides: tuple[int, ...],
-    ) -> Any:
-        return np.ndarray(shape, dtype, buffer, offset, strides)
-
-    def upload(self, data: np.ndarray[Any, Any]) -> Any:
-        buffer = self.buffer(data.size)
-        buffer[:] = data
-        return buffer
-
-    def queue_copy(self, x: Any, y: Any) -> None:
-        y[: x.size] = x
-
-    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
-        ctypes.memmove(into.ctypes.data, array.ctypes.data - before, into.size)
-
 
 @functools.cache
 def _runtime(flags: tuple[str, ...]) -> ctypes.CDLL:

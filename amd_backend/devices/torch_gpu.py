@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -64,14 +63,14 @@ class TorchGpu(GpuDevice):
         self.choice = f"torch:{index}"
 
     @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         with torch.cuda.device(self.index):
             self.driver.make_current(self.index)
             yield
 
     def _compile(self, text: str) -> tuple[c_void_p, bytes]:
         code = _compiler().compile(text, self._compiler_target)
-        with self._current():
+        with self.current():
             return self.driver.handle("ModuleLoadData", code), code  # HIP may read the code later
 
     def _prepare(self, work: Work) -> Queue:
@@ -87,7 +86,7 @@ class TorchGpu(GpuDevice):
             if self._is_inherited:
                 raise self._fork_error()
             if has_others and current_gpu() != index:
-                with self._current():
+                with self.current():
                     return queue(addresses, stream)
             try:
                 filled, arguments = spare = spares.pop()
@@ -110,7 +109,7 @@ class TorchGpu(GpuDevice):
         return queue
 
     def _kernel(self, module: c_void_p, name: str) -> Any:
-        with self._current():
+        with self.current():
             return _pointer(
                 self.driver.handle("ModuleGetFunction", module, name.encode()).value or 0
             )
@@ -128,11 +127,10 @@ class TorchGpu(GpuDevice):
         handle: int = torch._C._cuda_getCurrentRawStream(self.index)
         return handle
 
-    # The rest serves the checking tools. Results for tensors come from core/libraries/pytorch.py.
-
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], nbytes: int
     ) -> tuple[DeviceArray, int]:
+        """For calls on DeviceArrays. Results for tensors come from core/libraries/pytorch.py."""
         try:
             owner = torch.empty_strided(
                 (nbytes,), (1,), dtype=torch.uint8, device=f"cuda:{self.index}"
@@ -141,69 +139,3 @@ class TorchGpu(GpuDevice):
             raise MemoryError(str(error)) from error
         address = owner.data_ptr()
         return DeviceArray(self, owner, address, shape, dtype, strides), address
-
-    def view(
-        self,
-        buffer: Any,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        strides: tuple[int, ...],
-    ) -> DeviceArray:
-        address = buffer.address + offset
-        return DeviceArray(self, buffer.owner, address, shape, np.dtype(dtype), strides)
-
-    def upload(self, data: np.ndarray[Any, Any]) -> Any:
-        buffer, data = self.buffer(data.size), np.ascontiguousarray(data)
-        self._copy("HtoD", buffer.address, data.ctypes.data, data.size)
-        return buffer
-
-    def read_bytes(self, array: Any, before: int, into: np.ndarray[Any, Any]) -> None:
-        self._copy("DtoH", into.ctypes.data, array.address - before, into.size)
-
-    def queue_copy(self, x: Any, y: Any) -> None:
-        self._copy("DtoD", y.address, x.address, x.size)
-
-    def _copy(self, way: str, to: int, source: int, nbytes: int) -> None:
-        """On the current stream. It is waited for if it involves the host's memory."""
-        if not nbytes:
-            return
-        with self._current():
-            stream = c_void_p(self.stream())
-            addresses = c_void_p(to), c_void_p(source)
-            self.driver.call(f"Memcpy{way}Async", *addresses, c_size_t(nbytes), stream)
-            if "H" in way:
-                self.driver.call("StreamSynchronize", stream)
-
-    def own_stream(self) -> Any:
-        return torch.cuda.stream(torch.cuda.Stream(self.index))
-
-    def bytes_held(self) -> int:
-        return int(torch.cuda.memory_reserved(self.index))
-
-    def bytes_free(self) -> int:
-        return int(torch.cuda.mem_get_info(self.index)[0])
-
-    def release_memory(self) -> None:
-        torch.cuda.empty_cache()
-
-    def capture(
-        self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
-    ) -> Callable[[], object]:
-        graph = torch.cuda.CUDAGraph()
-        with self.own_stream(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Graph is empty")  # as for an empty array
-            graph.capture_begin()
-            try:
-                for keywords in calls:
-                    queue(**keywords)
-            finally:
-                graph.capture_end()
-        replay: Callable[[], object] = graph.replay
-        return replay
-
-    def _timing_event(self) -> Any:
-        return torch.cuda.Event(enable_timing=True)
-
-    def _milliseconds_between(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end))

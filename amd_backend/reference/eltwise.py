@@ -8,7 +8,7 @@ import numpy as np
 
 from amd_backend.core import post_ops as steps
 from amd_backend.reference.norm import Values, f64
-from amd_backend.reference.post_ops import gated, normal_share, post_op, sigmoid
+from amd_backend.reference.post_ops import gated, normal_cdf, post_op, sigmoid
 
 Slope = Callable[[Values, float, float], Values]
 
@@ -34,9 +34,7 @@ SLOPES_FROM_X: dict[str, Slope] = {
     "clip_v2": lambda x, a, b: (a < x) & (x < b),
     "elu": lambda x, a, b: np.where(x > 0, 1, a * np.exp(x)),
     "exp": lambda x, a, b: np.exp(x),
-    "gelu_erf": lambda x, a, b: (
-        normal_share(x) + gated(x, np.exp(-x * x / 2) / math.sqrt(math.tau))
-    ),
+    "gelu_erf": lambda x, a, b: normal_cdf(x) + gated(x, np.exp(-x * x / 2) / math.sqrt(math.tau)),
     "gelu_tanh": lambda x, a, b: _gelu_tanh_slope(x),
     "hardsigmoid": lambda x, a, b: a * ((a * x + b > 0) & (a * x + b < 1)),
     "hardswish": lambda x, a, b: np.where(

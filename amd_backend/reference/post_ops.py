@@ -20,7 +20,7 @@ def gated(x: Values, share: Values) -> Values:
     return np.where((share == 0) & ~np.isnan(x), 0.0, x * share)
 
 
-def normal_share(x: Values) -> Values:
+def normal_cdf(x: Values) -> Values:
     """The share of a standard normal distribution that is below x."""
     erfc: Any = np.vectorize(math.erfc, otypes=[np.float64])
     if type(x).__module__ == "cupy":
@@ -34,7 +34,7 @@ ELTWISE: dict[str, Callable[[Values, float, float], Values]] = {
     "clip_v2": np.clip,
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "exp": lambda x, a, b: np.exp(x),
-    "gelu_erf": lambda x, a, b: gated(x, normal_share(x)),
+    "gelu_erf": lambda x, a, b: gated(x, normal_cdf(x)),
     "gelu_tanh": lambda x, a, b: gated(x, sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: gated(x, np.clip(a * x + b, 0, 1)),

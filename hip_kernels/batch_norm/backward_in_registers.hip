@@ -47,12 +47,12 @@ DEVICE void channel_from_memory(const Args& a, Team<LANES>& team, const HeldRow&
 // loops together.
 KERNEL channel_gradients(const Args a) {
   Team<LANES> team;
-  Index tile = blockIdx.x;
-  for (; tile * TEAMS < a.rows.count; tile += gridDim.x) {
+  Index stopped = blockIdx.x;
+  for (Index tile = stopped; tile * TEAMS < a.rows.count; stopped = tile += gridDim.x) {
     if (!channel_in_registers(a, team, HeldRow(a.rows, tile))) break;
     if constexpr (!LOOPS) return;
   }
-  NO_UNROLL for (; RESCALES && tile * TEAMS < a.rows.count; tile += gridDim.x) {
+  NO_UNROLL for (Index tile = stopped; RESCALES && tile * TEAMS < a.rows.count; tile += gridDim.x) {
     channel_from_memory(a, team, HeldRow(a.rows, tile));
   }
 }

@@ -162,8 +162,8 @@ KERNEL row_gradients(const Args a) {
   }
 
   if constexpr (REMEASURES) {
-    Index tile = team.across_teams(left_from, Smallest{});
-    NO_UNROLL for (; tile < a.rows.count && tile * TEAMS < a.rows.count; tile += a.row_blocks) {
+    const Index start = team.across_teams(left_from, Smallest{}), end = a.rows.count;
+    NO_UNROLL for (Index tile = start; tile < end && tile * TEAMS < end; tile += a.row_blocks) {
       row_from_memory(a, team, HeldRow(a.rows, tile), tile >= left_from);
     }
   }

@@ -8,10 +8,10 @@ import pytest
 from amd_backend.checking.records import RECORDS_BY_NAME, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
+from amd_backend.core.tuning import tuned
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
-from tests.support import stage_executors
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
@@ -30,8 +30,7 @@ def test_samples_reach_every_variant(record, device):
 @on_devices(slow=())
 def test_samples_launch_every_kernel(device):
     executors = [plan(problem, device) for problem in all_samples()]
-    executors += stage_executors(device).values()  # which tests/pytorch/ runs
-    plans = [program.plan for executor in executors for program in executor.program.modules]
+    plans = [step for executor in executors for step in executor.plan.kernels]
     launched = {(p.file, kernel) for p in plans for kernel, _ in p.grid(device.target)}
     files = [path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip")]
     launched.add((FILL_SOURCE.file, "fill_words"))  # which a device launches, on ROCm 7.0
@@ -41,7 +40,7 @@ def test_samples_launch_every_kernel(device):
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
 @on_devices(slow=HOST_TARGETS)
 def test_sample_with_few_blocks(problem, device):
-    """Each block takes many tiles and each tile many batches, as on inputs of gigabytes."""
+    """Each block takes many tiles and each tile many rounds, as on inputs of gigabytes."""
     small = copy.copy(device)
     small.target = dataclasses.replace(device.target, compute_units=1, max_blocks=2)
     trial = Trial(problem, small)
@@ -57,3 +56,14 @@ def test_every_variant_with_64_bit_indices(record, device, monkeypatch):
         trial = Trial(problem, device)
         assert "using Index = s64" in trial.executor.program.modules[0].source.constants
         assert trial.verify().share <= 1
+
+
+@pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
+@on_devices(slow=HOST_TARGETS)
+def test_every_configuration_of_a_variant(record, device):
+    problems = {plan(problem, device).plan.variant: problem for problem in record.samples}
+    for variant in record.variants:
+        for configuration in variant.configurations[1:]:
+            other = copy.copy(device)
+            other.target = tuned(device.target, **configuration)
+            assert Trial(problems[variant.name], other).verify().share <= 1

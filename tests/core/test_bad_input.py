@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from tests.support import get, normal, put
 
 
@@ -110,7 +111,10 @@ CASES = [
         ValueError,
         "its elements overlap",
         lambda a: ab.reorder(
-            a.x, out=a.device.view(a.device.buffer(999), 0, (4, 6, 8), "f4", (4, 16, 32))
+            a.x,
+            out=harness(a.device).view(
+                harness(a.device).buffer(999), 0, (4, 6, 8), "f4", (4, 16, 32)
+            ),
         ),
     ),
     case(ValueError, "only they, must be in capitals", lambda a: ab.reorder(a.x, "abc8b")),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from tests.support import get, normal, put, require
 
 
@@ -29,7 +30,7 @@ def test_results_come_back_in_the_devices_own_arrays(place, dtype):
     device, to_jax = place
     values = (4 * normal(6, 16)).astype(dtype)
     y = ab.reorder(to_jax(values), "ba")
-    assert type(y) is type(device.buffer(1))
+    assert type(y) is type(harness(device).buffer(1))
     assert np.array_equal(get(device, y), values)
 
 
@@ -48,7 +49,7 @@ def test_a_forward_and_backward_pass(place):
 @pytest.mark.parametrize("place", ["gpu"], indirect=True)
 def test_an_executor_on_a_stream_of_its_own(place):
     device, to_jax = place
-    x, stream = normal(6, 16), device.own_stream()
+    x, stream = normal(6, 16), harness(device).own_stream()
     y = put(device, np.zeros_like(x))
     ab.Reorder(ab.Layout.of(x), device=device).execute(to_jax(x) * 2, y=y, stream=stream)
     stream.synchronize()

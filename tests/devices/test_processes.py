@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
-from amd_backend.core import calls
+from amd_backend.core import function
 from amd_backend.devices import host as host_module
 from amd_backend.devices.host import Emulation
 from amd_backend.devices.source import KERNEL_ROOT
@@ -138,7 +138,7 @@ def test_every_loop_of_a_kernel_is_short_or_can_be_interrupted():
     files = [p for p in KERNEL_ROOT.glob("*/*.h*") if p.parent.name != "host"]
     code = re.sub("//.*", "", "".join(path.read_text() for path in files))
     others = host_module._LONG_LOOP.sub("", code)
-    assert not re.findall(r".*(?:\bwhile \(|(?<!UNROLLED )\bfor \().*", others)
+    assert not re.findall(r".*(?:\bwhile \(|(?<!UNROLLED )(?<!NO_UNROLL )\bfor \().*", others)
 
 
 def test_a_fork_neither_waits_for_a_launch_nor_carries_it_on(other_launch):
@@ -153,7 +153,7 @@ def test_a_child_finds_the_locks_free(host):
     held, done = threading.Event(), threading.Event()
 
     def hold():
-        with host._compiling, calls._changing_cache:
+        with host._compiling, function._changing_cache:
             held.set()
             done.wait()
 

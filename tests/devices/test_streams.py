@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from tests.support import get, normal, put
 
 
@@ -64,7 +65,7 @@ def test_many_threads_each_with_a_stream(gpu, cupy):
 def test_a_new_threads_first_call_may_be_a_fill(gpu):
     x, y = put(gpu, normal(50, 8)), put(gpu, np.zeros((50, 8), np.float32))
     executor = ab.BatchNormForward(ab.Layout.of(x), training=False)
-    scratch = gpu.buffer(executor.scratch_size)
+    scratch = harness(gpu).buffer(executor.scratch_size)
     executor.execute(x, y=put(gpu, normal(50, 8)), scratch=scratch)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         pool.submit(executor.execute, x, y=y, scratch=scratch).result()

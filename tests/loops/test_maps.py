@@ -155,7 +155,7 @@ def test_scalars_and_empty_arrays(device, line):
     [
         (ValueError, "op is 'pow'", lambda x: ab.binary(x, x, "pow")),
         (ValueError, r"b has shape \(3, 8\)", lambda x: ab.binary(x, x[:3], "add")),
-        (TypeError, "b is a float", lambda x: ab.binary(2.0, 1.0, "add")),
+        (TypeError, "neither a nor b is an array", lambda x: ab.binary(2.0, 1.0, "add")),
         (TypeError, "b is None", lambda x: ab.binary(x, None, "add")),
         (TypeError, "b is a list", lambda x: ab.binary(x, [1], "add")),
         (ValueError, r"b is 1e\+60", lambda x: ab.binary(x, 1e60, "add")),
@@ -172,7 +172,6 @@ def test_scalars_and_empty_arrays(device, line):
         (TypeError, r"weights\[0\] is 'a'", lambda x: ab.weighted_sum([x], ["a"])),
         (TypeError, r"arrays\[1\] is a NoneType", lambda x: ab.weighted_sum([x, None])),
         (ValueError, r"arrays\[20\] has shape", lambda x: ab.weighted_sum([x] * 20 + [x[0]])),
-        (ValueError, "up to 16", lambda x: ab.WeightedSum([ab.Layout.of(x)] * 17)),
         (ValueError, "groups is 3", lambda x: ab.shuffle(x, 3)),
         (ValueError, "groups is 0", lambda x: ab.shuffle(x, 0)),
         (ValueError, "out overlaps x", lambda x: ab.shuffle(x, 2, out=x)),

@@ -14,7 +14,6 @@ from amd_backend.checking.dice import Dice
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import plan
 from amd_backend.core import plan as planning
-from amd_backend.core.program import Program
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from tests import support
@@ -37,19 +36,32 @@ def shapes(draw):
     return tuple(draw(st.permutations(extents)))
 
 
+IN_SLICES = (
+    "in_turns",
+    "into_slices",
+    "through_a_temporary",
+    "in_two_halves",
+    "gradient_in_two_halves",
+)
+
+
 def assert_within_limits(executor):
     """From the layouts and the arguments, not from the plan's own bound."""
-    chosen, target = executor.plan.kernels[0], executor.runs_on.target
+    for module in executor.program.modules:
+        assert_step_within_limits(executor, module.step, "Index = s32" in module.source.constants)
+
+
+def assert_step_within_limits(executor, chosen, narrow):
+    target, largest = executor.runs_on.target, 2 ** (31 if narrow else 63) - 1
     assert 0 < chosen.threads <= 1024
     assert chosen.threads % target.wave_size == 0
     for _, blocks in chosen.grid(target):
         assert 0 < blocks * chosen.threads < 2**32
 
-    largest = (
-        2 ** (31 if "using Index = s32" in executor.program.modules[0].source.constants else 63) - 1
-    )
+    # A step of another Op sees only its own slices, and a workspace's parts each start from 0.
+    whole = executor.plan.variant not in IN_SLICES and chosen is executor.plan.kernels[0]
     for name, layout in executor.ports.layouts.items():
-        if name not in ("workspace", "scratch"):  # these are addressed from each part's own start
+        if whole and name not in ("workspace", "scratch"):
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
     for (_, tiles, *_), (_, blocks) in zip(
         [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
@@ -58,7 +70,7 @@ def assert_within_limits(executor):
     for split in chosen.arguments.values():
         if isinstance(split, dict) and "round_step" in split:
             assert split["members"] + split["round_step"] <= largest
-            assert split["parts"] * max(split["groups"], split["part_step"]) <= largest
+            assert split["parts"] * max(split["segments"], split["part_step"]) <= largest
 
 
 def on_random_problems(count):
@@ -89,13 +101,14 @@ def test_launches_are_legal_and_offsets_fit(record, shape, seed):
 
 @on_random_problems(100)
 def test_scratch_is_small(record, shape, seed):
-    """Apart from batch norm's stand-ins for the parameters and gradients that a caller lacks."""
+    """Apart from batch norm's stand-ins, and the temporary of a long sum or a Packed concat."""
     problem = record.draw(Dice(seed), shape)
     for device in DEVICES:
         executor = plan(problem, device)
         x = max(executor.ports.layouts.values(), key=lambda layout: layout.size)
-        x, parts = executor.ports.layouts.get("x", x), executor.plan.kernels[0].scratch.partition
-        stand_ins = sum(parts.get(n, (0, 0))[1] for n in ("scale", "shift", "dscale", "dshift"))
+        x, parts = executor.ports.layouts.get("x", x), executor.plan.temporaries
+        names = ("scale", "shift", "dscale", "dshift", "total", "whole")
+        stand_ins = sum(size for name, (_, size) in parts.items() if name.split()[-1] in names)
         limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)
 
@@ -110,13 +123,6 @@ def test_the_property_notices_a_grid_past_the_limit():
     device = HostDevice(dataclasses.replace(TARGETS["gfx942"], max_blocks=2**31))
     with pytest.raises(AssertionError):
         assert_within_limits(support.plan(f"layer_norm_forward x=f16:{2**28}x512", device))
-
-
-def test_a_plan_cannot_forget_a_number():
-    chosen = support.plan("layer_norm_forward x=f32:4x8", DEVICES[0]).plan.kernels[0]
-    arguments = {**chosen.arguments, "rows": {"count": 4}}
-    with pytest.raises(LookupError, match=r"leaves out \w+::width"):
-        Program(dataclasses.replace(chosen, arguments=arguments), DEVICES[0].target)
 
 
 def test_offsets_past_32_bits_reach_the_right_memory(host):

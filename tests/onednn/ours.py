@@ -3,6 +3,7 @@
 import numpy as np
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from tests.onednn.library import POISON
 from tests.onednn.oracle import Memory
 from tests.support import get, put
@@ -11,20 +12,22 @@ from tests.support import get, put
 def _over(device, buffer, layout):
     """The array or Packed that has these bytes."""
     return (
-        ab.Packed(buffer, layout) if layout.is_packed else device.view(buffer, 0, *layout.storage)
+        ab.Packed(buffer, layout)
+        if layout.is_packed
+        else harness(device).view(buffer, 0, *layout.storage)
     )
 
 
 def upload(device, memory):
     layout = ab.Layout(memory.shape, memory.dtype, memory.tag)
     assert layout.nbytes == memory.data.size
-    return _over(device, device.upload(memory.data.copy()), layout)
+    return _over(device, harness(device).upload(memory.data.copy()), layout)
 
 
 def download(device, array):
     layout = ab.Layout.of(array)
     data = np.empty(layout.nbytes, np.uint8)
-    device.read_bytes(array.data if isinstance(array, ab.Packed) else array, 0, data)
+    harness(device).read_bytes(array.data if isinstance(array, ab.Packed) else array, 0, data)
     return Memory(data, layout.shape, layout.dtype, layout.tag)
 
 

@@ -3,19 +3,16 @@
 import functools
 import re
 
-from amd_backend.primitives.elementwise.eltwise import FROM_Y
-from amd_backend.primitives.elementwise.map import Map
-
 from amd_backend import Layout
 from amd_backend.checking.records import all_samples
 from amd_backend.checking.trial import plan
 from amd_backend.core import formula
 from amd_backend.core import plan as planning
-from amd_backend.core.ports import Ports
+from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import ELTWISE
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.host import HostDevice
-from tests.support import stage_executors
+from amd_backend.primitives.eltwise import FROM_Y, EltwiseOp
 
 
 def features(executor, source, in_depth):
@@ -43,20 +40,19 @@ def every_slope(device):
     names = [f"{op}_slope_from_x" for op in ELTWISE if op != "round"]
     names += [f"{op}_slope_from_y" for op in FROM_Y]
 
-    def compute(terms):
-        slopes = (formula.eltwise(name, (0.5, 2.0), terms["x"]) for name in names)
-        return functools.reduce(functools.partial(formula.binary, "add"), slopes)
+    class EverySlope(EltwiseOp):
+        def formula(self, terms):
+            slopes = (formula.eltwise(name, (0.5, 2.0), terms["x"]) for name in names)
+            return functools.reduce(functools.partial(formula.binary, "add"), slopes)
 
-    ports = Ports("y", None)
-    ports.add_input("x", Layout(64, "f32"))
-    return Map(ports, ["x"], compute, {}, None, (), device)
+    return Executor(EverySlope(Layout(64, "f32"), "relu"), device)
 
 
 def covering_sources(target, in_depth, monkeypatch):
     """The source of each chosen problem, by its line."""
     device = HostDevice(target)
     executors = {problem.line: plan(problem, device) for problem in all_samples()}
-    executors |= stage_executors(device) | {"every slope": every_slope(device)}
+    executors |= {"every slope": every_slope(device)}
     with monkeypatch.context() as patch:
         patch.setattr(planning, "INDEX_LIMIT", 0)
         executors |= {f"{problem} (64-bit)": plan(problem, device) for problem in all_samples()}

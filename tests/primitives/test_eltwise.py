@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from amd_backend.primitives.elementwise.eltwise import FROM_Y
 
 import amd_backend as ab
 from amd_backend.core.post_ops import ELTWISE
+from amd_backend.primitives.eltwise import FROM_Y
 from tests.support import check, get, normal, put, require
 
 SMOOTH = sorted(ELTWISE.keys() - {"round"})

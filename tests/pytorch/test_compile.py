@@ -31,7 +31,7 @@ def samples(place):
     _, mean, variance, workspace = batch.batch_norm(plain, *[None] * 5, 1e-5, True, True)
     rows = layer.layer_norm(plain, None, None, 3, 1e-5, False, x.dtype)[1:]
     groups = group.group_norm(plain, None, None, 2, 1e-5, x.dtype)[1:]
-    shares = distributed.share_of_moments(plain)[None]
+    moments = distributed.local_moments(plain)[None]
     kept = plain, plain, weight, None, workspace, None, None, None
     return [
         (layer.layer_norm, (x, row, tensor(6), 3, 1e-5, False, torch.float32)),
@@ -48,10 +48,9 @@ def samples(place):
         (batch.batch_norm, (plain, weight, None, None, mean, variance, 1e-5, True, False)),
         (batch.batch_norm_backward, (*kept, False, True, True, True)),
         (batch.update_running, (ones, ones.clone(), mean, variance, 9, 0.1, None, None)),
-        (distributed.share_of_moments, (plain,)),
-        (distributed.merge_shares, (shares,)),
-        (distributed.batch_norm_from_moments, (plain, weight, None, plain, shares[0], 1e-5, True)),
-        (distributed.share_of_sums, (plain, plain, workspace, True)),
+        (distributed.local_moments, (plain,)),
+        (distributed.batch_norm_from_moments, (plain, weight, None, plain, moments, 1e-5, True)),
+        (distributed.local_sums, (plain, plain, workspace, True)),
         (operators.contiguous, (last,)),
     ]
 

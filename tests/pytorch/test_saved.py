@@ -42,7 +42,8 @@ def test_each_field_of_saved(place, name):
         y, saved = forward(x, scale.clone(), shift.clone())
         dy = torch.randn_like(y)
         wanted = backward(dy, saved).dx
-        if (tensor := getattr(saved, field)) is None:
+        if (tensor := getattr(saved, field, None)) is None:
+            assert field not in read or (name, field) == ("rms", "mean")
             continue
         tensor.add_(1), y.add_(1)
         if field in read:

@@ -16,6 +16,11 @@ from tests.pytorch.support import Block, assert_same, with_converted
 from tests.support import finish, start_python
 
 
+def from_moments(x, parts, eps=1e-5):
+    moments = torch.stack([distributed.local_moments(part) for part in parts])
+    return distributed.batch_norm_from_moments(x, None, None, None, moments, eps, False)
+
+
 @pytest.mark.slow
 def test_two_ranks_agree_with_one_process(place, tmp_path):
     program = Path(__file__).with_name("two_ranks.py")
@@ -32,25 +37,21 @@ def test_two_ranks_agree_with_one_process(place, tmp_path):
     ("dtype", "size"), [(torch.float16, 100), (torch.bfloat16, 2.0**100), (torch.float64, 2.0**900)]
 )
 @pytest.mark.parametrize("shape", [(9, 8, 6, 6), (9000, 3)], ids=["first", "folded"])
-def test_uneven_shares_give_the_whole_batchs_result(place, dtype, size, shape):
+def test_uneven_parts_give_the_whole_batchs_result(place, dtype, size, shape):
     x = (torch.randn(shape, device=place, dtype=torch.float64).add(3) * size).to(dtype)
     parts = x.tensor_split([2, 2, 3])
-    shares = torch.stack([distributed.share_of_moments(part) for part in parts])
-    merged, count = distributed.merge_shares(shares)
-    ys = [distributed.batch_norm_from_moments(p, *[None] * 3, merged, 0.0, False)[0] for p in parts]
+    ys, *_, counts = zip(*(from_moments(part, parts, 0.0) for part in parts), strict=True)
     wanted = nn.functional.batch_norm(x.double() / size, None, None, training=True, eps=1e-99)
     torch.testing.assert_close(torch.cat(ys), wanted.to(dtype))
-    assert count.tolist() == [x.numel() // shape[1]] * shape[1]
+    assert counts[0].tolist() == [x.numel() // shape[1]] * shape[1]
 
 
 def test_sums_of_dy_may_overflow_in_one_process_or_in_their_total(place):
     x = torch.randn(40, 3, 5, device=place)
     dy = torch.randn_like(x).add(1) * torch.tensor([1e37, 2.5e36, 1e-30], device=place).view(3, 1)
-    shares = torch.stack([*map(distributed.share_of_moments, x.chunk(2))])
-    merged, count = distributed.merge_shares(shares)
-    workspace = distributed.batch_norm_from_moments(x, *[None] * 3, merged, 1e-5, False)[3]
+    *_, workspace, count = from_moments(x, x.chunk(2))
     parts = list(zip(dy.chunk(2), x.chunk(2), strict=True))
-    sums = [distributed.share_of_sums(*part, workspace, False) for part in parts]
+    sums = [distributed.local_sums(*part, workspace, False) for part in parts]
     kept = x[:20], None, None, workspace, sums[0], sums[0] + sums[1], count
     dx = distributed.gradients(dy[:20], kept, False, False, [True, *[False] * 6])[0]
     wide = x.double().requires_grad_()
@@ -63,12 +64,9 @@ def test_a_narrow_process_takes_a_wide_ones_large_sums(place):
     x, dy = torch.randn(2, 40, 3, 5, device=place).half().float()
     dy[20:] = 1e37
     weight, parts = torch.full((3,), 1e-35, device=place), (x[:20].half(), x[20:])
-    merged, count = distributed.merge_shares(
-        torch.stack([*map(distributed.share_of_moments, parts)])
-    )
-    workspace = distributed.batch_norm_from_moments(x, *[None] * 3, merged, 1e-5, False)[3]
-    own = distributed.share_of_sums(dy[:20].half(), parts[0], workspace, False)
-    total = own + distributed.share_of_sums(dy[20:], parts[1], workspace, False)
+    *_, workspace, count = from_moments(x, parts)
+    own = distributed.local_sums(dy[:20].half(), parts[0], workspace, False)
+    total = own + distributed.local_sums(dy[20:], parts[1], workspace, False)
     kept = parts[0], weight, None, workspace, own, total, count
     dx = distributed.gradients(dy[:20].half(), kept, False, False, [True, *[False] * 6])[0]
     wide = x.double().requires_grad_()
@@ -81,11 +79,10 @@ def test_processes_may_differ_in_type(place, size):
     """As when only some are under autocast."""
     half, single = torch.randn(2, 4, 8, 6, 6, device=place).add(3)
     parts = half.half(), single * size
-    merged, _ = distributed.merge_shares(torch.stack([*map(distributed.share_of_moments, parts)]))
     whole = torch.cat([part.double() for part in parts])
     wanted = nn.functional.batch_norm(whole, None, None, training=True).chunk(2)
     for part, own in zip(parts, wanted, strict=True):
-        y = distributed.batch_norm_from_moments(part, *[None] * 3, merged, 1e-5, False)[0]
+        y = from_moments(part, parts)[0]
         torch.testing.assert_close(y, own.to(part.dtype))
 
 

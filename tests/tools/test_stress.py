@@ -8,12 +8,13 @@ import sys
 import numpy as np
 import pytest
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import check, plan
 from amd_backend.checking.values import HOSTILE
-from amd_backend.core import calls
 from amd_backend.core.executor import Executor
+from amd_backend.core.function import Function
 from tests.conftest import HOST_TARGETS, on_devices
 from tests.support import ROOT, run_python
 from tools.stressing import __main__ as stress
@@ -157,8 +158,8 @@ def test_soak(host, run_mode, short_soak):
 
 
 def leak_on_each_call(make, monkeypatch):
-    leaked, run = [], calls.Operation.run
-    monkeypatch.setattr(calls.Operation, "run", lambda *a: leaked.append(make()) or run(*a))
+    leaked, run = [], Function.run
+    monkeypatch.setattr(Function, "run", lambda *a: leaked.append(make()) or run(*a))
 
 
 @pytest.mark.slow
@@ -173,6 +174,6 @@ def test_soak_notices_a_leak(host, run_mode, short_soak, monkeypatch):
 
 def test_soak_notices_a_leak_on_the_device(gpu, run_mode, short_soak, monkeypatch):
     monkeypatch.setattr(soak, "WARM_UP_CALLS", 100)
-    leak_on_each_call(lambda: gpu.buffer(200_000), monkeypatch)
+    leak_on_each_call(lambda: harness(gpu).buffer(200_000), monkeypatch)
     failures = run_mode(gpu, "soak", "--count=300", status=1)["failures"]
     assert any("device memory went from" in failure["error"] for failure in failures)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.core.dtypes import value_range
 from amd_backend.devices import GpuDevice
@@ -29,7 +30,7 @@ class CupyPeer:
         def queue(arrays: Arrays) -> None:
             self.run(trial, arrays)
 
-        replay = gpu.capture(queue, [{"arrays": arrays} for arrays in sets])
+        replay = harness(gpu).capture(queue, [{"arrays": arrays} for arrays in sets])
         y.fill(0)
         replay()
         compare(trial, y.astype(np.float32), trial.results["y"].astype(np.float32))

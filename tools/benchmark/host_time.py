@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import Device
 from amd_backend.devices.device_array import DeviceArray
@@ -43,7 +44,7 @@ def host_times(device: Device, with_torch: bool) -> list[Row]:
             contenders["torch"] = dict(zip(contenders["ours"], _torch_calls(*tensors), strict=True))
 
     def batch(call: Callable[[], object]) -> float:
-        device.download(rows[0])  # waits for the GPU
+        harness(device).download(rows[0])  # waits for the GPU
         start = time.perf_counter()
         for _ in range(CALLS):
             call()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.capacity import Capacity
+from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import POISON, Guarded, download
 from amd_backend.checking.passes import Pass
 from amd_backend.checking.problem import Alias
@@ -28,11 +29,11 @@ class _Repeated(Guarded):
 
     def __init__(self, device: Device, layout: Layout, block: Any) -> None:
         self._device, self.layout, self._start = device, layout, 0
-        self.buffer = buffer = device.buffer(max(layout.nbytes, 1))
-        device.queue_copy(block[: buffer.size], buffer)
+        self.buffer = buffer = harness(device).buffer(max(layout.nbytes, 1))
+        harness(device).queue_copy(block[: buffer.size], buffer)
         filled = block.size
         while filled < buffer.size:
-            device.queue_copy(buffer[: min(filled, buffer.size - filled)], buffer[filled:])
+            harness(device).queue_copy(buffer[: min(filled, buffer.size - filled)], buffer[filled:])
             filled *= 2
         self.array = self.view(buffer)
 
@@ -43,12 +44,12 @@ class _Repeated(Guarded):
 @functools.cache
 def _values(device: Device, port: str, element: DType) -> Any:
     random = np.random.default_rng(zlib.crc32(port.encode()))
-    return device.upload(random_values(port, (_PERIOD,), element, random).view(np.uint8))
+    return harness(device).upload(random_values(port, (_PERIOD,), element, random).view(np.uint8))
 
 
 @functools.cache
 def _poison(device: Device) -> Any:
-    return device.upload(np.full(_PERIOD, POISON, np.uint8))
+    return harness(device).upload(np.full(_PERIOD, POISON, np.uint8))
 
 
 class LargeTrial(Trial):

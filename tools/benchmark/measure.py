@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from amd_backend.checking import timing
+from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import bytes_moved
 from amd_backend.devices import GpuDevice
@@ -25,7 +26,7 @@ Timers = dict[str, Callable[[], float]]
 def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Row:
     """Checks each contender's result, and returns its microseconds or why it has none."""
     with _collector_paused():
-        gpu.release_memory()
+        harness(gpu).release_memory()
         trial = LargeTrial(problem, gpu)
         trial.check()
         sets, failures = timing.array_sets(trial, gpu), {}
@@ -42,8 +43,8 @@ def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Ro
 
 def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:
     """Our microseconds, and our scratch as a share of x's bytes."""
-    if gpu.bytes_held() > _MAX_IDLE_BYTES:
-        gpu.release_memory()
+    if harness(gpu).bytes_held() > _MAX_IDLE_BYTES:
+        harness(gpu).release_memory()
     trial = LargeTrial(problem, gpu)
     trial.execute()
     row = _row(problem, gpu, _our_timers(trial, gpu, timing.array_sets(trial, gpu)))

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import Device, resolve_device
@@ -68,7 +69,7 @@ def _compile(source: Source, gpu: Device) -> None:
 
 def _fresh_trial(line: str, gpu: Device) -> LargeTrial:
     gc.collect()
-    gpu.release_memory()
+    harness(gpu).release_memory()
     return LargeTrial(Problem.parse(line), gpu)
 
 

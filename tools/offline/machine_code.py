@@ -121,11 +121,12 @@ class Code:
 
     def _outer_loads(self) -> Iterator[int]:
         code = self.instructions
-        stores = (i for i, instruction in enumerate(code) if instruction.stores)
-        store = next((i for i in stores if i in self._reached_from(i)), None)
-        if store is None:
+        follow = {i: self._reached_from(i) for i, each in enumerate(code) if each.stores}
+        # Of the loops that store, the one that runs first, wherever it is laid out.
+        looping = [i for i in follow if i in follow[i]]
+        if (store := max(looping, key=lambda i: len(follow[i]), default=None)) is None:
             return
-        after, before = self._reached_from(store), {0} | self._reached_from(0, {store})
+        after, before = follow[store], {0} | self._reached_from(0, {store})
         loads = [i for i in after if code[i].loads and store in self._reached_from(i)]
         # Whatever leads into the loop is outside it, and leads to its head.
         heads = {j for i in before - after for j in self._successors(i) if j in after}

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from amd_backend import Layout, Packed
+from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import POISON
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.runner import Verdict
@@ -56,7 +57,7 @@ def threads(run: Run) -> Iterator[Verdict]:
     """All the threads race to plan and compile one problem, and then share its executor."""
 
     def on_own_stream(problem: Problem) -> dict[str, bytes]:
-        with run.device.own_stream():
+        with harness(run.device).own_stream():
             return result_bits(run.device, Trial(problem, run.device).call_function())
 
     def checker(problem: Problem, device: Device) -> None:
@@ -74,17 +75,20 @@ def graphs(run: Run) -> Iterator[Verdict]:
 
     def replay_captured(problem: Problem, bits: dict[str, bytes], by_function: bool) -> None:
         trial = Trial(problem, gpu)
-        before = [(gpu.duplicate(memory.buffer), memory.buffer) for memory in trial.memory.values()]
+        before = [
+            (harness(gpu).duplicate(memory.buffer), memory.buffer)
+            for memory in trial.memory.values()
+        ]
         results = trial.results
         queue = (lambda: results.update(trial.call_function())) if by_function else trial.execute
-        replay = gpu.capture(queue, [{}])
+        replay = harness(gpu).capture(queue, [{}])
         allocated = [a for name, a in results.items() if a is not trial.results[name]]
         for _ in range(_REPEATS):
             for array in allocated:
-                poison = gpu.upload(np.full(Layout.of(array).nbytes, POISON, np.uint8))
-                gpu.queue_copy(poison, array.data if isinstance(array, Packed) else array)
+                poison = harness(gpu).upload(np.full(Layout.of(array).nbytes, POISON, np.uint8))
+                harness(gpu).queue_copy(poison, array.data if isinstance(array, Packed) else array)
             for original, buffer in before:
-                gpu.queue_copy(original, buffer)
+                harness(gpu).queue_copy(original, buffer)
             replay()
             expect_bits(bits, gpu, results, "from a graph")
 

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import Guarded
 from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
@@ -48,7 +49,7 @@ def _huge_verdict(run: Run, template: str, index: int) -> Verdict:
     verdict = run.judge(
         line, lambda whole, device: _check_tiled(tile, whole, device, copies), index + 1
     )
-    run.device.release_memory()
+    harness(run.device).release_memory()
     if verdict.failure.startswith(("MemoryError", "OutOfMemoryError")):
         return Verdict(line, skipped="huge: the device has too little memory")
     return verdict
@@ -73,7 +74,7 @@ def _check_tiled(tile: Problem, whole: Problem, device: Device, copies: int) -> 
             expected = Expected(expected.value * copies, expected.slack * copies * longer)
         rows, seen = len(expected.value), None
         for start in range(0, array.shape[0], rows):
-            part = device.download(array[start : start + rows])
+            part = harness(device).download(array[start : start + rows])
             bits = part.ravel("K").view(np.uint8)
             if seen is None or not np.array_equal(bits, seen):
                 error, seen = (
@@ -88,14 +89,14 @@ def _check_tiled(tile: Problem, whole: Problem, device: Device, copies: int) -> 
 
 def _tiled(device: Device, tile: Guarded, layout: Layout) -> Array:
     """The tile's bytes, repeated to fill the layout. For a result they are poison."""
-    buffer: Any = device.buffer(layout.nbytes)
+    buffer: Any = harness(device).buffer(layout.nbytes)
     filled = min(tile.layout.nbytes, layout.nbytes)
-    device.queue_copy(tile.bytes[:filled], buffer)
+    harness(device).queue_copy(tile.bytes[:filled], buffer)
     while filled < layout.nbytes:
         more = min(filled, layout.nbytes - filled)
-        device.queue_copy(buffer[:more], buffer[filled:])
+        harness(device).queue_copy(buffer[:more], buffer[filled:])
         filled += more
-    return device.view(buffer, 0, *layout.storage)
+    return harness(device).view(buffer, 0, *layout.storage)
 
 
 def out_of_memory(run: Run) -> Iterator[Verdict]:
@@ -122,7 +123,9 @@ def _exhausted_after(allowed: int, device: Device) -> Iterator[None]:
     allocator, made = device.allocator, itertools.count()
 
     def greedy(*arguments: Any) -> Any:
-        return lambda: allocator(*arguments)() if next(made) < allowed else device.buffer(2**50)
+        return lambda: (
+            allocator(*arguments)() if next(made) < allowed else harness(device).buffer(2**50)
+        )
 
     with mock.patch.object(device, "allocator", greedy), mock.patch.object(calls, "_cache", {}):
         yield
@@ -131,7 +134,7 @@ def _exhausted_after(allowed: int, device: Device) -> Iterator[None]:
 def _ask_for_too_much(problem: Problem, device: Device) -> None:
     """One element, broadcast to a petabyte."""
     record, shape = RECORDS_BY_NAME[problem.primitive], (2**40, 2**4, 2**4)
-    x = device.view(device.buffer(4), 0, shape, np.dtype(np.float32), (0, 0, 0))
+    x = harness(device).view(harness(device).buffer(4), 0, shape, np.dtype(np.float32), (0, 0, 0))
     try:
         record.call_on(x)
     except MemoryError:

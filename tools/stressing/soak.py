@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from amd_backend.core.calls import MAX_CACHED_EXECUTORS
 
+from amd_backend.checking.harness import harness
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.runner import Verdict
 from tools.stressing.run import Run
@@ -28,7 +29,7 @@ def soak(run: Run) -> Iterator[Verdict]:
     values = np.random.default_rng(abs(run.seed)).standard_normal(
         2 * most * most * widths[-1], np.float32
     )
-    buffer = device.upload(values.view(np.uint8))
+    buffer = harness(device).upload(values.view(np.uint8))
 
     calls, readings = 0, []
     while run.goes_on(calls):
@@ -36,13 +37,15 @@ def soak(run: Run) -> Iterator[Verdict]:
         step = 4 * shape[1] * shape[2]
         # Never without a gap: that needs other kernels, which would load long after the warm-up.
         strides = step + 16 * dice.randrange(1, step // 16), 4 * shape[2], 4
-        x = device.view(buffer, 0, shape, values.dtype, strides)
+        x = harness(device).view(buffer, 0, shape, values.dtype, strides)
         dice.choice(list(RECORDS_BY_NAME.values())).call_on(x)
         calls += 1
         if calls >= WARM_UP_CALLS and calls % _CALLS_BETWEEN_READINGS == 0:
             gc.collect()
-            device.release_memory()  # the pool keeps free blocks whenever a size is the largest yet
-            readings.append((_resident_bytes(), device.bytes_held()))
+            harness(
+                device
+            ).release_memory()  # the pool keeps free blocks whenever a size is the largest yet
+            readings.append((_resident_bytes(), harness(device).bytes_held()))
 
     if len(readings) < 2:
         yield Verdict("soak", skipped=f"soak: it takes over {WARM_UP_CALLS + 1000} calls to judge")

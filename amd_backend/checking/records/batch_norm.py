@@ -1,11 +1,10 @@
 """The records of batch norm."""
 
 from functools import partial
-from typing import Any
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
@@ -15,7 +14,6 @@ from amd_backend.checking.records.norm import (
     forward_sizes,
     pick,
 )
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.batch_norm import functions
 from amd_backend.reference.batch_norm import normalized_channels, per_channel
@@ -24,9 +22,7 @@ _OPTIONS = ("axis", "eps", "mean", "variance")
 _RUNNING = ("running_mean", "running_variance")
 
 
-def _expect_forward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
     names = ("x", "scale", "shift", "residual", "activation", "momentum", *_RUNNING, *_OPTIONS)
     values = reference.batch_norm_forward(**pick(arguments, *names))
@@ -41,9 +37,7 @@ def _expect_forward(
     return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
 
 
-def _expect_backward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
     relu_result = arguments["y"] if arguments.get("activation") else None
     inputs = pick(arguments, "dy", "x", "scale", *_OPTIONS)

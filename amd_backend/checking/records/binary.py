@@ -4,7 +4,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_operand,
@@ -21,7 +21,7 @@ from amd_backend.core.post_ops import BINARY, PostOp
 from amd_backend.primitives.binary import binary, select
 
 
-def _expect_binary(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_binary(arguments: Named, got: Named, executor: Executor) -> Expectations:
     compute_type, op = executor.op.compute_type, arguments["op"]
     a, b = (arguments[name] * arguments.get(f"{name}_scale", 1) for name in "ab")
     a = a + np.zeros_like(got["y"])
@@ -33,7 +33,7 @@ def _expect_binary(arguments: Named, got: Named, executor: Executor) -> dict[str
     return {"y": through_epilogue(y, arguments, compute_type)}
 
 
-def _expect_select(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_select(arguments: Named, got: Named, executor: Executor) -> Expectations:
     compute_type = executor.op.compute_type
     y = reference.select(**pick(arguments, "condition", "a", "b", "a_scale", "b_scale"))["y"]
     return {"y": through_epilogue(rounded(y, abs(y), executor), arguments, compute_type)}

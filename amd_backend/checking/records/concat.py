@@ -2,7 +2,7 @@
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import NUMERIC_NAMES, draw_result
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
@@ -11,7 +11,7 @@ from amd_backend.primitives.concat import concat
 _MOST_ARRAYS = 4
 
 
-def _expect(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
     y = reference.concat(arguments["arrays"], arguments.get("axis", 0))["y"]
     return {"y": Expected(y, exact=True)}
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_numbers,
@@ -25,7 +25,7 @@ from amd_backend.primitives.eltwise import (
 )
 
 
-def _expect_eltwise(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_eltwise(arguments: Named, got: Named, executor: Executor) -> Expectations:
     compute_type, step = (
         executor.op.compute_type,
         post_ops.eltwise(**pick(arguments, "op", "alpha", "beta")),
@@ -37,9 +37,7 @@ def _expect_eltwise(arguments: Named, got: Named, executor: Executor) -> dict[st
     }
 
 
-def _expect_eltwise_backward(
-    arguments: Named, got: Named, executor: Executor
-) -> dict[str, Expected]:
+def _expect_eltwise_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     """The slope may be that of any value within a few roundings."""
     compute_type, source = executor.op.compute_type, "y" if "y" in arguments else "x"
     given, share = pick(arguments, "dy", "op", "alpha", "beta"), roundings(compute_type, 1)

@@ -1,10 +1,9 @@
 """What the scales and post-ops should give, and random ones."""
 
-from typing import Any
-
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.record import Named
 from amd_backend.checking.tolerance import Expected, limits, roundings
 from amd_backend.core.dtypes import INTEGERS, NUMERIC, S64, DType
 from amd_backend.core.executor import Executor
@@ -24,9 +23,7 @@ def rounded(value: Values, size: Values, executor: Executor, terms: int = 1) -> 
     return Expected(value, np.where(wraps, np.inf, slack + limits(compute_type).tiny * terms))
 
 
-def through_epilogue(
-    expected: Expected, arguments: dict[str, Any], compute_type: DType
-) -> Expected:
+def through_epilogue(expected: Expected, arguments: Named, compute_type: DType) -> Expected:
     """Follows a value and its slack through src_scale, the post-ops and dst_scale."""
     steps = [*arguments.get("post_ops", ())]
     if arguments.get("src_scale") is not None:

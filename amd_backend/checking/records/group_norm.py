@@ -2,13 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import draw_operand, draw_post_ops, through_epilogue
 from amd_backend.checking.records.norm import (
     backward_sizes,
@@ -18,7 +17,7 @@ from amd_backend.checking.records.norm import (
     forward_sizes,
     pick,
 )
-from amd_backend.checking.tolerance import Expected, roundings
+from amd_backend.checking.tolerance import roundings
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.group_norm import functions
 from amd_backend.reference.group_norm import OVER_THE_BATCH, NormalizedGroups
@@ -28,15 +27,13 @@ _NORMALIZING = ("x", "groups", "axis", "eps", "mean", "variance")
 _FORWARD = (*_NORMALIZING, "scale", "shift", "activation")
 
 
-def _forward_sizes(norm: NormalizedGroups, arguments: dict[str, Any]) -> dict[str, Values]:
+def _forward_sizes(norm: NormalizedGroups, arguments: Named) -> dict[str, Values]:
     """The size of y is that of the activation's input, which neither activation much magnifies."""
     scale, shift = arguments.get("scale"), arguments.get("shift")
     return forward_sizes(norm, norm.per_channel(scale, 1), norm.per_channel(shift, 0))
 
 
-def _expect_forward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     norm = NormalizedGroups(**pick(arguments, *_NORMALIZING))
     values = reference.group_norm_forward(**pick(arguments, *_FORWARD))
     sizes = _forward_sizes(norm, arguments)
@@ -44,9 +41,7 @@ def _expect_forward(
     return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
 
 
-def _expect_backward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     norm = NormalizedGroups(**pick(arguments, *_NORMALIZING))
     values = reference.group_norm_backward(**pick(arguments, "dy", *_FORWARD))
     scale, shift, activation = map(arguments.get, ("scale", "shift", "activation"))

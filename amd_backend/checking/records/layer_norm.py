@@ -1,13 +1,12 @@
 """The records of layer and RMS norm."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     draw_operand,
     draw_post_ops,
@@ -32,9 +31,7 @@ from amd_backend.reference.layer_norm import normalized_rows
 _OPTIONS = ("axis", "eps", "mean", "variance")
 
 
-def _expect_forward(
-    rms: bool, arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_forward(rms: bool, arguments: Named, got: Named, executor: Executor) -> Expectations:
     compute_type, x = executor.op.compute_type, got.get("x", arguments["x"])
     options = {**pick(arguments, *_OPTIONS), "rms": rms}
     rows = normalized_rows(x, **options)
@@ -57,9 +54,7 @@ def _expect_forward(
     return results
 
 
-def _expect_backward(
-    rms: bool, arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_backward(rms: bool, arguments: Named, got: Named, executor: Executor) -> Expectations:
     rows = normalized_rows(**pick(arguments, "x", *_OPTIONS), rms=rms)
     inputs = pick(arguments, "dy", "x", "scale", "add_to_dx", *_OPTIONS)
     values = reference.layer_norm_backward(**inputs, rms=rms)

@@ -4,13 +4,12 @@ from functools import partial
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     INPUT_NAMES,
 )
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.records.windows import draw_gradient, image, summed
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.lrn import MODES, lrn, lrn_backward, lrn_forward
 from amd_backend.reference.lrn import Neighbourhoods
@@ -18,7 +17,7 @@ from amd_backend.reference.lrn import Neighbourhoods
 _LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
 
 
-def _expect_lrn(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_lrn(arguments: Named, got: Named, executor: Executor) -> Expectations:
     near, y = (
         Neighbourhoods(**pick(arguments, *_LRN)),
         reference.lrn_forward(**pick(arguments, *_LRN))["y"],
@@ -26,7 +25,7 @@ def _expect_lrn(arguments: Named, got: Named, executor: Executor) -> dict[str, E
     return {"y": summed(y, abs(y) * _magnified(near), executor, near.windows.size)}
 
 
-def _expect_lrn_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_lrn_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     near, dy = Neighbourhoods(**pick(arguments, *_LRN)), arguments["dy"]
     dx = reference.lrn_backward(dy, **pick(arguments, *_LRN))["dx"]
     size = sum(map(abs, near.gradient_terms(abs(dy), abs(near.x))))

@@ -1,11 +1,11 @@
 """The sizes of the terms in the norms' formulas, which their tolerances are relative to."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
+from amd_backend.checking.record import Expectations, Named
 from amd_backend.checking.records.epilogue import INPUT_NAMES, draw_operand
 from amd_backend.checking.tolerance import Expected, roundings
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
@@ -15,7 +15,7 @@ from amd_backend.reference.norm import Normalized, Values
 Draw = Callable[[Dice, Shape], list[str]]
 
 
-def pick(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+def pick(arguments: Named, *names: str) -> Named:
     return {name: arguments[name] for name in names if name in arguments}
 
 
@@ -42,7 +42,7 @@ def backward_sizes(
 
 def expected(
     values: dict[str, Values], sizes: dict[str, Values], executor: Executor, terms: int
-) -> dict[str, Expected]:
+) -> Expectations:
     compute_type = executor.op.compute_type
     flushed = float(np.finfo(compute_type.numpy).smallest_normal)  # arithmetic may flush denormals
     share = roundings(compute_type, terms)

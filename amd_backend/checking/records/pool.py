@@ -7,7 +7,7 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_result,
@@ -15,7 +15,6 @@ from amd_backend.checking.records.epilogue import (
 )
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.records.windows import draw_gradient, image, listed, resized, summed
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.loops.windows.axes import Slide
 from amd_backend.primitives.pool import (
@@ -33,7 +32,7 @@ def _pool_taps(arguments: Named) -> int:
     return math.prod(np.broadcast_to(arguments["kernel"], arguments["x"].ndim - 2).tolist())
 
 
-def _expect_pool(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_pool(arguments: Named, got: Named, executor: Executor) -> Expectations:
     x, options = arguments["x"], pick(arguments, *_POOL)
     y = reference.pool_forward(x, **options)["y"]
     size = 0 if options["op"] == "max" else reference.pool_forward(abs(x), **options)["y"]
@@ -41,7 +40,7 @@ def _expect_pool(arguments: Named, got: Named, executor: Executor) -> dict[str, 
     return {"y": through_epilogue(total, arguments, executor.op.compute_type)}
 
 
-def _expect_pool_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_pool_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     dy, options = arguments["dy"], pick(arguments, "x", *_POOL)
     dx, size = (reference.pool_backward(g, **options)["dx"] for g in (dy, abs(dy)))
     return {"dx": summed(dx, size, executor, _pool_taps(arguments))}

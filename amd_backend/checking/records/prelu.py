@@ -1,12 +1,10 @@
 """The records of PReLU."""
 
-from typing import Any
-
 import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_operand,
@@ -15,19 +13,16 @@ from amd_backend.checking.records.epilogue import (
     rounded,
 )
 from amd_backend.checking.records.norm import pick
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.prelu import prelu, prelu_backward
 
-Named = dict[str, Any]
 
-
-def _expect_forward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     y = reference.prelu(**pick(arguments, "x", "slope", "axis"))["y"]
     return {"y": rounded(y, abs(y), executor, terms=16)}  # which allows for a flushed x
 
 
-def _expect_backward(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     dy, x, given = arguments["dy"], arguments["x"], pick(arguments, "slope", "axis")
     values = reference.prelu_backward(dy, x, **given)
     size = abs(reference.prelu_backward(abs(dy), x, **given)["dslope"])

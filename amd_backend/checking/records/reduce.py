@@ -1,13 +1,12 @@
 """The record of reduce."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     INPUT_NAMES,
     NUMERIC_NAMES,
@@ -24,9 +23,7 @@ from amd_backend.primitives.reduce import OPS
 from amd_backend.reference.norm import Values
 
 
-def _expect(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
     compute_type, x, op = executor.op.compute_type, arguments["x"], arguments["op"]
     options = pick(arguments, "axis", "keepdims", "p", "eps")
     y = reference.reduce(x, op, **options)["y"]
@@ -37,7 +34,7 @@ def _expect(
     }
 
 
-def _slack(x: Values, y: Values, op: str, options: dict[str, Any], compute_type: DType) -> Values:
+def _slack(x: Values, y: Values, op: str, options: Named, compute_type: DType) -> Values:
     def over(values: Values, op: str) -> Values:
         return reference.reduce(values, op, **options)["y"]
 

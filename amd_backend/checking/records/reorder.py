@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     draw_operand,
     draw_post_ops,
@@ -33,9 +33,7 @@ _EVERY_BINARY = (
 )
 
 
-def _expect(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
     x, compute_type = arguments["x"], executor.op.compute_type
     given = {n: ungrouped(arguments.get(n), arguments.get("group"), x.shape) for n in _QUANTITIES}
     saturates = (
@@ -54,7 +52,7 @@ def _expect(
     return {"y": y._replace(saturates=saturates)}
 
 
-def _step_by_step(x: Any, given: dict[str, Any], compute_type: DType) -> Any:
+def _step_by_step(x: Any, given: Named, compute_type: DType) -> Any:
     """Each operation correctly rounded in the arithmetic type: the bits that every device owes."""
     steps = {
         "src_zero_point": operator.sub,

@@ -5,7 +5,7 @@ from functools import partial
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_result,
@@ -14,7 +14,6 @@ from amd_backend.checking.records.epilogue import (
 )
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.records.windows import image, listed, resized, summed
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.resample import (
     MODES,
@@ -23,15 +22,13 @@ from amd_backend.primitives.resample import (
 )
 
 
-def _expect_resample(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_resample(arguments: Named, got: Named, executor: Executor) -> Expectations:
     x, options = arguments["x"], pick(arguments, "size", "mode", "axis")
     y, size = (reference.resample(values, **options)["y"] for values in (x, abs(x)))
     return {"y": through_epilogue(rounded(y, size, executor), arguments, executor.op.compute_type)}
 
 
-def _expect_resample_backward(
-    arguments: Named, got: Named, executor: Executor
-) -> dict[str, Expected]:
+def _expect_resample_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     dy, options = arguments["dy"], pick(arguments, "size", "mode", "axis")
     dx, size = (reference.resample_backward(g, **options)["dx"] for g in (dy, abs(dy)))
     taps = math.prod(2 * max(1, o / i) for o, i in zip(dy.shape, dx.shape, strict=True) if o != i)

@@ -6,7 +6,7 @@ from typing import Any
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import NUMERIC_NAMES
 from amd_backend.checking.records.norm import pick
 from amd_backend.checking.tolerance import Expected
@@ -14,9 +14,7 @@ from amd_backend.core.executor import Executor
 from amd_backend.primitives import shuffle
 
 
-def _expect(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
     formula = reference.shuffle if "x" in arguments else reference.shuffle_backward
     results = formula(**pick(arguments, "x", "dy", "groups", "axis"))
     return {name: Expected(value, saturates=False, exact=True) for name, value in results.items()}

@@ -1,12 +1,10 @@
 """The records of softmax."""
 
-from typing import Any
-
 import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     INPUT_NAMES,
     draw_operand,
@@ -14,7 +12,6 @@ from amd_backend.checking.records.epilogue import (
     through_epilogue,
 )
 from amd_backend.checking.records.norm import expected, pick
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
 from amd_backend.core.executor import Executor
 from amd_backend.primitives import softmax as functions
@@ -27,9 +24,7 @@ def _size_of_power(exponent: Values) -> Values:
     return np.exp(exponent) * (1 + abs(np.where(np.isfinite(exponent), exponent, 0)) / 4)
 
 
-def _expect_forward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     x, axis, log = arguments["x"], arguments.get("axis", -1), arguments.get("log", False)
     logarithm = reference.softmax(x, axis, log=True)["y"]
     size = 1 + abs(logarithm) if log else _size_of_power(logarithm)
@@ -38,9 +33,7 @@ def _expect_forward(
     return {"y": through_epilogue(y, arguments, executor.op.compute_type)}
 
 
-def _expect_backward(
-    arguments: dict[str, Any], got: dict[str, Any], executor: Executor
-) -> dict[str, Expected]:
+def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
     g, y, axis = abs(arguments["dy"]), arguments["y"], arguments.get("axis", -1)
     if arguments.get("log", False):
         size = g + _size_of_power(y) * row_sums(g, axis)

@@ -2,19 +2,18 @@
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Named, Record
+from amd_backend.checking.record import Expectations, Named, Record
 from amd_backend.checking.records.epilogue import (
     NUMERIC_NAMES,
     draw_result,
     on_every_variant,
     rounded,
 )
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor
 from amd_backend.primitives.weighted_sum import MAX_AT_ONCE, weighted_sum
 
 
-def _expect_sum(arguments: Named, got: Named, executor: Executor) -> dict[str, Expected]:
+def _expect_sum(arguments: Named, got: Named, executor: Executor) -> Expectations:
     arrays, weights = arguments["arrays"], arguments.get("weights")
     size = reference.weighted_sum([abs(a) for a in arrays], weights and [abs(w) for w in weights])
     return {"y": rounded(reference.weighted_sum(arrays, weights)["y"], size["y"], executor)}

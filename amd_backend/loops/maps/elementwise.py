@@ -6,7 +6,7 @@ It is a map of one of the inputs, whose epilogue starts with the formula and rea
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from amd_backend.core import formula, promotion
 from amd_backend.core.axes import memory_axes, stride_along
@@ -17,6 +17,7 @@ from amd_backend.core.op import Op
 from amd_backend.core.operands import Operand
 from amd_backend.core.options import as_number, is_number, python_number
 from amd_backend.core.ports import Ports
+from amd_backend.core.tuning import Planner, Variant
 from amd_backend.devices import Target
 from amd_backend.loops.maps.loop import MapLoop
 from amd_backend.loops.maps.variants import VARIANTS
@@ -47,7 +48,7 @@ class _Declared(NamedTuple):
 class ElementwiseOp(Op):
     """The result may lie over any input."""
 
-    variants = VARIANTS
+    variants: ClassVar[Sequence[Variant | Planner]] = VARIANTS
 
     def declare_inputs(self, ports: Ports) -> Inputs:
         raise NotImplementedError
@@ -66,7 +67,8 @@ class ElementwiseOp(Op):
         operands = {n: Operand.of(n, a, shape, first_axes.get(n)) for n, a in arrays.items()}
         for name, number in numbers.items():
             check_range(name, number, F64)
-        terms = {name: formula.read(value) for name, value in {**operands, **numbers}.items()}
+        values: dict[str, Operand | float] = {**operands, **numbers}
+        terms = {name: formula.read(value) for name, value in values.items()}
         integers = promotion.of_formula(self.formula(terms))
         integers = promotion.after_post_ops(integers, self.post_ops, ports)
 

@@ -58,7 +58,7 @@ def add_gradients(ports: Ports, forward: Ports, params: bool) -> None:
 
 def statistics_views(ports: Ports, matrix: Matrix, axis: int) -> dict[str, View]:
     """A forward pass's means and variances: those that it is given, and those that it writes."""
-    fields = {}
+    fields: dict[str, str] = {}
     for name in ("mean", "variance"):
         if name in ports.layouts and name not in ports.results:
             fields[f"given_{name}"] = name

@@ -88,7 +88,7 @@ class Reduction:
         constants: Mapping[str, int],
         arguments: Mapping[str, Any],
     ) -> ReductionLoop:
-        sizes = self.segments, self.members, self.matrix.pack
+        sizes, tuning = (self.segments, self.members, self.matrix.pack), ReductionTuning.of(target)
         constants = {**constants, "ACROSS": self.across, "FOLDED": self.fold > 1}
-        rest = arguments, ReductionTuning.of(target), (), self.fold, self._run
-        return ReductionLoop(*sizes, compute_type, input_types, constants, *rest)
+        types, fold = (compute_type, input_types), (self.fold, self._run)
+        return ReductionLoop(*sizes, *types, constants, arguments, tuning, (), *fold)

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import check, plan
 from amd_backend.core import calls
 from amd_backend.core.arrays import describe
 from amd_backend.devices import gpu_device
-from amd_backend.devices.device import Fill, Work
+from amd_backend.devices.device import Memset, Work
 from amd_backend.devices.driver import Hip
 from amd_backend.devices.gpu import FILL_SOURCE
 from tests.portability.rocm.host_builds import model
@@ -62,7 +63,7 @@ def test_a_missing_scale_or_shift_is_a_memset(given, memsets):
 
 
 def filling(bits, words):
-    return rocm.prepare(Work(FILL_SOURCE, [], 1, [Fill(4, bits, words)], 0, bytes(8), []))
+    return rocm.prepare(Work([Memset(0, 4, bits, words)]))
 
 
 def test_a_fill_with_the_sign_bit_set():
@@ -73,7 +74,7 @@ def test_a_fill_with_the_sign_bit_set():
 
 def test_work_is_queued_on_the_current_stream():
     """The stream does not block, so work on any other could be overtaken by the download."""
-    with rocm.own_stream():
+    with harness(rocm).own_stream():
         fetch(rocm, step(x := place(rocm, VALUES)))
         before = model.count_kernels()
         with gpu_held():
@@ -86,15 +87,15 @@ def test_work_is_queued_on_the_current_stream():
 def test_an_executor_is_captured_from_the_stream_that_it_is_given():
     x, y = place(rocm, VALUES), place(rocm, 0 * VALUES)
     executor = ab.BatchNormForward(ab.Layout.of(x), training=False, device="rocm")
-    arrays = {"x": x, "y": y, "scratch": rocm.buffer(executor.scratch_size)}
+    arrays = {"x": x, "y": y, "scratch": harness(rocm).buffer(executor.scratch_size)}
     executor.execute(**arrays | {"y": place(rocm, VALUES)})
 
     def queue():
         capturing = rocm.stream()
-        with rocm.own_stream():
+        with harness(rocm).own_stream():
             executor.execute(**arrays, stream=capturing)
 
-    replay = rocm.capture(queue, [{}])
+    replay = harness(rocm).capture(queue, [{}])
     assert not fetch(rocm, y).any()
     replay()
     np.testing.assert_allclose(fetch(rocm, y), ab.batch_norm(VALUES), atol=1e-4)
@@ -102,7 +103,7 @@ def test_an_executor_is_captured_from_the_stream_that_it_is_given():
 
 def test_threads_with_a_stream_each():
     def work(values):
-        with rocm.own_stream():
+        with harness(rocm).own_stream():
             return fetch(rocm, step(place(rocm, values)))
 
     inputs = [normal(4000, 24, seed=seed) for seed in range(8)]
@@ -119,7 +120,7 @@ def test_a_graph_replays_on_new_data(monkeypatch, version, memsets):
     before = model.count_memsets()
     fetch(rocm, ab.batch_norm(x))
     assert model.count_memsets() - before == 2  # outside a graph, on any version
-    replay = rocm.capture(lambda: results.append(ab.batch_norm(x)), [{}])
+    replay = harness(rocm).capture(lambda: results.append(ab.batch_norm(x)), [{}])
     for seed in (1, 2):
         ab.reorder(place(rocm, values := normal(4000, 24, seed=seed)), out=x)
         before = model.count_memsets()
@@ -137,5 +138,5 @@ def test_a_runtimes_failure_is_named_and_cleared():
     with pytest.raises(ab.BackendError, match="hipMemsetD32Async gave hipErrorInvalidValue"):
         filling(0, 2)([-4], None)
     with pytest.raises(ab.BackendError, match="a launch on rocm:0 failed"):
-        rocm.prepare(Work(FILL_SOURCE, [("fill_words", 1)], 4096, [], 0, bytes(24), []))([], None)
+        rocm.prepare(Work((), FILL_SOURCE, [("fill_words", 1)], 4096, bytes(24)))([], None)
     assert_is_a_step(step(place(rocm, VALUES)), VALUES)

@@ -3,13 +3,14 @@
 import numpy as np
 
 import amd_backend as ab
+from amd_backend.checking.harness import harness
 from amd_backend.devices.device_array import DeviceArray
 
 
 def place(gpu, values):
-    buffer = gpu.upload(np.float32(values).ravel().view(np.uint8))
+    buffer = harness(gpu).upload(np.float32(values).ravel().view(np.uint8))
     if not isinstance(buffer, DeviceArray):
-        return gpu.view(buffer, 0, values.shape, np.dtype(np.float32), values.strides)
+        return harness(gpu).view(buffer, 0, values.shape, np.dtype(np.float32), values.strides)
     import torch
 
     return buffer.owner.view(torch.float32).view(values.shape)
@@ -20,7 +21,7 @@ def fetch(gpu, array):
     if hasattr(array, "data_ptr"):
         strides = tuple(4 * stride for stride in array.stride())
         array = DeviceArray(gpu, array, array.data_ptr(), array.shape, np.dtype("f4"), strides)
-    return gpu.download(array)
+    return harness(gpu).download(array)
 
 
 def step(x):
