@@ -4,7 +4,7 @@ The kernel file declares the struct, and its fields take the step's arguments by
 step's launches get the same bytes, so a call packs them once.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,8 @@ def _concatenate(members: list[_Encoded]) -> _Encoded:
     data, holes = bytearray(), []
     for member in members:
         data += bytes(-len(data) % member.alignment)
-        holes += [(len(data) + offset, place) for offset, place in member.holes]
+        for offset, place in member.holes:
+            holes.append((len(data) + offset, place))
         data += member.data
     alignment = max(member.alignment for member in members)
     return _Encoded(bytes(data) + bytes(-len(data) % alignment), alignment, tuple(holes))
@@ -62,7 +63,7 @@ class _Encoder:
             return _pointer(value.place)
         if ctype == "Divisor" or isinstance(value, Divisor):
             numbers = (value or Divisor(0)).fields(self.index_bits)
-            return _concatenate([self.field("Index", n) for n in numbers])
+            return self._indices(numbers)
         if ctype in self._scalars:
             if ctype == "Real" and self._step.compute_type == S64 and value:  # it may be infinite
                 low, high = integer_range(S64)
@@ -123,12 +124,17 @@ class _Encoder:
             ctype = f"BlockedMap<{ctype}, IndexMap<{depth}, false>, {len(terms)}>"
             for coordinate, block, jump in terms:
                 members += self._digits((*coordinate, *[Digit(1, 0)] * (depth - len(coordinate))))
-                members += [self.field("", Divisor(block)), self.field("Index", jump)]
-        return ctype, _concatenate(members)
+                members += [*Divisor(block).fields(self.index_bits), jump]
+        return ctype, self._indices(members)
 
-    def _digits(self, digits: Digits) -> list[_Encoded]:
-        pairs = [(self.field("Index", d.stride), self.field("", Divisor(d.extent))) for d in digits]
-        return [member for pair in pairs for member in pair][:-1]  # the last needs no radix
+    def _digits(self, digits: Digits) -> list[int]:
+        *lower, last = digits  # which needs no radix
+        fields = ((d.stride, *Divisor(d.extent).fields(self.index_bits)) for d in lower)
+        return [*(number for each in fields for number in each), last.stride]
+
+    def _indices(self, numbers: Sequence[int]) -> _Encoded:
+        index = self._scalars["Index"]
+        return _Encoded(np.array(numbers, index).tobytes(), index.itemsize)
 
 
 class Module:

@@ -182,6 +182,7 @@ class Layout:
 Layout.__module__ = "amd_backend"  # so that pickles name it by its public path
 
 
+@functools.lru_cache(maxsize=64)  # a new call asks for each of its arrays twice
 def layout_from(description: Description, argument: str) -> Layout:
     _, shape, byte_strides, numpy = description
     element = as_dtype(numpy, argument)
