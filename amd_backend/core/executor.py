@@ -104,13 +104,13 @@ class PublicExecutor(Executor):
     """Takes the fields of its `op_type`, and a device. A `forward` is an executor too."""
 
     op_type: ClassVar[type[Op]]
-    __signature__: ClassVar[inspect.Signature]
+    __signature__: ClassVar[inspect.Signature | None]
 
     def __init_subclass__(cls, op: type[Op] | None = None) -> None:
         cls.op_type = op or cls.op_type
         device = inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None)
         fields = inspect.signature(cls.op_type).parameters.values()
-        cls.__signature__ = inspect.Signature([*fields, device])
+        cls.__signature__ = inspect.Signature([*fields, device]) if op else None
 
     def __init__(self, *args: Any, device: DeviceLike = None, **kwargs: Any) -> None:
         if issubclass(self.op_type, BackwardOp):

@@ -39,7 +39,7 @@ def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterat
     for other, reason in plan.declined.items():
         yield f"  declined   {other}: {reason}"
     files = dict.fromkeys(step.file for step in plan.kernels)
-    yield f"  variant    {plan.variant} ({', '.join(files)})"
+    yield f"  variant    {plan.variant} ({', '.join(files) or 'no kernel'})"
     for step in plan.steps:
         if isinstance(step, Kernels):
             yield from _kernel_lines(step, target, misaligned)

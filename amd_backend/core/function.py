@@ -17,7 +17,7 @@ from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.library import UNCACHEABLE
 from amd_backend.core.op import Op
-from amd_backend.core.options import is_number
+from amd_backend.core.options import is_number, python_number
 from amd_backend.core.ports import listed_port, out_label
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of, port_of
 from amd_backend.devices.locks import Lock
@@ -96,7 +96,7 @@ class Function:
         except (KeyError, TypeError):
             call = None
         if call is None:
-            call, operands, addresses = self._look_up_slowly(operands, optional, options)
+            call, operands, addresses = self._look_up_slowly(operands, optional, options, _cache)
         call.binding.run(operands, addresses, results)
         results.pop("scratch", None)
         return results, call
@@ -104,9 +104,9 @@ class Function:
     def prepare(
         self, operands: Sequence[Any], options: tuple[Any, ...], out: Out, post_ops: Any
     ) -> tuple[Call, list[int]]:
-        """All that `run` does before it allocates, and the addresses of the arrays."""
+        """All that `run` does before it allocates, uncached, and the addresses of the arrays."""
         optional, operands, _ = self._with_optional(operands, out, post_ops)
-        call, operands, addresses = self._look_up_slowly(operands, optional, options)
+        call, operands, addresses = self._look_up_slowly(operands, optional, options, {})
         call.binding.check_writes(operands, addresses)
         return call, addresses
 
@@ -128,7 +128,11 @@ class Function:
         return optional, (*operands, *arrays.values(), *results.values()), results
 
     def _look_up_slowly(
-        self, given: Sequence[Any], optional: _Optional | None, options: tuple[Any, ...]
+        self,
+        given: Sequence[Any],
+        optional: _Optional | None,
+        options: tuple[Any, ...],
+        cache: dict[tuple[Any, ...], Call],
     ) -> tuple[Call, list[Any], list[int]]:
         """For a key that is not cached: the call, the operands to run it on, and their addresses.
 
@@ -149,15 +153,15 @@ class Function:
             else:
                 key.append(None if operand is None else _key_of_number(operand))
         try:
-            call = _cache.get(tuple(key))
+            call = cache.get(tuple(key))
         except TypeError:  # an option may not be hashable
             call = None
         if call is None:
             call = self._plan(operands, optional, dict(zip(self.options, options, strict=True)))
             with _changing_cache, contextlib.suppress(TypeError):
-                _cache[tuple(key)] = call
-                if len(_cache) > MAX_CACHED_EXECUTORS:
-                    del _cache[next(iter(_cache))]
+                cache[tuple(key)] = call
+                if len(cache) > MAX_CACHED_EXECUTORS:
+                    del cache[next(iter(cache))]
         for position, label in call.binding.written:  # a copy will not do for these
             library_of(given[position], label).check_usable(given[position], label)
         return call, list(operands.values()), addresses
@@ -206,6 +210,6 @@ class Function:
 
 def _key_of_number(operand: Any) -> Any:
     """Or of a word, such as "dynamic". Text tells 0.0 from -0.0, and is the same for any NaN."""
-    if type(operand) in (float, int, str) or is_number(operand):
+    if type(operand) in (float, int, str):
         return type(operand), str(operand)
-    return UNCACHEABLE
+    return (type(operand), str(python_number(operand))) if is_number(operand) else UNCACHEABLE

@@ -34,6 +34,8 @@ class Op(_Frozen):
     variants: ClassVar[Sequence[Variant | Planner]]
     """In the order in which they are asked. The last takes whatever the others decline."""
     main_result: ClassVar[str] = "y"
+    writes_padding: ClassVar[bool] = False
+    """Whether its plans zero the padding of blocked results. If not, further steps are added."""
     # An Op that takes any of these makes it a field.
     dtype = cast(DTypeLike, None)
     src_scale = cast(Quantity, None)
@@ -69,24 +71,15 @@ class Op(_Frozen):
     def epilogue(self) -> Epilogue:
         return Epilogue(self.ports, self.compute_type, self.post_ops, self.scales)
 
-    @property
-    def writes_padding(self) -> bool:
-        """Whether its kernels zero the padding of blocked results. If not, further steps do."""
-        return False
-
     def views(self, matrix: Matrix, *ports: str, axis: int | None = None) -> dict[str, View | None]:
         """Those ports' arrays, whose first axis is `axis`, or None for one that this Op lacks."""
         layouts = self.ports.layouts
         return {p: matrix.view(p, layouts[p], axis) if p in layouts else None for p in ports}
 
-    def candidates(self) -> Sequence[Variant | Planner]:
-        """The variants to ask."""
-        return self.variants
-
     def plan(self, target: Target) -> Plan:
         """That of the first variant that accepts, in its default configuration."""
         loop, declined = self.loop(target), dict[str, str]()
-        for variant in map(Variant.of, self.candidates()):
+        for variant in map(Variant.of, self.variants):
             answer = self._ask(variant, variant.configurations[0], loop, target)
             if isinstance(answer, Plan):
                 return replace(answer, declined=declined)
@@ -96,7 +89,7 @@ class Op(_Frozen):
     def plans(self, target: Target) -> Iterator[Plan]:
         """Those of every variant that accepts, in each of its configurations."""
         loop = self.loop(target)
-        for variant in map(Variant.of, self.candidates()):
+        for variant in map(Variant.of, self.variants):
             answers = (self._ask(variant, each, loop, target) for each in variant.configurations)
             yield from (answer for answer in answers if isinstance(answer, Plan))
 
@@ -150,7 +143,7 @@ class BackwardOp(Op):
         forward, layouts = self.forward, self.forward.ports.layouts
         if not getattr(forward, "training", False):
             raise ValueError("forward was built with training=False; backward needs training=True")
-        if forward.post_ops:
+        if forward.ports.post_ops:
             raise ValueError(
                 "the forward pass had post_ops; only one without them has a backward pass"
             )

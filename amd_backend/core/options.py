@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 
-def as_axis(axis: Any, rank: int) -> int:
+def as_axis(axis: Any, rank: int, of: str = "x") -> int:
     if isinstance(axis, bool) or not isinstance(axis, numbers.Integral):
         raise TypeError(f"axis is {axis!r}; it must be an integer")
     if not rank:
-        raise ValueError(f"axis is {axis}, but x has no axes; it needs at least one")
+        raise ValueError(f"axis is {axis}, but {of} has no axes; it needs at least one")
     if not -rank <= int(axis) < rank:
         raise ValueError(
-            f"axis is {axis}; x has {rank} axes, so it must be from {-rank} to {rank - 1}"
+            f"axis is {axis}; {of} has {rank} axes, so it must be from {-rank} to {rank - 1}"
         )
     return int(axis) % rank
 

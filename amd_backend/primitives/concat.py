@@ -5,7 +5,16 @@ from dataclasses import KW_ONLY
 
 from amd_backend.core import promotion
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import CONVERTIBLE, F32, S8, DType, DTypeLike
+from amd_backend.core.dtypes import (
+    CONVERTIBLE,
+    F32,
+    S8,
+    S32,
+    DType,
+    DTypeLike,
+    integer_range,
+    is_integer,
+)
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
@@ -51,12 +60,13 @@ class ConcatOp(Op):
     dtype: DTypeLike = None
 
     variants = (into_slices, through_a_temporary)
+    writes_padding = True
 
     def declare(self, ports: Ports) -> None:
         for n, x in enumerate(as_list(self.arrays)):
             ports.add_input(listed_port(n), x, types=None)
         first = self.arrays[0]
-        axis, shape = as_axis(self.axis, len(first.shape)), list(first.shape)
+        axis, shape = as_axis(self.axis, len(first.shape), "arrays[0]"), list(first.shape)
         for name, x in ports.layouts.items():
             shape[axis] = x.shape[axis] if len(x.shape) == len(shape) else -1
             if x.shape != tuple(shape):
@@ -77,11 +87,9 @@ class ConcatOp(Op):
         types = {x.element for x in self.arrays}
         if len(types) == 1:
             return types.pop()
-        return promotion.common_type(types & set(CONVERTIBLE) or {F32})
-
-    @property
-    def writes_padding(self) -> bool:
-        return True
+        common = promotion.common_type(types := types & set(CONVERTIBLE) or {F32})
+        signed = any(is_integer(element) and integer_range(element)[0] for element in types)
+        return S32 if signed and is_integer(common) and not integer_range(common)[0] else common
 
 
 class Concat(PublicExecutor, op=ConcatOp):

@@ -46,6 +46,7 @@ class ReorderOp(Op):
     post_ops: Sequence[PostOp] = ()
 
     variants = maps.VARIANTS
+    writes_padding = True
 
     def declare(self, ports: Ports) -> None:
         x, layout = ports.add_input("x", self.x, types=None), self.layout
@@ -85,10 +86,6 @@ class ReorderOp(Op):
     @property
     def moves_bits(self) -> bool:
         return not self.epilogue and self.x.element == self.ports.layouts["y"].element
-
-    @property
-    def writes_padding(self) -> bool:
-        return True
 
     def loop(self, target: Target) -> MapLoop:
         x = Operand.of("x", self.x, self.x.shape)

@@ -13,6 +13,7 @@ from amd_backend.core.layout import Digit, Layout
 from amd_backend.core.op import Op
 from amd_backend.core.operands import Operand
 from amd_backend.core.options import as_axis, as_count
+from amd_backend.core.padding import clearing_steps
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.devices import Target
@@ -44,11 +45,13 @@ def gather_from_blocks(shuffle: _ShuffleLoop, target: Target) -> Plan:
     loop = shuffle.loop
     (step,) = maps.direct(loop, loop.axes, 1).kernels
     x = loop.matrix((), shuffle.source_axes).view_of(loop.x)
-    return Plan([replace(step, arguments={**step.arguments, "x": x})])
+    step = replace(step, arguments={**step.arguments, "x": x})
+    return Plan([step, *clearing_steps(loop.op.ports.results)])
 
 
 class _AnyShuffleOp(Op):
     variants = (whole_runs, gather, gather_from_blocks)
+    writes_padding = True
 
     def declare(self, ports: Ports) -> None:
         port, x, groups, axis = self.arguments
@@ -70,11 +73,6 @@ class _AnyShuffleOp(Op):
     def compute_type(self) -> DType:
         return F32
 
-    @property
-    def writes_padding(self) -> bool:
-        _, x, _, axis = self.arguments
-        return not x.size or len(x.digits[axis]) == 1
-
     def loop(self, target: Target) -> _ShuffleLoop:
         """Along the axis, the result's index j * groups + g takes the source's g * size + j."""
         port, x, groups, axis = self.arguments
@@ -86,7 +84,7 @@ class _AnyShuffleOp(Op):
             digits = Digit(groups, size * stride), Digit(size, stride)
             source = source._replace(addressing={**source.addressing, axis: digits})
         loop = MapLoop.of(self, source, target, moves_bits=True)
-        if self.writes_padding:
+        if not (x.size and blocks):
             return _ShuffleLoop(loop, ())
         words = [a for a in loop.axes if a.logical == len(x.shape)]
         y = self.ports.layouts[self.main_result]

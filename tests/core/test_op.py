@@ -152,3 +152,23 @@ def test_a_long_sum_has_an_executor(host):
     executor = ab.WeightedSum([ab.Layout.of(x) for x in arrays], device=host)
     executor.execute(arrays, y=y, scratch=np.empty(executor.scratch_size, "uint8"))
     np.testing.assert_allclose(y, np.sum(arrays, 0), 0, 1e-5)
+
+
+def test_a_list_that_changes_later_does_not_change_a_forward_pass(host):
+    forward = ab.LayerNormForward(X, post_ops=(steps := [ab.post.eltwise("relu")]), device=host)
+    steps.clear()
+    with pytest.raises(ValueError, match="had post_ops"):
+        ab.LayerNormBackward(forward)
+
+
+def test_numbers_that_print_alike_are_told_apart(host):
+    with np.printoptions(legacy="1.13"):
+        for value in np.float64([1, 1 + 1e-13]):
+            assert ab.binary(np.zeros(1), value, "add")[0] == value
+
+
+def test_explain_refuses_an_option_that_equals_a_cached_one(host):
+    x = normal(1, 1, 4, 4)
+    ab.explain(ab.pool, x, "max", (2, 2))
+    with pytest.raises(TypeError, match=r"kernel is 2\.0"):
+        ab.explain(ab.pool, x, "max", (2.0, 2.0))

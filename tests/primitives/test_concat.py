@@ -24,6 +24,7 @@ def test_any_number_of_arrays(host):
     [
         (("float16", "float32"), "float32"),
         (("uint8", "int8"), "int32"),
+        (("uint16", "int8"), "int32"),
         (("int64", "int16"), "int64"),
         (("int32", "float32"), "float64"),
         (("bool", "bool"), "bool"),

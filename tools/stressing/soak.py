@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from amd_backend.core.calls import MAX_CACHED_EXECUTORS
+from amd_backend.core.function import MAX_CACHED_EXECUTORS
 
 from amd_backend.checking.harness import harness
 from amd_backend.checking.records import RECORDS_BY_NAME

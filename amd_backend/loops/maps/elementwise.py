@@ -49,6 +49,7 @@ class ElementwiseOp(Op):
     """The result may lie over any input."""
 
     variants: ClassVar[Sequence[Variant | Planner]] = VARIANTS
+    writes_padding = True
 
     def declare_inputs(self, ports: Ports) -> Inputs:
         raise NotImplementedError
@@ -87,11 +88,7 @@ class ElementwiseOp(Op):
     def compute_type(self) -> DType:
         return self._declared.compute_type
 
-    @property
-    def writes_padding(self) -> bool:
-        return True
-
-    def loop(self, target: Target) -> Any:
+    def loop(self, target: Target) -> MapLoop:
         layouts, (operands, terms, *_) = self.ports.layouts, self._declared
         leader = _leader(operands, layouts, layouts[self.main_result])
         return MapLoop.of(self, leader, target, self.formula(terms | {leader.port: CARRIED}))

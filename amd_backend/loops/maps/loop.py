@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amd_backend.core.axes import Axis, count, memory_axes, refine, stride_along
-from amd_backend.core.dtypes import DType, word_type
-from amd_backend.core.epilogue import Epilogue
+from amd_backend.core.dtypes import word_type
 from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Digit
 from amd_backend.core.op import Op
@@ -21,14 +20,13 @@ MAX_PACK = 16
 
 @dataclass(frozen=True)
 class MapLoop:
+    op: Op
     shape: tuple[int, ...]
     axes: Sequence[Axis]
     """The loops over y's memory, padding included, fastest first. None has an extent of 1."""
     x: Operand
     y: Operand
     padded_axes: Sequence[int]
-    epilogue: Epilogue
-    compute_type: DType
     constants: dict[str, bool]
     tuning: MapTuning
     first: Formula
@@ -50,8 +48,8 @@ class MapLoop:
             x, result, axes = _in_words(x, word), _in_words(result, word), [word, *axes]
         axes = [axis for axis in refine(axes, x.addressing) if axis.extent != 1]
         constants = {"MOVES_BITS": moves_bits, "SATURATE": saturate}
-        rest = op.epilogue, op.compute_type, constants, MapTuning.of(target), first
-        return MapLoop(y.shape, axes, x, result, padded_axes(y), *rest)
+        rest = constants, MapTuning.of(target), first
+        return MapLoop(op, y.shape, axes, x, result, padded_axes(y), *rest)
 
     @property
     def least_pack(self) -> int:
@@ -84,13 +82,13 @@ class MapLoop:
         return [bound(matrix, axis, self.shape[axis]) for axis in self.padded_axes]
 
     def writing_arguments(self, matrix: Matrix) -> dict[str, Any]:
-        return {"y": matrix.view_of(self.y), **self.epilogue.arguments(matrix, self.first)}
+        return {"y": matrix.view_of(self.y), **self.op.epilogue.arguments(matrix, self.first)}
 
     def plan(
         self, file: str, launch: Launch, constants: dict[str, int], arguments: dict[str, Any]
     ) -> Plan:
-        threads, constants = self.tuning.threads, {**self.constants, **constants}
-        return Plan([Kernels(file, threads, self.compute_type, constants, arguments, [launch])])
+        rest = self.op.compute_type, {**self.constants, **constants}, arguments, [launch]
+        return Plan([Kernels(file, self.tuning.threads, *rest)])
 
 
 def _in_words(operand: Operand, word: Axis) -> Operand:
