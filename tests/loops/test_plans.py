@@ -110,6 +110,8 @@ def test_scratch_is_small(record, shape, seed):
         names = ("scale", "shift", "dscale", "dshift", "total", "whole")
         stand_ins = sum(size for name, (_, size) in parts.items() if name.split()[-1] in names)
         limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
+        if record.name.startswith("sync_"):  # four stages, which pass on tables by channel
+            limit = 4 * limit + 40 * 8 * shape[1]
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)
 
 

@@ -183,13 +183,13 @@ def test_a_plan_for_the_wrong_wave_size_does_not_build(toolchain, architecture):
     [
         (
             "has no 16-byte load",
-            "using X = View<f32, VECTOR, Map<1, false>, Map<1, true>>",
-            "using X = View<f32, SCATTERED, Map<1, false>, Map<1, false>>",
+            "using X = View<f32, VECTOR, IndexMap<1, false>, IndexMap<1, true>>",
+            "using X = View<f32, SCATTERED, IndexMap<1, false>, IndexMap<1, false>>",
         ),
         (
             "has no 16-byte store",
-            "using Y = View<f32, VECTOR, Map<1, false>, Map<1, true>>",
-            "using Y = View<f32, SCATTERED, Map<1, false>, Map<1, false>>",
+            "using Y = View<f32, VECTOR, IndexMap<1, false>, IndexMap<1, true>>",
+            "using Y = View<f32, SCATTERED, IndexMap<1, false>, IndexMap<1, false>>",
         ),
         ("spills", "constexpr int PACKS = 8;", "constexpr int PACKS = 40;"),
         ("scratch memory", "constexpr int PACKS = 8;", "constexpr int PACKS = 40;"),

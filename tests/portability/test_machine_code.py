@@ -15,8 +15,10 @@ from tools.offline.toolchains import CLANG, HIPRTC
 
 GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=bf16:4096 shift=bf16:4096"
 AUTOCAST_GRADIENTS = "layer_norm_backward x=bf16:8192x4096 scale=f32:4096 shift=f32:4096"
+HALF_GRADIENTS = GRADIENTS.replace("bf16", "f16")  # sums cannot overflow, so there is one loop
 SOFTMAX = "softmax x=f16:151296x197"
 PREFETCH = "next.fetch(a, next_row);"
+LOAD = "held[k] = operand.template load<VEC>(place(at));"
 LOADS_IN_BRANCHES = ("BRANCH_FREE_LOADS = !DELAYS_LOADS", "BRANCH_FREE_LOADS = false")
 
 # What is reported: a problem, and the text that is replaced in its source.
@@ -29,8 +31,8 @@ PLANTED = {
         "data[i]",
     ),
     "straight after a prefetch": (AUTOCAST_GRADIENTS, *LOADS_IN_BRANCHES),
-    "no loop with a prefetch": (GRADIENTS, "if constexpr (PREFETCH) data = next;", "break;"),
-    "loads one by one": (SOFTMAX, *LOADS_IN_BRANCHES),
+    "no loop with a prefetch": (HALF_GRADIENTS, "if constexpr (PREFETCH) data = next;", "break;"),
+    "loads one by one": (SOFTMAX, LOAD, f"{LOAD} settle(held[k].words[0]);"),
     "1 resident blocks, not 2": (GRADIENTS, "SHARED_BYTES ? VEC : VEC / 2", "0 ? VEC : VEC"),
 }
 

@@ -17,7 +17,7 @@ from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.runner import Verdict
 from amd_backend.checking.tolerance import Expected, measure, roundings
 from amd_backend.checking.trial import Trial, WrongResultError
-from amd_backend.core import calls
+from amd_backend.core import function
 from amd_backend.core.arrays import Array
 from amd_backend.core.layout import Layout
 from amd_backend.devices import Device
@@ -127,7 +127,7 @@ def _exhausted_after(allowed: int, device: Device) -> Iterator[None]:
             allocator(*arguments)() if next(made) < allowed else harness(device).buffer(2**50)
         )
 
-    with mock.patch.object(device, "allocator", greedy), mock.patch.object(calls, "_cache", {}):
+    with mock.patch.object(device, "allocator", greedy), mock.patch.object(function, "_cache", {}):
         yield
 
 

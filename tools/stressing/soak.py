@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from amd_backend.core.function import MAX_CACHED_EXECUTORS
 
 from amd_backend.checking.harness import harness
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.runner import Verdict
+from amd_backend.core.function import MAX_CACHED_EXECUTORS
 from tools.stressing.run import Run
 
 # Until then the cache of executors is filling, and kernels are still being loaded.

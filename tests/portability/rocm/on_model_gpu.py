@@ -11,7 +11,7 @@ import amd_backend as ab
 from amd_backend.checking.harness import harness
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.trial import check, plan
-from amd_backend.core import calls
+from amd_backend.core import function
 from amd_backend.core.arrays import describe
 from amd_backend.devices import gpu_device
 from amd_backend.devices.device import Memset, Work
@@ -115,7 +115,7 @@ def test_threads_with_a_stream_each():
 @pytest.mark.parametrize(("version", "memsets"), [((7, 0, 51831), 0), ((7, 1, 0), 2)])
 def test_a_graph_replays_on_new_data(monkeypatch, version, memsets):
     monkeypatch.setattr(Hip, "version", version)
-    monkeypatch.setattr(calls, "_cache", {})
+    monkeypatch.setattr(function, "_cache", {})
     x, results = place(rocm, VALUES), []
     before = model.count_memsets()
     fetch(rocm, ab.batch_norm(x))
