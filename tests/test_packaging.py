@@ -70,7 +70,8 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    forbidden = [f"amd_backend.{above}" for above in LAYERS[LAYERS.index(layer) + 1 :]]
-    forbidden += [] if layer == "devices" else ["cupy", "hip", "cuda"]
+    above = [f"amd_backend.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :]]
     for path in (ROOT / "amd_backend" / layer).rglob("*.py"):
+        drives_a_gpu = layer == "devices" or path.match("harness/cupy_gpu.py")
+        forbidden = above if drives_a_gpu else [*above, "cupy", "hip", "cuda"]
         assert not [name for name in imports(path) if name.startswith(tuple(forbidden))], path

@@ -72,13 +72,13 @@ def default_type(inputs: Collection[DType], result: IntegerRange | None) -> DTyp
 
 def compute_type(inputs: Collection[DType], stored: DType, result: IntegerRange | None) -> DType:
     """The arithmetic that takes these inputs to a result that is `stored` in a type."""
-    real = float_type(types := (*inputs, stored))
+    floating = float_type(types := (*inputs, stored))
     if not (result and result.exact):
-        return real
+        return floating
     if S64 in types and (is_integer(stored) or result.fits(S64)):
         return S64
-    if result.magnitude <= 2 ** (np.finfo(real.numpy).nmant + 1):
-        return real
+    if result.magnitude <= 2 ** (np.finfo(floating.numpy).nmant + 1):
+        return floating
     return S64 if result.magnitude <= 2**63 else F64
 
 

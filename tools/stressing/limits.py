@@ -66,11 +66,11 @@ def _check_tiled(tile: Problem, whole: Problem, device: Device, copies: int) -> 
         a_pass.execute(arrays)
 
     trial.verify()
-    real = trial.executor.op.compute_type
+    compute_type = trial.executor.op.compute_type
     for name in trial.results.keys() - {"workspace"}:
         expected, array = trial.expected[name], arrays[name]
         if name in _SUMMED_OVER_THE_BATCH:
-            longer = roundings(real, copies) / roundings(real, 1)
+            longer = roundings(compute_type, copies) / roundings(compute_type, 1)
             expected = Expected(expected.value * copies, expected.slack * copies * longer)
         rows, seen = len(expected.value), None
         for start in range(0, array.shape[0], rows):
