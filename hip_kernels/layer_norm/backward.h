@@ -46,13 +46,23 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
   else return dy;
 }
 
-// Partial sums of one column's dscale and dshift.
+// The columns are summed at this fraction of their size, so that terms near the top of the range
+// can cancel. They cannot be summed again as a row's are, since dx may have replaced dy. The sums
+// keep denormals, so at the bottom of the range they still lose far less than a flush would.
+constexpr Real COLUMN_SCALE = RESCALES ? 0x1p-16 : 1;
+
+// Partial sums of one column's dscale and dshift, times COLUMN_SCALE.
 struct alignas(2 * sizeof(Real)) ColumnSums {
   Real dscale;
   Real dshift;
 
+  DEVICE void add(Real dy, Real h) {
+    if constexpr (present<Dscale>) settle(dscale = multiply_add(dy, h * COLUMN_SCALE, dscale));
+    if constexpr (present<Dshift>) settle(dshift = multiply_add(dy, COLUMN_SCALE, dshift));
+  }
+
   DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    return {dscale + other.dscale, dshift + other.dshift};
+    return {exact_sum(dscale, other.dscale), exact_sum(dshift, other.dshift)};
   }
 };
 
@@ -134,12 +144,8 @@ struct Backward {
     const Vec<Real, VEC> h = row.statistics.normalize(x);
     const auto shrunk = [&](int i) { return MAY_BE_SHRUNK ? p.shrunk(dy[i]) : dy[i]; };
     const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale);
-    const auto add_to_column = [&](int i) {
-      if constexpr (present<Dscale>) settle(columns[i].dscale += dy[i] * h[i]);
-      if constexpr (present<Dshift>) settle(columns[i].dshift += dy[i]);
-    };
     auto total = vec_of<VEC>([&](int i) {
-      if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
+      if constexpr (PAIRS_FLOATS) columns[i].add(dy[i], h[i]);  // at once, to free dy[i] and h[i]
       if constexpr (GLOBAL_STATISTICS) {
         const Real own = unprojected(dy[i], present<Scale> ? widen(scale)[i] : 1, p.gain);
         return present<AddToDx> ? own + widen(addend)[i] : own;
@@ -149,7 +155,7 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
-    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i);
+    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add(dy[i], h[i]);
     UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or it is computed inside the branch
     if (!wanted) return;
     dx.write<CACHING>(at, total);
@@ -157,8 +163,8 @@ struct Backward {
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {
-    dscale.set(column, total.dscale);
-    dshift.set(column, total.dshift);
+    dscale.set(column, exact_product(total.dscale, 1 / COLUMN_SCALE));
+    dshift.set(column, exact_product(total.dshift, 1 / COLUMN_SCALE));
   }
 
   // A column that is all in one part needs no further launch.

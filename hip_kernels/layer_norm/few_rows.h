@@ -43,8 +43,8 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
     const auto x = vec_of<UNROLL>([&](int k) { return a.x.read<1>(at(k))[0]; });
     const auto dy = vec_of<UNROLL>([&](int k) { return a.dy.read<1>(at(k))[0]; });
     UNROLLED for (int k = 0; k < UNROLL; ++k) {
-      const ColumnSums own{dy[k] * statistics[at(k).outer].normalize(x[k]), dy[k]};
-      if (first + k < rows.count) total = total + own;
+      const Real h = statistics[at(k).outer].normalize(x[k]);
+      if (first + k < rows.count) total.add(dy[k], h);
     }
   }
   a.save_parameter_gradients(column, total);

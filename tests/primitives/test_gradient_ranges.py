@@ -77,6 +77,19 @@ def test_parameter_gradients_whose_partial_totals_overflow(device, line, width):
     assert check(" ".join(words), device, x=x, dy=dy, scale=np.float32([1])).share <= 1
 
 
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize(("rows", "width"), [(6, 100), (600, 100), (40, 2048), (6, 70000)])
+def test_columns_whose_terms_and_partial_totals_overflow(device, norm, in_place, rows, width):
+    """Pairs of rows nearly cancel. Every third column has a tiny dy, which must keep its digits."""
+    x = np.tile(normal(rows // 2, width), (2, 1))
+    dy = np.repeat(np.float32([3e38, -2.9997e38]), rows // 2)[:, None] * np.ones(width, "f")
+    dy[:, ::3] = normal(rows, width, seed=1)[:, ::3] * 1e-36
+    line = f"{norm}_norm_backward x=f32:{rows}x{width} scale=f32:{width} shift=f32:{width}"
+    line += f" dy=f32:{rows}x{width} out=@dy" if in_place else ""
+    assert check(line, device, x=x, dy=dy, scale=np.full(width, 1e-3, "f")).share <= 1
+
+
 @pytest.mark.parametrize(("deviation", "size"), [(1e15, 1e20), (1e-15, 1e-25)])
 def test_gradients_under_global_statistics(device, deviation, size):
     x, dy = normal(2, 4, 4), np.float32(normal(2, 4, 4, seed=1) * size)
@@ -148,8 +161,8 @@ def test_a_slope_above_one_of_the_largest_dy(device):
 
 
 @pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
-def test_dx_where_dy_times_h_overflows_before_a_tiny_scale(device, line, count):
+def test_gradients_where_dy_times_h_overflows_before_a_tiny_scale(device, line, count):
     shape, dtype = shape_and_type(line)
     dy, scale = (normal(*shape, seed=1) + 1) * 5e37, np.full(count, 1e-33, np.float32)
     values = {"x": normal(*shape, dtype=dtype), "dy": dy.astype(dtype), "scale": scale}
-    assert check(f"{line} scale=f32:{count} params=False", device, **values).share <= 1
+    assert check(f"{line} scale=f32:{count} shift=f32:{count}", device, **values).share <= 1
