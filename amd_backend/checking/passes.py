@@ -41,7 +41,8 @@ class Pass:
         self.executor.execute(**keywords, post_ops=steps)
 
     def _layout(self, name: str) -> Layout:
-        spec = self._arrays[name]
+        if (spec := self._arrays.get(name)) is None:
+            raise ValueError(f"@{name} names no array of the problem; give {name} as one")
         return self._layout(spec.argument) if isinstance(spec, Alias) else spec.layout
 
     def _port(self, name: str) -> str:
