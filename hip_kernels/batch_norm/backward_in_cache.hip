@@ -8,7 +8,7 @@ struct Args : Backward {
   Split whole;
 };
 
-using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL>;
+using ChannelWalk = Walk<ACROSS, LANES, VEC, UNROLL, true>;
 
 KERNEL gradients_in_cache(const Args a) {
   auto& summaries = shared_memory<ChannelSummary[ChannelWalk::STRIP]>();

@@ -23,7 +23,7 @@ DEVICE bool channel_in_registers(const Args& a, Team<LANES>& team, const HeldRow
   row.each([&](int k, At) { a.add(held[k], Vec<Channel, 1>{{channel}}, own); });
   const Sums sums = team.reduce(own[0], Add{});
   const Means means = sums.means(a.inverse_count);
-  const bool extreme = sums.is_large() || !channel.is_plain(scale, means);
+  const bool extreme = sums.is_large() | !channel.is_plain(scale, means);
   if (RESCALES && team.any_in_wave(extreme)) return false;
 
   const Vec<ChannelSummary, 1> summary{{channel.plain_summary(scale, means)}};

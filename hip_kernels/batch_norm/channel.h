@@ -50,9 +50,9 @@ struct Channel {
   DEVICE bool is_plain(Real scale, const Means& means) const {
     const ChannelSummary plain = plain_summary(scale, means);
     const auto fits = [](Real product) { return within_range(math::fabs(product)); };
-    const bool small = !is_large(plain.bias) && !is_large(means.gh * plain.gain);
-    const bool kept = scale == 0 || (fits(plain.gain) && (means.gh == 0 || fits(plain.slope)));
-    return !RESCALES || (small && kept && fits(inverse_deviation));
+    const bool large = is_large(math::fabs(plain.bias) + math::fabs(means.gh * plain.gain));
+    const bool kept = (scale == 0) | (fits(plain.gain) & ((means.gh == 0) | fits(plain.slope)));
+    return !RESCALES || (!large & kept & fits(inverse_deviation));
   }
 
   // scale * inverse_deviation can be out of range even if dx is not. So the gain keeps as much of

@@ -10,6 +10,10 @@
 struct Args : Backward {
   Rows rows;
   Index row_blocks;  // blocks that walk the rows. Any further ones run few_rows.h
+  Index tile_rows;   // TEAMS or, so that a few rows have a compute unit each, 1
+
+  DEVICE bool has_tile(Index tile) const { return tile * tile_rows < rows.count; }
+  DEVICE HeldRow row(Index tile) const { return {rows, tile, tile_rows}; }
 };
 
 struct RowData {
@@ -91,7 +95,7 @@ KERNEL row_gradients(const Args a) {
   Team<LANES> team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
 
-  const HeldRow first(a.rows, blockIdx.x);
+  const HeldRow first = a.row(blockIdx.x);
   RowData data{};
   data.fetch(a, first);
   Held<Scale> held_scale = first.load(a.scale);
@@ -106,8 +110,8 @@ KERNEL row_gradients(const Args a) {
   // Once a row's sums are near overflow, the team skips dx for that row and all its later ones. The
   // last loop writes them, when registers are free.
   Index left_from = a.rows.count;
-  for (Index tile = blockIdx.x; tile * TEAMS < a.rows.count; tile += a.row_blocks) {
-    const HeldRow row(a.rows, tile), next_row(a.rows, tile + a.row_blocks);
+  for (Index tile = blockIdx.x; a.has_tile(tile); tile += a.row_blocks) {
+    const HeldRow row = a.row(tile), next_row = a.row(tile + a.row_blocks);
     RowData next{};
 #ifdef ON_AMD
     // Computed before the loads, or clang may pair a value here with the next row's mean in a
@@ -163,8 +167,8 @@ KERNEL row_gradients(const Args a) {
 
   if constexpr (REMEASURES) {
     const Index start = team.across_teams(left_from, Smallest{}), end = a.rows.count;
-    NO_UNROLL for (Index tile = start; tile < end && tile * TEAMS < end; tile += a.row_blocks) {
-      row_from_memory(a, team, HeldRow(a.rows, tile), tile >= left_from);
+    NO_UNROLL for (Index tile = start; tile < end && a.has_tile(tile); tile += a.row_blocks) {
+      row_from_memory(a, team, a.row(tile), tile >= left_from);
     }
   }
 }

@@ -17,7 +17,10 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
 
   // A mean's rounding error (see Sums) matters only if the mean is large. For such a row, or one
   // whose variance was lost, every block measures the correction itself.
-  if constexpr (!GLOBAL_STATISTICS && (CENTRED || REMEASURES)) {
+  static_assert(FEW_ROWS <= WAVE, "each wave looks at all the rows at once");
+  const Index lane = threadIdx.x % WAVE;
+  const bool any_doubtful = any_lane(lane < rows.count && doubtful[lane]);
+  if (!GLOBAL_STATISTICS && (CENTRED || REMEASURES) && any_doubtful) {
     Team<THREADS> team;
     for (Index r = 0; r < rows.count; ++r) {
       if (!doubtful[r]) continue;

@@ -31,8 +31,11 @@ struct HeldRow {
   const Rows& rows;
   Index index;
 
-  DEVICE HeldRow(const Rows& rows, Index tile)
-      : rows(rows), index(tile * TEAMS + Index(threadIdx.x / LANES % TEAMS)) {}
+  // If a tile has fewer than TEAMS rows, the further teams have none.
+  DEVICE HeldRow(const Rows& rows, Index tile, Index tile_rows = TEAMS) : rows(rows) {
+    const Index team = threadIdx.x / LANES % TEAMS;
+    index = tile * tile_rows + (team < tile_rows ? team : rows.count);
+  }
 
   // A team past the last row has no data, but still takes part in shuffles and barriers.
   DEVICE bool exists() const { return index < rows.count; }

@@ -31,6 +31,8 @@ class LayerNormTuning(ReductionTuning):
     # How many packs of scale and shift load before they are needed. Narrow ones are used sooner.
     ahead: int = 2
     narrow_ahead: int = 4
+    # With more narrow packs than this, the extra registers would cost a resident block.
+    max_narrow_ahead_packs: int = 16
     # Down columns, a thread starts by loading a pack's parameters, and takes rounds to repay that.
     row_writing_rounds: int = 2
 
@@ -61,7 +63,8 @@ def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
         team = loop.team(1, tuning.single_pack_lanes)
     elif team.packs == 4 and team.lanes < tuning.quick_lanes:
         team = loop.team(2, tuning.quick_lanes)
-    ahead = min(team.packs, tuning.narrow_ahead if loop.is_narrow else tuning.ahead)
+    early = loop.is_narrow and team.packs <= tuning.max_narrow_ahead_packs
+    ahead = min(team.packs, tuning.narrow_ahead if early else tuning.ahead)
     file = "layer_norm/forward_in_registers.hip"
     return loop.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
@@ -131,14 +134,15 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
     constants, arguments, finish = _column_finish(loop, blocks, threads)
     constants |= {**team.constants, "PREFETCH": prefetch, "RESIDENT": resident}
     constants["FEW_ROWS"] = tuning.few_rows
-    arguments |= {**loop.rows_argument, "row_blocks": blocks}
+    arguments |= {**loop.rows_argument, "row_blocks": blocks, "tile_rows": threads // team.lanes}
     file = "layer_norm/backward_in_registers.hip"
     rows = Launch("row_gradients", blocks, resident=resident, prefetches=prefetch)
     two_launches = loop.plan(file, threads, Draft(constants, arguments, [rows, finish]))
     # Further blocks of one launch can sum the columns of a few rows, unless dx replaces their dy.
-    rows = rows._replace(tiles=blocks + ceil_div(loop.members, threads))
+    rows = rows._replace(tiles=loop.segments + ceil_div(loop.members, threads))
     if 0 < loop.segments <= tuning.few_rows and finish.tiles and rows.tiles <= target.max_blocks:
-        one_launch = loop.plan(file, threads, Draft(constants, arguments, [rows]))
+        spread = arguments | {"row_blocks": loop.segments, "tile_rows": 1}
+        one_launch = loop.plan(file, threads, Draft(constants, spread, [rows]))
         return Plan(one_launch.steps, in_place=two_launches.steps)
     return two_launches
 
