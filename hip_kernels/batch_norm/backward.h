@@ -66,6 +66,9 @@ struct Backward {
   template <class Part, int CHANNELS>
   DEVICE auto in_range(const Vec<Sums, CHANNELS>& sums, const Part& part,
                        const Vec<Channel, CHANNELS>& of) const {
+    bool large = false;  // tested once, so that the usual path jumps over all the rest at once
+    UNROLLED for (int c = 0; c < CHANNELS; ++c) large |= sums[c].is_large();
+    if (!large) return vec_of<CHANNELS>([&](int c) { return Shrunk<Sums>::by(0, sums[c]); });
     return vec_of<CHANNELS>([&](int c) {
       return kept_in_range<SHRINK_STEP>(sums[c], [&](int drop) {
         Sums again{};
