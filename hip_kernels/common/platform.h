@@ -140,6 +140,18 @@ DEVICE void issue_loads() {
 #endif
 }
 
+// A barrier that orders only shared memory. On Radeon, __syncthreads also waits for global loads,
+// and so does the barrier's builtin under hipRTC 6.
+DEVICE void shared_memory_barrier() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_dscnt 0\ns_barrier_signal -1\ns_barrier_wait -1" ::: "memory");
+#elif defined(__GFX10__) || defined(__GFX11__)
+  asm volatile("s_waitcnt lgkmcnt(0)\ns_barrier" ::: "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }

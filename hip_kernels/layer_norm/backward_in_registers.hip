@@ -16,6 +16,8 @@ struct Args : Backward {
   DEVICE HeldRow row(Index tile) const { return {rows, tile, tile_rows}; }
 };
 
+using RowTeam = Team<LANES, true>;
+
 struct RowData {
   Held<X> x;
   Held<Dy> dy;
@@ -67,7 +69,7 @@ union Shared {
 
 // Writes the dx of a row that the main loop left out. The bits are those that the main loop would
 // give, unless the row's sums are large.
-DEVICE void row_from_memory(const Args& a, Team<LANES>& team, const HeldRow& row, bool left_out) {
+DEVICE void row_from_memory(const Args& a, RowTeam& team, const HeldRow& row, bool left_out) {
   const Statistics statistics = a.statistics(row.readable_index());
   RowSums own{};
   row.loop([&](At at) {
@@ -92,7 +94,7 @@ KERNEL row_gradients(const Args a) {
   }
 
   Shared& shared = shared_memory<Shared>();
-  Team<LANES> team;
+  RowTeam team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
 
   const HeldRow first = a.row(blockIdx.x);

@@ -32,8 +32,9 @@ DEVICE T butterfly(T value, Combine combine) {
 }
 
 // LANES consecutive threads that work on one row: part of a wave, or several waves.
-// A kernel has one Team, which it keeps from row to row.
-template <int LANES>
+// A kernel has one Team, which it keeps from row to row. If it PREFETCHES, loads stay in flight
+// during a reduction, so they must not be of anything that another thread writes after it.
+template <int LANES, bool PREFETCHES = false>
 class Team {
  public:
   template <class T, class Combine>
@@ -46,7 +47,8 @@ class Team {
       turn ^= 1;
       T* slots = shared_memory<T[2][THREADS / WAVE]>()[turn];
       if (threadIdx.x % WAVE == 0) slots[threadIdx.x / WAVE] = value;
-      __syncthreads();
+      if constexpr (PREFETCHES) shared_memory_barrier();
+      else __syncthreads();
       value = butterfly<WAVES>(slots[threadIdx.x / LANES * WAVES + threadIdx.x % WAVES], combine);
     }
     return value;

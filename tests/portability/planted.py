@@ -35,11 +35,9 @@ class _FaultyHost(HostDevice):
         return self.emulation.load(text, self.target.wave_size)
 
 
-_TEAM_BARRIER = "slots[threadIdx.x / WAVE] = value;\n      __syncthreads();"
+_TEAM_BARRIER = "else __syncthreads();"
 FAULTS = {
-    "missing barrier": Fault(
-        "rms_norm_forward x=f32:3x4096", _TEAM_BARRIER, _TEAM_BARRIER.partition("\n")[0]
-    ),
+    "missing barrier": Fault("rms_norm_forward x=f32:3x4096", _TEAM_BARRIER, ""),
     # Right only if the first thread runs first, so the forward order cannot see it.
     "one-sided race": Fault(
         "layer_norm_forward x=f32:1x4096",

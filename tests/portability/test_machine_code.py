@@ -59,6 +59,14 @@ def test_a_prefetch_that_is_used_at_once_is_reported(used):
 
 
 @pytest.mark.portability
+@pytest.mark.parametrize("architecture", ["gfx1030", "gfx1100", "gfx1201"])
+def test_a_barrier_that_waits_for_a_prefetch_is_reported(architecture):
+    assert not list(faults(*compiled(HIPRTC, architecture, GRADIENTS)))
+    planted = compiled(HIPRTC, architecture, GRADIENTS, "Team<LANES, true>", "Team<LANES>")
+    assert "prefetch at a barrier" in " ".join(faults(*planted))
+
+
+@pytest.mark.portability
 @pytest.mark.parametrize(
     ("architecture", "by_8", "by_4"),
     [

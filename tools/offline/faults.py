@@ -46,6 +46,7 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
             "has flat accesses": code.count("flat_") > 0,
             "has no loop with a prefetch": launch.prefetches and not code.has_prefetch,
             "waits straight after a prefetch": launch.prefetches and code.waits_for_prefetch,
+            "waits for a prefetch at a barrier": launch.prefetches and code.waits_at_barrier,
             f"waits for {code.longest_series} loads one by one": code.longest_series > _MAX_SERIES,
             "has no 16-byte load": kernel in passes
             and next(iter(ports.layouts)) in wide

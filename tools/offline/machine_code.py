@@ -1,8 +1,11 @@
 """A kernel's disassembly, and the patterns in it that cost speed or bits."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 _LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
@@ -109,6 +112,14 @@ class Code:
             for earlier, load in enumerate(sorted(self._outer_loads()))
         )
 
+    @property
+    def waits_at_barrier(self) -> bool:
+        """Whether a barrier in that loop first waits for all loads."""
+        code = self.instructions
+        barriers = (i for i in self._main_loop if code[i].text.startswith("s_barrier"))
+        before = (takewhile(lambda each: each.text[:2] == "s_", code[i::-1]) for i in barriers)
+        return any(each.loads_left == 0 for scalar in before for each in scalar)
+
     def _waits_straight_after(self, load: int, most_left: int) -> bool:
         work = 0
         for instruction in self.instructions[load + 1 :]:
@@ -119,29 +130,30 @@ class Code:
                 break
         return False
 
-    def _outer_loads(self) -> Iterator[int]:
+    @cached_property
+    def _main_loop(self) -> set[int]:
+        """Of the loops that store, the one that runs first, wherever it is laid out."""
         code = self.instructions
         follow = {i: self._reached_from(i) for i, each in enumerate(code) if each.stores}
-        # Of the loops that store, the one that runs first, wherever it is laid out.
         looping = [i for i in follow if i in follow[i]]
         if (store := max(looping, key=lambda i: len(follow[i]), default=None)) is None:
-            return
-        after, before = follow[store], {0} | self._reached_from(0, {store})
-        loads = [i for i in after if code[i].loads and store in self._reached_from(i)]
-        # Whatever leads into the loop is outside it, and leads to its head.
-        heads = {j for i in before - after for j in self._successors(i) if j in after}
+            return set()
+        leading = defaultdict(list)
+        for index in follow[store]:
+            for successor in self._successors(index):
+                leading[successor].append(index)
+        return _closure(store, leading.__getitem__)
+
+    def _outer_loads(self) -> Iterator[int]:
+        loop = self._main_loop
+        outside = ({0} | self._reached_from(0, loop)) - loop
+        heads = {j for i in outside for j in self._successors(i) if j in loop}
+        loads = (i for i in loop if self.instructions[i].loads)
         yield from (i for i in loads if i in heads or i not in self._reached_from(i, heads))
 
-    def _reached_from(self, start: int, ends: set[int] | None = None) -> set[int]:
+    def _reached_from(self, start: int, ends: Container[int] = ()) -> set[int]:
         """The instructions that can follow this one, going no further than any of the `ends`."""
-        reached: set[int] = set()
-        waiting = [start]
-        while waiting:
-            for index in self._successors(waiting.pop()):
-                if index not in reached and index not in (ends or ()):
-                    waiting.append(index)
-                reached.add(index)
-        return reached
+        return _closure(start, lambda i: () if i != start and i in ends else self._successors(i))
 
     def _successors(self, index: int) -> Iterator[int]:
         text, target = self.instructions[index]
@@ -149,3 +161,14 @@ class Code:
             yield target
         if not text.startswith(("s_branch", "s_endpgm")) and index + 1 < len(self.instructions):
             yield index + 1
+
+
+def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    """All that one step or more can reach."""
+    reached: set[int] = set()
+    waiting = [start]
+    while waiting:
+        new = set(neighbours(waiting.pop())) - reached
+        reached |= new
+        waiting += new
+    return reached
