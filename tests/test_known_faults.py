@@ -120,7 +120,7 @@ def test_misaligned_view(device):
 @pytest.mark.parametrize("norm", ["layer_norm", "rms_norm"])
 def test_a_ceiling_on_width(device, norm, width):
     for way in ("forward", "backward"):
-        assert check(f"{norm}_{way} x=f32:2x{width} scale=f32:{width}", device).share <= 1
+        assert check(f"{norm}_{way} x=f32:2x{width} scale=f32:{width}", device).ratio <= 1
 
 
 @pytest.mark.parametrize(

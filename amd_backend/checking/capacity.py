@@ -30,7 +30,7 @@ class Capacity(NamedTuple):
     def of(device: Device) -> "Capacity":
         return Capacity(min(_host_limits(), default=math.inf), harness(device).bytes_free())
 
-    def share(self, problem: Problem) -> float:
+    def fraction(self, problem: Problem) -> float:
         """How much of the scarcer memory the problem takes. Above 1 it does not fit."""
         given = {**problem.arguments, **operands_of(problem.arguments.get("post_ops", ()))}
         specs = *given.values(), *problem.arguments.get("arrays", ())

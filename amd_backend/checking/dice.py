@@ -5,11 +5,15 @@ import random
 from collections.abc import Sequence
 from typing import TypeVar
 
+from amd_backend.core.dtypes import INTEGERS, NUMERIC
+from amd_backend.core.post_ops import BINARY, ELTWISE
 from amd_backend.core.tags import Block, Format
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
 FLOAT_NAMES = ("f32", "bf16", "f16", "f64")
+NUMERIC_NAMES = (*FLOAT_NAMES, *FLOAT_NAMES, *(element.name for element in NUMERIC))
+INPUT_NAMES = (*FLOAT_NAMES * 4, "s8", "u8", *(element.name for element in INTEGERS))
 _BLOCK_SIZES = (2, 3, 4, 8, 16, 16, 24)
 
 
@@ -62,3 +66,39 @@ class Dice:
         extents = [int(2 ** (b - a)) for a, b in zip([0, *cuts], [*cuts, bits], strict=True)]
         # Round extents take the vector paths.
         return tuple(n - n % 8 if n > 8 and self.chance(0.6) else n for n in extents)
+
+    def operand(self, shape: Shape, dtype: str | None = None) -> str:
+        """A number, or an array that broadcasts to `shape`."""
+        if self.chance(0.25):
+            return str(self.pick((0.3, 0.5, 2, 3.0)))
+        kept = shape[self.pick(range(len(shape) + 1)) :] if self.chance(0.3) else shape
+        return self.array(tuple(n if self.chance(0.5) else 1 for n in kept), dtype)
+
+    def operands(self, shape: Shape, probability: float, *names: str) -> list[str]:
+        """Each of these arguments, or not."""
+        return [f"{name}={self.operand(shape)}" for name in names if self.chance(probability)]
+
+    def numbers(self, algorithm: str) -> tuple[str, ...]:
+        return ("0.5", "2")[: len(ELTWISE[algorithm])] if self.chance(0.5) else ()
+
+    def out(self, shape: Shape, dtype: str, probability: float = 0.3) -> list[str]:
+        return [f"out={self.array(shape, dtype, written=True)}"] if self.chance(probability) else []
+
+    def result(self, shape: Shape, post_ops: bool = True) -> list[str]:
+        """`out` or `dtype` or neither, and perhaps post-ops."""
+        out = self.out(shape, dtype := self.pick(NUMERIC_NAMES), 0.4)
+        words = out or [f"dtype={dtype}"] * self.chance(0.3)
+        return words + (self.post_ops(shape, bool(out)) if post_ops else [])
+
+    def post_ops(self, shape: Shape, has_out: bool) -> list[str]:
+        def step() -> str:
+            kind = self.pick(("eltwise", "eltwise", "binary", "prelu", *(["sum"] * has_out)))
+            if kind == "eltwise":
+                name = self.pick(sorted(ELTWISE))
+                return f"{name}({','.join(self.numbers(name))})"
+            if kind == "sum":
+                return self.pick(("sum()", "sum(0.5,3)"))
+            return f"{self.pick(BINARY) if kind == 'binary' else kind}({self.operand(shape)})"
+
+        count = self.pick((0, 0, 0, 0, 0, 1, 2, 3))
+        return [f"post_ops={'/'.join(step() for _ in range(count))}"] if count else []

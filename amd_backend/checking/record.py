@@ -1,32 +1,24 @@
 """Record: all that a tool needs to know of one function, so that none has a switch on them."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 from amd_backend.checking.dice import Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.tolerance import Expected
 from amd_backend.core.executor import Executor, PublicExecutor
 from amd_backend.core.function import FUNCTIONS
 from amd_backend.core.op import Op
 from amd_backend.core.tuning import Variant
 
-Named = dict[str, Any]
-Expectations = dict[str, Expected]
-Expectation = Callable[[Named, Named, Executor], Expectations]
-"""From the arguments and the results, with arrays in float64: what each result should have been.
-
-A result that others are computed from, such as a rounded sum, is checked and then taken as given.
-A backward pass's arguments include its forward's, with that one's result as "y".
-"""
-
 
 @dataclass(frozen=True)
 class Record:
     function: Callable[..., Any]
-    expect: Expectation
+    expect: Callable[[Outcome], Expectations]
     traffic: tuple[str, ...]
     """The arrays that any kernel must move, for the bytes that a problem is timed against."""
     sample_arguments: Sequence[str]
@@ -39,8 +31,6 @@ class Record:
     """The function that keeps nothing for a backward pass."""
     forward: "Record | None" = None
     """For a backward pass that takes `saved`. One that takes arrays stands alone."""
-    own_arguments: tuple[str, ...] = ()
-    """The arguments of a backward problem that are not its forward's."""
     plain_call: Callable[[Any], Any] | None = None
     """Calls the function on an f32 array with three axes, if it needs more arguments than that."""
 
@@ -78,9 +68,18 @@ class Record:
 
     def divide(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments of the forward pass, if this is a backward one, and this function's own."""
-        own = {
-            name: value
-            for name, value in arguments.items()
-            if self.forward is None or name.partition(".")[0] in self.own_arguments
-        }
+        names = inspect.signature(self.function).parameters if self.forward else None
+        own = {n: v for n, v in arguments.items() if names is None or n.partition(".")[0] in names}
         return {name: value for name, value in arguments.items() if name not in own}, own
+
+
+def on_every_variant(*lines: str) -> list[str]:
+    """Fills five lines of a map with two layouts each, which reach its five variants in turn."""
+    layouts = (
+        ("33x257", "33x257"),
+        ("3x20x5x64", "3x20x5x64:acbd"),
+        ("2x3x20x20", "2x3x20x20:nhwc"),
+        ("2x64x9x9", "2x64x9x9:nhwc"),
+        ("5x6x7:84,14,2", "5x6x7"),
+    )
+    return [line.format(*pair) for line, pair in zip(lines, layouts, strict=True)]

@@ -30,8 +30,8 @@ class Expected(NamedTuple):
 class Error(NamedTuple):
     largest: float
     """The largest absolute error."""
-    share: float
-    """The largest error as a share of its tolerance. Above 1 the result is wrong."""
+    ratio: float
+    """The largest error over its tolerance. Above 1 the result is wrong."""
 
 
 class Limits(NamedTuple):
@@ -80,6 +80,6 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
         overflowed = beyond & (abs(value) + slack - high >= half_unit)
         agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed | np.isinf(slack)
         error = np.where(agrees, 0.0, abs(got - value))
-        share = np.where(agrees, 0.0, error / allowed)
-        share = np.where(np.isnan(share), np.inf, share)
-    return Error(float(error.max()), float(share.max()))
+        ratio = np.where(agrees, 0.0, error / allowed)
+        ratio = np.where(np.isnan(ratio), np.inf, ratio)
+    return Error(float(error.max()), float(ratio.max()))

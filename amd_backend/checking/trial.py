@@ -7,6 +7,7 @@ import numpy as np
 
 from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import GUARD_BYTES, POISON, Guarded, download
+from amd_backend.checking.outcome import Outcome
 from amd_backend.checking.passes import Pass, passes_of
 from amd_backend.checking.problem import Alias, ArraySpec, Problem
 from amd_backend.checking.records import record_of
@@ -133,15 +134,17 @@ class Trial:
             arguments = self._reference_arguments(widen)
             self.execute()
             got = {name: widen(a) for name, a in self.results.items() if name != "workspace"}
-            self.expected = expected = self._pass.record.expect(arguments, got, self.executor)
+            self.expected = expected = self._pass.record.expect(
+                Outcome(arguments, got, self.executor)
+            )
         errors = {}
         for name, values in got.items():  # the workspace is opaque: backward is its check
             errors[name] = error = measure(
                 values, Layout.of(self.results[name]).element, expected[name]
             )
-            if error.share > 1:
+            if error.ratio > 1:
                 raise WrongResultError(
-                    f"{name} is off by up to {error.largest:.3g}, {error.share:.3g} times its "
+                    f"{name} is off by up to {error.largest:.3g}, {error.ratio:.3g} times its "
                     f"tolerance: {self.problem}"
                 )
         return errors[self._pass.ports.main_result]

@@ -81,13 +81,13 @@ def _skip_if_refused(verdict: Verdict) -> Verdict:
 def _run(lines: list[str], device: Device, jobs: int) -> Iterator[Verdict]:
     """Problems that do not fit in memory side by side run last, one at a time."""
     capacity = Capacity.of(device)
-    shares = {line: capacity.share(Problem.parse(line)) for line in lines}
+    fractions = {line: capacity.fraction(Problem.parse(line)) for line in lines}
     for line in lines:
-        if shares[line] > 1:
+        if fractions[line] > 1:
             yield Verdict(line, failure=_TOO_LARGE, could_not_run=True, refused=True)
-    small = [line for line in lines if shares[line] <= 1 / jobs]
+    small = [line for line in lines if fractions[line] <= 1 / jobs]
     size = max(1, min(_MAX_BATCH, len(small) // (8 * jobs)))
     batches = [small[start : start + size] for start in range(0, len(small), size)]
     yield from runner.run(batches, device, jobs)
-    if large := [[line] for line in lines if 1 / jobs < shares[line] <= 1]:
+    if large := [[line] for line in lines if 1 / jobs < fractions[line] <= 1]:
         yield from runner.run_in_workers(large, device, 1)

@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
 def _measure(problem: Problem, device: Device) -> str:
     trial = Trial(problem, device)
     error = trial.verify()
-    text = f"{error.largest:10.1e}{error.share:12.0%}"
+    text = f"{error.largest:10.1e}{error.ratio:12.0%}"
     if device.kind == "host":
         return text
     gpu, nbytes = cast(GpuDevice, device), bytes_moved(problem, device)

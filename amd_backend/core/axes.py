@@ -128,7 +128,7 @@ def stride_along(axis: Axis, array: Addressing) -> int:
 
 
 def locate(array: Addressing, *indices: Sequence[Axis]) -> list[IndexMap]:
-    """For each index, a run of axes fastest first, its share of the array's offset."""
+    """For each index, a run of axes fastest first, its part of the array's offset."""
     runs = [refine(axes, array) for axes in indices]
     terms: list[list[Term]] = [[] for _ in runs]
     for logical, digits in array.items():

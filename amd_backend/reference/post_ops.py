@@ -15,13 +15,13 @@ def sigmoid(x: Values) -> Values:
     return 1 / (1 + np.exp(-x))
 
 
-def gated(x: Values, share: Values) -> Values:
-    """A share of 0 wins even over an infinite x."""
-    return np.where((share == 0) & ~np.isnan(x), 0.0, x * share)
+def gated(x: Values, gate: Values) -> Values:
+    """A gate of 0 wins even over an infinite x."""
+    return np.where((gate == 0) & ~np.isnan(x), 0.0, x * gate)
 
 
 def normal_cdf(x: Values) -> Values:
-    """The share of a standard normal distribution that is below x."""
+    """The fraction of a standard normal distribution that is below x."""
     erfc: Any = np.vectorize(math.erfc, otypes=[np.float64])
     if type(x).__module__ == "cupy":
         erfc = importlib.import_module("cupyx.scipy.special").erfc

@@ -51,9 +51,9 @@ class Windows:
     def sums(self, x: Values) -> Values:
         return sum(self.taps(x))
 
-    def spread(self, shares: Iterator[Values], like: Values) -> Values:
-        """The transpose of `taps`: each place's share goes back to the element that was there."""
+    def spread(self, gradients: Iterator[Values], like: Values) -> Values:
+        """The transpose of `taps`: each gradient goes back to the element in its place."""
         padded = np.zeros_like(like, shape=self._padded)
-        for tap, share in zip(itertools.product(*self._taps), shares, strict=False):
-            padded[tap] += share
+        for tap, gradient in zip(itertools.product(*self._taps), gradients, strict=False):
+            padded[tap] += gradient
         return padded[tuple(self._inside)]

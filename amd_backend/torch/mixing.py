@@ -73,38 +73,38 @@ def overrides(kind: type, *names: str) -> bool:
     return any(getattr(kind, name) is not getattr(nn.Module, name) for name in names)
 
 
-def mixed(ours: Any, theirs: Any) -> type:
-    """A subclass of both, which passes for `theirs`.
+def mixed(ours: Any, original: Any) -> type:
+    """A subclass of both, which passes for `original`.
 
     A norm of ours goes between the user's class and PyTorch's, so that the user's overrides come
     first and their super() reaches ours. Anything else wraps the user's forward.
     """
-    if (ours, theirs) in _mixtures:
-        return _mixtures[ours, theirs]
+    if (ours, original) in _mixtures:
+        return _mixtures[ours, original]
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return blank, (ours, theirs), self.__getstate__()
+        return blank, (ours, original), self.__getstate__()
 
-    names = {name: getattr(theirs, name) for name in ("__module__", "__qualname__", "__doc__")}
-    names |= {"__reduce_ex__": reduce, "_mixed_from": theirs}
+    names = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
+    names |= {"__reduce_ex__": reduce, "_mixed_from": original}
     if ours.__bases__ == (nn.Module,):
-        bases = ours, theirs
+        bases = ours, original
         # Tools read the signature.
-        names["forward"] = functools.wraps(theirs.forward)(lambda *a, **k: ours.forward(*a, **k))
-    elif issubclass(theirs, nn.SyncBatchNorm):  # which ours does not subclass
-        bases = theirs, type(ours.__name__, (ours, nn.SyncBatchNorm), {})
+        names["forward"] = functools.wraps(original.forward)(lambda *a, **k: ours.forward(*a, **k))
+    elif issubclass(original, nn.SyncBatchNorm):  # which ours does not subclass
+        bases = original, type(ours.__name__, (ours, nn.SyncBatchNorm), {})
     else:
-        bases = theirs, ours
-    mixture = type(theirs)(theirs.__name__, (_shield(theirs), *bases), names)
-    return _mixtures.setdefault((ours, theirs), mixture)
+        bases = original, ours
+    mixture = type(original)(original.__name__, (_shield(original), *bases), names)
+    return _mixtures.setdefault((ours, original), mixture)
 
 
-def _shield(theirs: Any) -> type:
+def _shield(original: Any) -> type:
     """A first base for a mixture, which keeps the user's __init_subclass__ from hearing of it.
 
     A first base also sets the layout in memory, which must match for `__class__` to be assigned.
     """
-    base = theirs
+    base = original
     while base.__dictoffset__:
         base = base.__base__  # in the end object, ABC, Generic or the like
     return type("Shield", (base,), {"__init_subclass__": lambda cls: None, "__orig_bases__": ()})
@@ -115,6 +115,6 @@ def unmixed(kind: type) -> Any:
     return vars(kind).get("_mixed_from", kind)
 
 
-def blank(ours: type, theirs: type) -> Any:
+def blank(ours: type, original: type) -> Any:
     """Pickles name this function, so it must stay where it is."""
-    return object.__new__(mixed(ours, theirs))
+    return object.__new__(mixed(ours, original))

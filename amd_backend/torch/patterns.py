@@ -60,6 +60,6 @@ def _follower(program: Program, norm: Step, step: Step, *names: str) -> Step | N
 def _commute(first: BatchNorm, second: BatchNorm) -> bool:
     """Synchronized norms do not: a process that did not fuse them would pair the wrong ones."""
     same = operator.is_ if torch.compiler.is_compiling() else torch._C._is_alias_of
-    ours, theirs = ([b for b in m._buffers.values() if b is not None] for m in (first, second))
+    firsts, seconds = ([b for b in m._buffers.values() if b is not None] for m in (first, second))
     synchronized = isinstance(first, SyncBatchNorm) and isinstance(second, SyncBatchNorm)
-    return not (synchronized or any(same(a, b) for a in ours for b in theirs))
+    return not (synchronized or any(same(a, b) for a in firsts for b in seconds))

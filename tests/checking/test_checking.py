@@ -7,6 +7,7 @@ import pytest
 
 import amd_backend as ab
 from amd_backend import reference
+from amd_backend.checking.outcome import Outcome
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records import RECORDS_BY_NAME
 from amd_backend.checking.tolerance import measure
@@ -49,15 +50,15 @@ def test_tolerances_reject_one_percent_and_truncation(host, name):
     arguments = {key: normal(*shape, seed=len(key)).astype(float) for key in ("x", "dy")}
     executor = plan(f"{name} x=f32:2048x64" + " groups=2" * name.startswith("group"), host)
     arguments["groups"] = 2
-    for result, expected in RECORDS_BY_NAME[name].expect(arguments, {}, executor).items():
+    for result, expected in RECORDS_BY_NAME[name].expect(Outcome(arguments, {}, executor)).items():
         if not expected.value.any():
             continue
         single = expected.value.astype(np.float32)
         truncated = (single.view(np.uint32) & 0xFFFF0000).view(np.float32)
-        assert measure(single.astype(float), F32, expected).share <= 1, result
-        assert measure(single * 1.01, F32, expected).share > 1, result
-        assert measure(single.astype(BF16.numpy).astype(float), BF16, expected).share <= 1, result
-        assert measure(truncated.astype(float), BF16, expected).share > 1, result
+        assert measure(single.astype(float), F32, expected).ratio <= 1, result
+        assert measure(single * 1.01, F32, expected).ratio > 1, result
+        assert measure(single.astype(BF16.numpy).astype(float), BF16, expected).ratio <= 1, result
+        assert measure(truncated.astype(float), BF16, expected).ratio > 1, result
 
 
 def test_the_reference_sums_strided_axes_without_drift():
@@ -81,12 +82,11 @@ def test_the_reference_sums_strided_axes_without_drift():
 def test_a_reorder_is_held_to_its_bits(host, options, right, wrong):
     x = np.float32([*np.arange(-60, 60) / 2, 1e-40])
     executor = ab.Reorder(ab.Layout.of(x), device="host", **options)
-    (expected,) = (
-        RECORDS_BY_NAME["reorder"].expect({"x": x.astype(float), **options}, {}, executor).values()
-    )
+    outcome = Outcome({"x": x.astype(float), **options}, {}, executor)
+    expected = RECORDS_BY_NAME["reorder"].expect(outcome)["y"]
     element = executor.results["y"].element
-    assert measure(right(x).astype(float), element, expected).share == 0
-    assert measure(wrong(x).astype(float), element, expected).share > 1
+    assert measure(right(x).astype(float), element, expected).ratio == 0
+    assert measure(wrong(x).astype(float), element, expected).ratio > 1
 
 
 def test_an_unwritten_result_is_caught(host, monkeypatch):

@@ -17,7 +17,7 @@ from tests.conftest import HOST_TARGETS, on_devices
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
 @on_devices(slow=())
 def test_sample(problem, device):
-    assert check(problem, device).share <= 1
+    assert check(problem, device).ratio <= 1
 
 
 @pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
@@ -44,7 +44,7 @@ def test_sample_with_few_blocks(problem, device):
     small = copy.copy(device)
     small.target = dataclasses.replace(device.target, compute_units=1, max_blocks=2)
     trial = Trial(problem, small)
-    assert trial.verify().share <= 1
+    assert trial.verify().ratio <= 1
     trial.verify_guards()
 
 
@@ -55,7 +55,7 @@ def test_every_variant_with_64_bit_indices(record, device, monkeypatch):
     for problem in {plan(p, device).plan.variant: p for p in record.samples}.values():
         trial = Trial(problem, device)
         assert "using Index = s64" in trial.executor.program.modules[0].source.constants
-        assert trial.verify().share <= 1
+        assert trial.verify().ratio <= 1
 
 
 @pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
@@ -66,4 +66,4 @@ def test_every_configuration_of_a_variant(record, device):
         for configuration in variant.configurations[1:]:
             other = copy.copy(device)
             other.target = tuned(device.target, **configuration)
-            assert Trial(problems[variant.name], other).verify().share <= 1
+            assert Trial(problems[variant.name], other).verify().ratio <= 1

@@ -38,7 +38,7 @@ def test_there_are_21_algorithms():
 def test_eltwise(device, op, dtype):
     for numbers in {"", ",".join(["-0.7", "1.5"][: len(ELTWISE[op])])}:
         line = f"reorder x={dtype}:256 post_ops={op}({numbers})"
-        assert check(line, device, x=VALUES.astype(np.float32)).share <= 1
+        assert check(line, device, x=VALUES.astype(np.float32)).ratio <= 1
     y = ab.reorder(put(device, VALUES, dtype=f"float{dtype[1:]}"), post_ops=[ab.post.eltwise(op)])
     assert np.isnan(get(device, y)[-1])
 
@@ -90,7 +90,7 @@ def test_binary_is_numpys(device, op):
 )
 def test_a_chain_in_every_store(device, problem):
     steps = "sub(bf16:4x1x40)/prelu(f32:16x1)/sum(0.5,1)/gelu_tanh/mul(s8:4x16x40:cba)"
-    assert check(f"{problem} post_ops={steps}", device).share <= 1
+    assert check(f"{problem} post_ops={steps}", device).ratio <= 1
 
 
 def test_sum_by_hand(device):

@@ -16,5 +16,5 @@ def test_a_divisor_whose_reciprocal_is_denormal(device):
 
 def test_sigmoid_where_it_becomes_denormal(device):
     x = np.linspace(-110, -80, 512, dtype=np.float32)
-    assert check("eltwise x=f32:512 op=logistic", device, x=x).share <= 1
-    assert check("eltwise x=f32:512 op=swish", device, x=x).share <= 1
+    assert check("eltwise x=f32:512 op=logistic", device, x=x).ratio <= 1
+    assert check("eltwise x=f32:512 op=swish", device, x=x).ratio <= 1

@@ -147,7 +147,7 @@ def test_shuffle_moves_the_bits_of_any_type(host):
     ],
 )
 def test_scalars_and_empty_arrays(device, line):
-    assert check(line, device).share <= 1
+    assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_resampling_to_the_same_size_changes_nothing(device):
 def test_places_stay_exact_where_their_products_pass_32_bits(device, name):
     line = f"{name}=f32:1x1x70001 size=50021 mode=linear"
     assert plan(line, device).plan.kernels[0].index_bits == 64
-    assert check(line, device).share <= 1
+    assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_lrn_within_a_channel_agrees_with_pytorch(device, functional):
     ],
 )
 def test_empty_arrays_and_windows(device, line):
-    assert check(line, device).share <= 1
+    assert check(line, device).ratio <= 1
 
 
 def test_long_windows_do_not_drift(device):
@@ -230,4 +230,4 @@ def test_padding_takes_no_time(device, op, dilation, stride):
     for found, wanted in zip(results(2**29), results(20), strict=True):
         np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
     line = f"x=f32:2x64x9 op={op} kernel={40 // dilation} padding=20"
-    assert check(f"pool_backward {line} stride={stride} dilation={dilation}", device).share <= 1
+    assert check(f"pool_backward {line} stride={stride} dilation={dilation}", device).ratio <= 1

@@ -78,7 +78,7 @@ def test_a_missing_barrier_is_caught(order):
 
 @pytest.mark.parametrize("order", ["reversed", "shuffled"])
 def test_a_race_that_the_forward_order_hides_is_caught(order):
-    assert run_planted("one-sided race").share <= 1
+    assert run_planted("one-sided race").ratio <= 1
     with pytest.raises(WrongResultError):
         run_planted("one-sided race", order=order)
 
@@ -89,7 +89,7 @@ def test_a_divergent_barrier_is_caught():
 
 
 def test_a_hard_coded_32_is_caught_at_wave_64():
-    assert run_planted("hard-coded 32", "gfx1100").share <= 1
+    assert run_planted("hard-coded 32", "gfx1100").ratio <= 1
     with pytest.raises(WrongResultError):
         run_planted("hard-coded 32", "gfx942")
 

@@ -12,7 +12,7 @@ from tests.support import FLOATS, check, get, normal, plan, put
 def test_ranks(device, shape, tag):
     for way in ("forward", "backward"):
         line = f"batch_norm_{way} x=f32:{shape}:{tag} scale=f32:8 shift=f32:8"
-        assert check(line, device).share <= 1
+        assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["nchw", "nhwc"])
@@ -20,7 +20,7 @@ def test_ranks(device, shape, tag):
 def test_types(device, dtype, tag):
     for way in ("forward", "backward"):
         line = f"batch_norm_{way} x={dtype}:3x16x6x6:{tag} scale={dtype}:16 activation=relu"
-        assert check(line, device).share <= 1
+        assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_types(device, dtype, tag):
 )
 @pytest.mark.parametrize("way", ["forward", "backward"])
 def test_awkward_layouts(device, way, arguments):
-    assert check(f"batch_norm_{way} {arguments}", device).share <= 1
+    assert check(f"batch_norm_{way} {arguments}", device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["nchw", "nhwc"])
@@ -122,7 +122,7 @@ def test_any_channel_count_fills_the_compute_units(target, tag, channels):
 def test_any_channel_axis(device, axis):
     for way in ("forward", "backward"):
         line = f"batch_norm_{way} x=f32:8x8x8x8 axis={axis} scale=f32:8 activation=relu"
-        assert check(line, device).share <= 1
+        assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw16c"])
@@ -130,7 +130,7 @@ def test_any_channel_axis(device, axis):
 def test_add_and_relu(device, tag, statistics):
     for way, more in (("forward", ""), ("backward", "dy=f16:3x20x4x4:chwn")):
         arguments = f"x=f32:3x20x4x4:{tag} residual=bf16:3x20x4x4 scale=f32:20 {statistics} {more}"
-        assert check(f"batch_norm_{way} {arguments} activation=relu", device).share <= 1
+        assert check(f"batch_norm_{way} {arguments} activation=relu", device).ratio <= 1
 
 
 def test_the_residual_is_added_after_normalizing(device):

@@ -65,16 +65,16 @@ def test_agrees_with_pytorch_and_finite_differences(device, op):
 def test_f32_is_accurate_over_its_whole_range(device, op):
     magnitudes = np.concatenate([np.linspace(0, 20, 3000), np.geomspace(1e-30, 1e30, 998)])
     x = np.concatenate([magnitudes, -magnitudes, [np.inf, -np.inf, np.nan, np.nan]]).astype("f4")
-    assert check(f"eltwise x=f32:8000 op={op}", device, x=x).share <= 1
+    assert check(f"eltwise x=f32:8000 op={op}", device, x=x).ratio <= 1
     for name in ["x"] * (op in SMOOTH) + ["y"] * (op in FROM_Y):
         line = f"eltwise_backward dy=f32:8000 {name}=f32:8000 op={op}"
-        assert check(line, device, **{name: x}).share <= 1
+        assert check(line, device, **{name: x}).ratio <= 1
 
 
 def test_a_denormal_counts_as_itself_or_as_zero(device):
     x = np.float32([1e-39, -3e-42, 1, 2])
-    assert check("eltwise x=f32:4 op=log", device, x=x).share <= 1
-    assert check("binary a=f32:4 b=0 op=eq", device, a=x).share <= 1
+    assert check("eltwise x=f32:4 op=log", device, x=x).ratio <= 1
+    assert check("binary a=f32:4 b=0 op=eq", device, a=x).ratio <= 1
 
 
 @pytest.mark.parametrize("op", ["elu", "hardsigmoid", "hardswish", "relu", "soft_relu", "swish"])

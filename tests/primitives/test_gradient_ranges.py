@@ -53,7 +53,7 @@ def test_gradients_of_any_size(device, line, count, sizes):
         dy[(slice(None), 1) if line.startswith("batch") else 1] *= np.float32(1e-36)
     scale = np.float32(scale_size * np.linspace(0.5, 2, count))
     values = {"x": x.astype(dtype), "dy": dy.astype(dtype), "scale": scale}
-    assert check(f"{line} scale=f32:{count}", device, **values).share <= 1
+    assert check(f"{line} scale=f32:{count}", device, **values).ratio <= 1
 
 
 @pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
@@ -63,7 +63,7 @@ def test_products_that_cancel_in_the_sums(device, line, count):
     signs = np.indices(shape)[along]
     x, dy = (-1.0) ** signs * 2.0**100, (-1.0) ** (signs // 2) * 2.0**70
     values = {"x": x.astype(dtype), "dy": dy.astype(dtype), "scale": np.full(count, 2.0**70, "f")}
-    assert check(f"{line} scale=f32:{count}", device, **values).share <= 1
+    assert check(f"{line} scale=f32:{count}", device, **values).ratio <= 1
 
 
 @pytest.mark.parametrize("line", ["batch_norm_backward", "group_norm_backward groups=1"])
@@ -74,7 +74,7 @@ def test_parameter_gradients_whose_partial_totals_overflow(device, line, width):
     x = np.resize(np.float32([4, -4]), dy.shape)
     name, *options = line.split()
     words = [name, f"x=f32:1x1x{width}", "scale=f32:1", "shift=f32:1", *options]
-    assert check(" ".join(words), device, x=x, dy=dy, scale=np.float32([1])).share <= 1
+    assert check(" ".join(words), device, x=x, dy=dy, scale=np.float32([1])).ratio <= 1
 
 
 @pytest.mark.parametrize("norm", ["layer", "rms"])
@@ -87,7 +87,7 @@ def test_columns_whose_terms_and_partial_totals_overflow(device, norm, in_place,
     dy[:, ::3] = normal(rows, width, seed=1)[:, ::3] * 1e-36
     line = f"{norm}_norm_backward x=f32:{rows}x{width} scale=f32:{width} shift=f32:{width}"
     line += f" dy=f32:{rows}x{width} out=@dy" if in_place else ""
-    assert check(line, device, x=x, dy=dy, scale=np.full(width, 1e-3, "f")).share <= 1
+    assert check(line, device, x=x, dy=dy, scale=np.full(width, 1e-3, "f")).ratio <= 1
 
 
 @pytest.mark.parametrize(("deviation", "size"), [(1e15, 1e20), (1e-15, 1e-25)])
@@ -116,7 +116,7 @@ def test_f64_gradients_of_any_size(device):
 def test_a_wide_dy_of_a_narrow_x(device):
     line = "batch_norm_backward x=f16:300x4 dy=f32:300x4 scale=f32:4"
     values = {"dy": (normal(300, 4) + 1) * 1e37, "scale": np.full(4, 1e-36, np.float32)}
-    assert check(line, device, **values).share <= 1
+    assert check(line, device, **values).ratio <= 1
 
 
 @pytest.mark.parametrize("width", [20, 2048])
@@ -136,7 +136,7 @@ def test_a_nan_in_x_leaves_dshift_right(device, line, count):
     shape, dtype = shape_and_type(line)
     x, dy = normal(*shape, dtype=dtype), (normal(*shape, seed=1) * 1e-32).astype(dtype)
     x.flat[0] = np.nan
-    assert check(f"{line} shift=f32:{count}", device, x=x, dy=dy).share <= 1
+    assert check(f"{line} shift=f32:{count}", device, x=x, dy=dy).ratio <= 1
 
 
 def test_a_zero_scale_under_global_statistics(device):
@@ -151,13 +151,13 @@ def test_a_huge_scale_leaves_the_rest_of_its_group_alone(device):
     dy[:, 0] = 1e-20
     values = {"x": x, "dy": dy, "scale": np.float32([1e30, 1e-20, 1e-20, 1e-20])}
     line = "group_norm_backward x=f32:3x4x9000 groups=2 scale=f32:4"
-    assert check(line, device, **values).share <= 1
+    assert check(line, device, **values).ratio <= 1
 
 
 def test_a_slope_above_one_of_the_largest_dy(device):
     x, dy = normal(1, 1, 9000) * 1e3, np.full((1, 1, 9000), 3.3e38, np.float32)
     line = "group_norm_backward x=f32:1x1x9000 groups=1 activation=silu"
-    assert check(line, device, x=x, dy=dy).share <= 1
+    assert check(line, device, x=x, dy=dy).ratio <= 1
 
 
 @pytest.mark.parametrize(("line", "count"), [problem[:2] for problem in PROBLEMS])
@@ -165,4 +165,4 @@ def test_gradients_where_dy_times_h_overflows_before_a_tiny_scale(device, line, 
     shape, dtype = shape_and_type(line)
     dy, scale = (normal(*shape, seed=1) + 1) * 5e37, np.full(count, 1e-33, np.float32)
     values = {"x": normal(*shape, dtype=dtype), "dy": dy.astype(dtype), "scale": scale}
-    assert check(f"{line} scale=f32:{count} shift=f32:{count}", device, **values).share <= 1
+    assert check(f"{line} scale=f32:{count} shift=f32:{count}", device, **values).ratio <= 1

@@ -33,7 +33,7 @@ def check_both_ways(name, groups, device):
     variant, shape, _ = ARRANGEMENTS[name]
     assert plan(line(name, "forward"), device).plan.variant == variant
     for way in ("forward", "backward"):
-        assert check(line(name, way), device, x=np.float32(groups).reshape(shape)).share <= 1
+        assert check(line(name, way), device, x=np.float32(groups).reshape(shape)).ratio <= 1
 
 
 def run(name, groups, device, **options):
@@ -122,7 +122,7 @@ def test_nan_spoils_only_its_own_group(device, name):
 @pytest.mark.parametrize("channels", [2**16, 9_000_000])
 def test_sums_over_very_many_channels_do_not_drift(device, channels):
     problem = Problem.parse(f"group_norm_forward x=f32:1x{channels} groups=1")
-    assert Trial(problem, device).verify().share <= 1
+    assert Trial(problem, device).verify().ratio <= 1
 
 
 @pytest.mark.parametrize("more", ["forward", "forward training=False", "backward params=False"])
@@ -130,7 +130,7 @@ def test_global_statistics_of_split_groups(device, more):
     """Each of these leaves out some launches."""
     problem = f"group_norm_{more} x=f32:2x12x9:aBc8b groups=2 mean=f32:2x2 variance=f32:2x2"
     assert plan(problem, device).plan.variant.endswith("split_channels")
-    assert check(problem, device).share <= 1
+    assert check(problem, device).ratio <= 1
 
 
 @pytest.mark.parametrize(
@@ -139,14 +139,14 @@ def test_global_statistics_of_split_groups(device, more):
 def test_single_channels_last_are_held_only_if_their_images_are_small(device, shape, variant):
     problem = f"group_norm_forward x=f32:{shape}:nhwc groups=32 scale=f32:32"
     assert plan(problem, device).plan.variant == variant
-    assert check(problem, device).share <= 1
+    assert check(problem, device).ratio <= 1
 
 
 @pytest.mark.parametrize(("shape", "channels"), [("0x4x3", 4), ("2x4x0", 4), ("2x0x3", 0)])
 def test_empty(device, shape, channels):
     for way in ("forward", "backward"):
         problem = f"group_norm_{way} x=f32:{shape} groups=2 shift=f32:{channels}"
-        assert check(problem, device).share <= 1
+        assert check(problem, device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["nchw", "nhwc"])

@@ -9,7 +9,7 @@ from tests.support import BF16, FLOATS, check, get, normal, put
 @pytest.mark.parametrize("width", [1, 2, 8, 31, 100, 1025, 8192, 16384, 65536])
 def test_widths(device, width, way):
     line = f"layer_norm_{way} x=bf16:3x{width} scale=bf16:{width} shift=bf16:{width}"
-    assert check(line, device).share <= 1
+    assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -17,7 +17,7 @@ def test_widths(device, width, way):
 def test_types(device, norm, dtype):
     for way in ("forward", "backward"):
         line = f"{norm}_{way} x={dtype}:5x7x136 scale={dtype}:136 shift={dtype}:136"
-        assert check(line, device).share <= 1
+        assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_types(device, norm, dtype):
 )
 @pytest.mark.parametrize("way", ["forward", "backward"])
 def test_awkward_layouts(device, way, arguments):
-    assert check(f"layer_norm_{way} {arguments}", device).share <= 1
+    assert check(f"layer_norm_{way} {arguments}", device).ratio <= 1
 
 
 def test_inference_gives_the_bits_of_training(device):
@@ -123,11 +123,11 @@ def test_quantized_types(device, source, result):
     line = (
         f"layer_norm_forward x={source}:5x64 shift=f32:64 dtype={result} src_scale=3 dst_scale=0.05"
     )
-    assert check(line, device).share <= 1
+    assert check(line, device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["aBc8b", "abC16c", "CbA3a5c2c"])
 @pytest.mark.parametrize("axis", [1, 2])
 def test_packed_input(device, tag, axis):
     for way in ("forward", "backward"):
-        assert check(f"layer_norm_{way} x=f32:4x11x24:{tag} axis={axis}", device).share <= 1
+        assert check(f"layer_norm_{way} x=f32:4x11x24:{tag} axis={axis}", device).ratio <= 1

@@ -139,7 +139,7 @@ def test_norms_of_samples_of_any_size(device, line, eps):
     sizes = np.resize([1e-28, 3e-24, 2e-19, 1, 3e19, 1e30, 1e36, 0], shape[0])
     x = (normal(*shape).T + 2).astype(np.float64) * sizes
     dtype = BF16 if "x=bf16" in line else np.float32
-    assert check(f"{line} eps={eps}", device, x=x.T.astype(dtype)).share <= 1
+    assert check(f"{line} eps={eps}", device, x=x.T.astype(dtype)).ratio <= 1
 
 
 @pytest.mark.parametrize("width", [50, 50000])
@@ -179,7 +179,7 @@ def test_a_deviation_beyond_the_range(device, line, way):
     shape = [int(n) for n in line.split()[1].partition(":")[2].split("x")]
     x = np.resize(np.float32([3e38, 3e38, -3e38, 3e38]), shape)
     values = {"dy": np.float32(1e20 * normal(*shape))} if way == "backward" else {}
-    assert check(line.format(way), device, x=x, **values).share <= 1
+    assert check(line.format(way), device, x=x, **values).ratio <= 1
 
 
 @pytest.mark.parametrize(("size", "scale"), [(1e30, 1e-20), (1e-37, 100), (1e-37, -3e38)])

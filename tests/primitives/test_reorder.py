@@ -14,7 +14,7 @@ def test_every_order_of_four_axes(device, order):
 
 @pytest.mark.parametrize(("source", "result"), list(itertools.product(FLOATS, repeat=2)))
 def test_every_pair_of_floats(device, source, result):
-    assert check(f"reorder x={source}:48x80 layout=ba dtype={result}", device).share <= 1
+    assert check(f"reorder x={source}:48x80 layout=ba dtype={result}", device).ratio <= 1
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_every_pair_of_floats(device, source, result):
     ],
 )
 def test_awkward_layouts(device, arguments):
-    assert check(f"reorder {arguments}", device).share <= 1
+    assert check(f"reorder {arguments}", device).ratio <= 1
 
 
 def test_a_tag_changes_only_the_memory_order(device):
@@ -73,14 +73,14 @@ def test_keeping_the_type_moves_numpy_oddities(host, dtype):
 @pytest.mark.parametrize("shape", ["6x1x1", "10x1", "24", "6x1x24", "6x10x24:cba", ""])
 def test_scales_and_zero_points_on_any_axes(device, shape, tag):
     quantities = f"src_scale=f32:{shape} src_zero_point=s8:{shape} dst_zero_point=f16:{shape}"
-    assert check(f"reorder x=u8:6x10x24 layout={tag} dtype=f32 {quantities}", device).share <= 1
+    assert check(f"reorder x=u8:6x10x24 layout={tag} dtype=f32 {quantities}", device).ratio <= 1
 
 
 @pytest.mark.parametrize("tag", ["ab", "ba", "AB4a8b", "Ba24b"])
 @pytest.mark.parametrize(("group", "groups"), [("1,32", "21x4"), ("4,7", "6x15"), ("999,", "21x1")])
 def test_groups(device, group, groups, tag):
     quantities = f"group={group} dst_scale=f32:{groups} dst_zero_point=u4:{groups}"
-    assert check(f"reorder x=f32:21x100 layout={tag} dtype=u4 {quantities}", device).share <= 1
+    assert check(f"reorder x=f32:21x100 layout={tag} dtype=u4 {quantities}", device).ratio <= 1
 
 
 def test_a_group_by_hand(device):

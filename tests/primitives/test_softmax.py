@@ -43,7 +43,7 @@ def test_masks_and_spoiled_rows_agree_with_pytorch(device, way):
 def test_a_top_that_keeps_rising(device, way):
     shape, axis = ROWS[way]
     x = np.sort(20 * normal(*shape), axis)
-    assert check(f"softmax x=f32:{shape[0]}x{shape[1]} axis={axis}", device, x=x).share <= 1
+    assert check(f"softmax x=f32:{shape[0]}x{shape[1]} axis={axis}", device, x=x).ratio <= 1
 
 
 @pytest.mark.parametrize("log", [False, True])
@@ -67,7 +67,7 @@ def test_a_row_does_not_depend_on_its_batch(device, way):
 
 @pytest.mark.parametrize("x", ["f32:1", "f32:0x40", "f32:5x0", "f16:5x10:-10,-1", "f32:5x40:1,0"])
 def test_awkward_layouts(device, x):
-    assert check(f"softmax x={x}", device).share <= 1
+    assert check(f"softmax x={x}", device).ratio <= 1
 
 
 def test_rows_of_nothing_take_no_scratch(host):

@@ -38,7 +38,7 @@ class Arrangement:
     def check(self, groups, device, eps=1e-5):
         for way in ("forward", "backward"):
             line = f"{self.norm}_{way} x=f32:{'x'.join(map(str, self.shape))} eps={eps}"
-            assert check(line, device, x=self.lay(groups)).share <= 1
+            assert check(line, device, x=self.lay(groups)).ratio <= 1
 
     def run(self, groups, device, **options):
         function, x = getattr(ab, f"{self.norm}_forward"), put(device, self.lay(groups))
@@ -53,7 +53,7 @@ def test_large_mean_in_the_parameter_gradients(device, rows):
     """A few rows are summed by blocks of their own, which must correct the rounded mean too."""
     x = normal(rows, 4096) + np.float32([0, 1e5, 1, -1e6] * 10)[:rows, None]
     line = f"layer_norm_backward x=f32:{rows}x4096 scale=f32:4096 shift=f32:4096"
-    assert check(line, device, x=x).share <= 1
+    assert check(line, device, x=x).ratio <= 1
 
 
 @pytest.mark.parametrize("start", [0.5, 1.4, 1.7, 2.4, 1e4])
@@ -62,7 +62,7 @@ def test_a_row_that_starts_far_from_its_mean(device, start):
     x = normal(8, 64)
     clean = get(device, ab.layer_norm(put(device, x)))
     x[3, :4] = start
-    assert check("layer_norm_forward x=f32:8x64", device, x=x).share <= 1
+    assert check("layer_norm_forward x=f32:8x64", device, x=x).ratio <= 1
     y = get(device, ab.layer_norm(put(device, x)))
     assert np.array_equal(np.delete(y, 3, 0), np.delete(clean, 3, 0))
 
@@ -71,12 +71,12 @@ def test_a_row_that_starts_far_from_its_mean(device, start):
 def test_skewed_rows_that_start_with_the_rare_value(device, share):
     x = np.float32(np.random.default_rng(0).random((400, 127)) < share) * np.float32(0.7)
     x[:, :4] = 0.7
-    assert check("layer_norm_forward x=f32:400x127", device, x=x).share <= 1
+    assert check("layer_norm_forward x=f32:400x127", device, x=x).ratio <= 1
 
 
 def test_variances_near_the_top_of_the_type(device):
     x = normal(256, 1001) * np.float32(1.5e19)
-    assert check("layer_norm_forward x=f32:256x1001", device, x=x).share <= 1
+    assert check("layer_norm_forward x=f32:256x1001", device, x=x).ratio <= 1
 
 
 def test_variances_near_the_bottom_of_the_type(arrangement, device):
@@ -135,7 +135,7 @@ def test_nan_spoils_only_its_own_group(arrangement, device, spoiler):
 def test_rms_norm_of_values_whose_squares_overflow(device, width):
     x = normal(2, width)
     x[0, 0] = x[1, -1] = 1e20
-    assert check(f"rms_norm_forward x=f32:2x{width}", device, x=x).share <= 1
+    assert check(f"rms_norm_forward x=f32:2x{width}", device, x=x).ratio <= 1
 
 
 def test_an_infinity_spoils_the_mean_wherever_it_is(device):

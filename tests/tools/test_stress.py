@@ -90,7 +90,7 @@ def test_shards_divide_the_problems(host):
 @pytest.mark.parametrize("data", HOSTILE)
 @pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
 def test_hostile_data(device, record, data):
-    assert check(Problem.parse(f"{record.samples[0]} data={data}"), device).share <= 1
+    assert check(Problem.parse(f"{record.samples[0]} data={data}"), device).ratio <= 1
 
 
 @pytest.mark.slow

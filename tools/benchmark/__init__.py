@@ -6,7 +6,7 @@ from pathlib import Path
 from amd_backend.checking.problem import Problem, read_problems
 
 FUSED = "fused"
-Groups = dict[str, list[Problem]]
+Series = dict[str, list[Problem]]
 """Problems, by the name of their family or series."""
 
 _CASES = Path(__file__).with_name("cases.txt")
@@ -18,15 +18,15 @@ def cases(pattern: str = "") -> list[Problem]:
     return matching({"": read_problems(_CASES)}, pattern)[""]
 
 
-def families() -> Groups:
+def families() -> Series:
     """The cases of each primitive, and then the fused ones."""
-    groups: Groups = {}
+    groups: Series = {}
     for problem in cases():
         groups.setdefault(problem.primitive, []).append(problem)
     return groups | {FUSED: read_problems(_FUSED_CASES)}
 
 
-def matching(groups: Groups, pattern: str) -> Groups:
+def matching(groups: Series, pattern: str) -> Series:
     """The problems whose line, or whose group's name, has a match for this regular expression."""
     search = re.compile(pattern).search
     chosen = {

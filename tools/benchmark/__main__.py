@@ -10,7 +10,7 @@ from pathlib import Path
 from amd_backend import BackendError
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import GpuDevice, gpu_device
-from tools.benchmark import Groups, brief, families, matching, peers, reason, results, tables, warm
+from tools.benchmark import Series, brief, families, matching, peers, reason, results, tables, warm
 from tools.benchmark.host_time import host_times
 from tools.benchmark.measure import time_case, time_unchecked
 from tools.benchmark.options import make_parser, refuse_conflicts
@@ -26,7 +26,7 @@ class Run:
         self.results = results.blank(gpu.product, gpu.kind)
         self.results["versions"] = results.versions()
 
-    def cases(self, groups: Groups, peer_names: list[str]) -> None:
+    def cases(self, groups: Series, peer_names: list[str]) -> None:
         chosen = {name: peers.load(name) for name in peer_names}
         if self.options.jobs:
             warm.warm(warm.case_tasks(_flat(groups), chosen), self.gpu, self.options.jobs)
@@ -44,7 +44,7 @@ class Run:
             for name, why in row.get("failures", {}).items():
                 print(f"{'':9}{name}: {why}", flush=True)
 
-    def sweep(self, groups: Groups) -> None:
+    def sweep(self, groups: Series) -> None:
         if self.options.jobs:
             warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
         for progress, series, row in self._each(groups, lambda p: time_unchecked(p, self.gpu)):
@@ -69,7 +69,7 @@ class Run:
             results.write(self.results, self.options.json)
 
     def _each(
-        self, groups: Groups, measure: Callable[[Problem], Row]
+        self, groups: Series, measure: Callable[[Problem], Row]
     ) -> Iterator[tuple[str, str, Row]]:
         """The progress, the group and the row of each problem that we do not fail on."""
         named = [(name, problem) for name, problems in groups.items() for problem in problems]
@@ -84,7 +84,7 @@ class Run:
                 yield progress, name, row
 
 
-def _flat(groups: Groups) -> list[Problem]:
+def _flat(groups: Series) -> list[Problem]:
     return [problem for problems in groups.values() for problem in problems]
 
 

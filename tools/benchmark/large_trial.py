@@ -95,7 +95,7 @@ class LargeTrial(Trial):
             self.verify(lambda a: self.rows(download(self.device, a), rows).astype(np.float64))
         elif self.has_arithmetic:
             self.verify(lambda array: array.astype(np.float64))
-        elif Capacity.of(self.device).share(self.problem) <= 1:
+        elif Capacity.of(self.device).fraction(self.problem) <= 1:
             self.verify()
         else:
             raise MemoryError("without CuPy it is checked on the host, which has too little memory")

@@ -42,7 +42,7 @@ def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Ro
 
 
 def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:
-    """Our microseconds, and our scratch as a share of x's bytes."""
+    """Our microseconds, and our scratch as a fraction of x's bytes."""
     if harness(gpu).bytes_held() > _MAX_IDLE_BYTES:
         harness(gpu).release_memory()
     trial = LargeTrial(problem, gpu)

@@ -61,21 +61,21 @@ def load(name: str) -> Peer:
     return PEERS[name]
 
 
-def compare(trial: LargeTrial, theirs: Any, ours: Any) -> None:
+def compare(trial: LargeTrial, peer: Any, ours: Any) -> None:
     """Raises unless two main results agree. They are float32 arrays or tensors.
 
     A peer may round its intermediate values, so it is allowed a few units in the last place, of an
     element's own size or of a typical one's.
     """
-    if theirs.shape != ours.shape:
-        raise WrongResultError(f"its shape is {tuple(theirs.shape)}, not {tuple(ours.shape)}")
+    if peer.shape != ours.shape:
+        raise WrongResultError(f"its shape is {tuple(peer.shape)}, not {tuple(ours.shape)}")
     problem, element = trial.problem, trial.memory[trial.main_port].layout.element
     if is_integer(element):
         allowed: Any = int("dst_scale" in problem.arguments)
     else:
-        share = max(1e-3, float(_finfo(element.numpy).eps) * (1 if element.bits == 8 else 4))
-        allowed = share * (abs(ours) + float((ours * ours).mean()) ** 0.5)
-    agrees = (abs(theirs - ours) <= allowed).ravel()
+        relative = max(1e-3, float(_finfo(element.numpy).eps) * (1 if element.bits == 8 else 4))
+        allowed = relative * (abs(ours) + float((ours * ours).mean()) ** 0.5)
+    agrees = (abs(peer - ours) <= allowed).ravel()
     wrong = len(agrees) - int(agrees.sum())
     kinked = "dy" in trial.memory and problem.arguments.get("activation")
     if wrong > (_SHARE_AT_THE_KINK * len(agrees) if kinked else 0):

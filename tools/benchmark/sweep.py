@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from amd_backend.checking.problem import Problem
 from amd_backend.core.dtypes import as_dtype
-from tools.benchmark import Groups
+from tools.benchmark import Series
 from tools.benchmark.results import TENFOLD
 
 X_BYTES = 40_000_000  # so a forward pass moves 80 MB, and a backward pass 120 MB
@@ -33,13 +33,13 @@ _WINDOWS = {
 Shape = tuple[int, ...]
 
 
-def sweep_problems() -> Groups:
+def sweep_problems() -> Series:
     """The problems of each series, by its name."""
     return _by_width() | _by_image() | _by_amount()
 
 
-def _by_width() -> Groups:
-    series: Groups = {}
+def _by_width() -> Series:
+    series: Series = {}
     for primitive in ("layer_norm_forward", "layer_norm_backward", "softmax"):
         for dtype, widths in (("bf16", _WIDTHS), ("f32", _F32_WIDTHS)):
             series[f"{primitive} {dtype} by width"] = [
@@ -53,8 +53,8 @@ def _by_width() -> Groups:
     return series
 
 
-def _by_image() -> Groups:
-    series: Groups = {}
+def _by_image() -> Series:
+    series: Series = {}
     norm_images, images = _images(_NORM_CHANNELS, _NORM_SIDES), _images(_CHANNELS, _SIDES)
     group_images = _images((32, 96, 320, 1280), _SIDES)
     for tag, other in (("nchw", "nhwc"), ("nhwc", "nchw")):
@@ -68,8 +68,8 @@ def _by_image() -> Groups:
     return series
 
 
-def _by_amount() -> Groups:
-    series: Groups = {}
+def _by_amount() -> Series:
+    series: Series = {}
     image = (64, 56, 56)
     for way in ("forward", "backward"):
         for norm in ("layer_norm", "rms_norm"):
@@ -86,7 +86,7 @@ def _by_amount() -> Groups:
 
 def _series(
     primitive: str, dtype: str, images: dict[str, list[Shape]], tag: str, options: str = ""
-) -> Groups:
+) -> Series:
     return {
         f"{primitive} {dtype} {tag} by {by}": [
             _problem(primitive, dtype, shape, tag, options) for shape in shapes
@@ -102,7 +102,7 @@ def _images(channels: Iterable[int], sides: Iterable[int]) -> dict[str, list[Sha
     }
 
 
-def _pair(primitive: str, dtype: str, inner: Shape, tag: str, options: str = "") -> Groups:
+def _pair(primitive: str, dtype: str, inner: Shape, tag: str, options: str = "") -> Series:
     pair = [_problem(primitive, dtype, inner, tag, options, times) for times in (1, 10)]
     return {f"{primitive} {dtype} {tag} {TENFOLD}": pair}
 

@@ -81,7 +81,7 @@ def _check_tiled(tile: Problem, whole: Problem, device: Device, copies: int) -> 
                     measure(part.astype(np.float64), Layout.of(part).element, expected),
                     bits,
                 )
-                if error.share > 1:
+                if error.ratio > 1:
                     raise WrongResultError(
                         f"{name} is off by {error.largest:.3g} from row {start} on"
                     )

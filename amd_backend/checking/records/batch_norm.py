@@ -4,48 +4,35 @@ from functools import partial
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import draw_post_ops, through_epilogue
-from amd_backend.checking.records.norm import (
-    backward_sizes,
-    draw_backward,
-    draw_converting,
-    expected,
-    forward_sizes,
-    pick,
-)
-from amd_backend.core.executor import Executor
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
+from amd_backend.checking.records import norm
 from amd_backend.primitives.batch_norm import functions
 from amd_backend.reference.batch_norm import normalized_channels, per_channel
 
-_OPTIONS = ("axis", "eps", "mean", "variance")
 _RUNNING = ("running_mean", "running_variance")
 
 
-def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
-    names = ("x", "scale", "shift", "residual", "activation", "momentum", *_RUNNING, *_OPTIONS)
-    values = reference.batch_norm_forward(**pick(arguments, *names))
-    scale, shift = arguments.get("scale"), arguments.get("shift")
-    sizes = forward_sizes(
-        channels, per_channel(channels, scale, 1), per_channel(channels, shift, 0)
-    )
-    for name, old in pick(arguments, *_RUNNING).items():
+def _expect_forward(call: Outcome) -> Expectations:
+    channels = normalized_channels(**call.pick("x", *norm.OPTIONS))
+    names = ("x", "scale", "shift", "residual", "activation", "momentum", *_RUNNING, *norm.OPTIONS)
+    scale = per_channel(channels, call.get("scale"), 1)
+    sizes = norm.forward_sizes(channels, scale, per_channel(channels, call.get("shift"), 0))
+    for name, old in call.pick(*_RUNNING).items():
         sizes[name] = abs(old) + sizes[name.removeprefix("running_")]
-    sizes["y"] = sizes["y"] + abs(arguments.get("residual", 0))
-    results = expected(values, sizes, executor, channels.count)
-    return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
+    sizes["y"] = sizes["y"] + abs(call.get("residual", 0))
+    results = call.within(reference.batch_norm_forward(**call.pick(*names)), sizes, channels.count)
+    return results | call.stored(results["y"])
 
 
-def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    channels = normalized_channels(**pick(arguments, "x", *_OPTIONS))
-    relu_result = arguments["y"] if arguments.get("activation") else None
-    inputs = pick(arguments, "dy", "x", "scale", *_OPTIONS)
+def _expect_backward(call: Outcome) -> Expectations:
+    channels = normalized_channels(**call.pick("x", *norm.OPTIONS))
+    relu_result = call["y"] if call.get("activation") else None
+    inputs = call.pick("dy", "x", "scale", *norm.OPTIONS)
     values = reference.batch_norm_backward(**inputs, relu_result=relu_result)
-    scale = per_channel(channels, arguments.get("scale"), 1)
-    sizes = backward_sizes(channels, arguments["dy"], scale, channels.axes)
-    sizes["dresidual"] = abs(arguments["dy"])
-    return expected(values, sizes, executor, channels.count)
+    scale = per_channel(channels, call.get("scale"), 1)
+    sizes = norm.backward_sizes(channels, call["dy"], scale, channels.axes)
+    return call.within(values, sizes | {"dresidual": abs(call["dy"])}, channels.count)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -65,10 +52,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
-    words, _, has_out = draw_converting(_draw, dice, shape, src_scale=False)
-    if not any(word.startswith("running") for word in words):
-        words += ["training=False"] * dice.chance(0.3)
-    return words + draw_post_ops(dice, shape, has_out)
+    return norm.draw_inference(dice, norm.draw_converting(_draw, dice, shape, ()), "running")
 
 
 # Each runs forward and backward.
@@ -120,9 +104,8 @@ BACKWARD = Record(
         "x=f32:4x8x4x4:nhwc scale=f32:8 dy=f32:4x8x4x4:nhwc out=@dy params=False",
         "x=f16:4x8x4x4 scale=f16:8 activation=relu dy=f32:4x8x4x4:nhwc",
     ),
-    draw_arguments=partial(draw_backward, _draw),
+    draw_arguments=partial(norm.draw_backward, _draw),
     tall_arguments=_TALL,
     forward=FORWARD,
-    own_arguments=("dy", "params", "out"),
 )
 RECORDS = (FORWARD, BACKWARD)

@@ -3,58 +3,43 @@
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_operand,
-    draw_result,
-    on_every_variant,
-    rounded,
-    through,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.executor import Executor
-from amd_backend.core.post_ops import BINARY, PostOp
+from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome, finite
+from amd_backend.checking.record import Record, on_every_variant
+from amd_backend.checking.tolerance import Expected
+from amd_backend.core.post_ops import BINARY
 from amd_backend.primitives.binary import binary, select
 
 
-def _expect_binary(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    compute_type, op = executor.op.compute_type, arguments["op"]
-    a, b = (arguments[name] * arguments.get(f"{name}_scale", 1) for name in "ab")
-    a = a + np.zeros_like(got["y"])
-    y = through(PostOp("binary", op, (), b), Expected(a), compute_type)
-    if "b_scale" in arguments and op in ("add", "sub"):
-        y = y._replace(
-            slack=y.slack + roundings(compute_type, 1) * np.where(np.isfinite(b), abs(b), 0)
-        )
-    return {"y": through_epilogue(y, arguments, compute_type)}
+def _expect_binary(call: Outcome) -> Expectations:
+    a, b = (call[name] * call.get(f"{name}_scale", 1) for name in "ab")
+    y = call.binary(call["op"], Expected(a + np.zeros_like(call.got["y"])), b)
+    if "b_scale" in call and call["op"] in ("add", "sub"):
+        y = y._replace(slack=y.slack + call.roundings() * finite(abs(b)))
+    return call.stored(y)
 
 
-def _expect_select(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    compute_type = executor.op.compute_type
-    y = reference.select(**pick(arguments, "condition", "a", "b", "a_scale", "b_scale"))["y"]
-    return {"y": through_epilogue(rounded(y, abs(y), executor), arguments, compute_type)}
+def _expect_select(call: Outcome) -> Expectations:
+    y = reference.select(**call.pick("condition", "a", "b", "a_scale", "b_scale"))["y"]
+    return call.stored(call.rounded(y, abs(y)))
 
 
-def _draw_pair(dice: Dice, shape: Shape, first: str, second: str) -> list[str]:
+def _draw_pair(dice: Dice, shape: Shape) -> list[str]:
     """Either of the two may be the one that has the whole shape."""
-    whole, other = dice.array(shape, dice.pick(NUMERIC_NAMES)), draw_operand(dice, shape)
+    whole, other = dice.array(shape, dice.pick(NUMERIC_NAMES)), dice.operand(shape)
     if ":" in other and dice.chance(0.3):
         whole, other = other, whole
-    scales = [f"{n}_scale={draw_operand(dice, shape)}" for n in "ab" if dice.chance(0.2)]
-    return [f"{first}={whole}", f"{second}={other}", *scales, *draw_result(dice, shape)]
+    scales = dice.operands(shape, 0.2, "a_scale", "b_scale")
+    return [f"a={whole}", f"b={other}", *scales, *dice.result(shape)]
 
 
 def _draw_binary(dice: Dice, shape: Shape) -> list[str]:
-    return [*_draw_pair(dice, shape, "a", "b"), f"op={dice.pick(BINARY)}"]
+    return [*_draw_pair(dice, shape), f"op={dice.pick(BINARY)}"]
 
 
 def _draw_select(dice: Dice, shape: Shape) -> list[str]:
     condition = dice.array(tuple(n if dice.chance(0.7) else 1 for n in shape), "bool")
-    return [f"condition={condition}", *_draw_pair(dice, shape, "a", "b")]
+    return [f"condition={condition}", *_draw_pair(dice, shape)]
 
 
 RECORDS = (

@@ -1,18 +1,17 @@
 """The record of concat."""
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import NUMERIC_NAMES, draw_result
+from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.executor import Executor
 from amd_backend.primitives.concat import concat
 
 _MOST_ARRAYS = 4
 
 
-def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    y = reference.concat(arguments["arrays"], arguments.get("axis", 0))["y"]
+def _expect(call: Outcome) -> Expectations:
+    y = reference.concat(call["arrays"], call.get("axis", 0))["y"]
     return {"y": Expected(y, exact=True)}
 
 
@@ -25,7 +24,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
         dice.array((*shape[:axis], end - start, *shape[axis + 1 :]), dice.pick((dtype, "f32")))
         for start, end in zip([0, *cuts], [*cuts, shape[axis]], strict=True)
     ]
-    return [f"arrays={'/'.join(arrays)}", f"axis={axis}", *draw_result(dice, shape, post_ops=False)]
+    return [f"arrays={'/'.join(arrays)}", f"axis={axis}", *dice.result(shape, post_ops=False)]
 
 
 RECORDS = (

@@ -3,78 +3,52 @@
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_numbers,
-    draw_result,
-    on_every_variant,
-    through,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.checking.tolerance import Expected, roundings
+from amd_backend.checking.dice import FLOAT_NAMES, NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome, finite
+from amd_backend.checking.record import Record, on_every_variant
+from amd_backend.checking.tolerance import Expected
 from amd_backend.core import post_ops
-from amd_backend.core.executor import Executor
 from amd_backend.core.post_ops import ELTWISE
-from amd_backend.primitives.eltwise import (
-    FROM_Y,
-    eltwise,
-    eltwise_backward,
-)
+from amd_backend.primitives.eltwise import FROM_Y, eltwise, eltwise_backward
 
 
-def _expect_eltwise(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    compute_type, step = (
-        executor.op.compute_type,
-        post_ops.eltwise(**pick(arguments, "op", "alpha", "beta")),
-    )
-    return {
-        "y": through_epilogue(
-            through(step, Expected(arguments["x"]), compute_type), arguments, compute_type
-        )
-    }
+def _expect_eltwise(call: Outcome) -> Expectations:
+    step = post_ops.eltwise(**call.pick("op", "alpha", "beta"))
+    return call.stored(call.through(step, Expected(call["x"])))
 
 
-def _expect_eltwise_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
+def _expect_eltwise_backward(call: Outcome) -> Expectations:
     """The slope may be that of any value within a few roundings."""
-    compute_type, source = executor.op.compute_type, "y" if "y" in arguments else "x"
-    given, share = pick(arguments, "dy", "op", "alpha", "beta"), roundings(compute_type, 1)
+    source, error, dy = "y" if "y" in call else "x", call.roundings(), abs(call["dy"])
+    given = call.pick("dy", "op", "alpha", "beta")
     dx, *nearby = (
-        reference.eltwise_backward(**given, **{source: arguments[source] * (1 + way * share)})["dx"]
+        reference.eltwise_backward(**given, **{source: call[source] * (1 + way * error)})["dx"]
         for way in (0, -1, 1)
     )
     moves = np.maximum(*(np.where(other == dx, 0, abs(other - dx)) for other in nearby))
-    flushed = (
-        4096 * float(np.finfo(compute_type.numpy).smallest_normal) * (1 + abs(arguments["dy"]))
-    )
-    slack = np.where(np.isfinite(dx), moves + share * abs(dx) + flushed, 0)
+    slack = np.where(np.isfinite(dx), moves + error * abs(dx) + 4096 * call.tiny * (1 + dy), 0)
     # Arithmetic may flush a denormal x, and a slope may overflow although dx would not.
-    tiny = (arguments[source] != 0) & (abs(arguments[source]) < np.finfo(compute_type.numpy).tiny)
-    huge = np.isfinite(dx) & (
-        abs(dx) > abs(arguments["dy"]) * float(np.finfo(compute_type.numpy).max) / 2
-    )
+    tiny = (call[source] != 0) & (abs(call[source]) < call.tiny)
+    huge = finite(abs(dx)) > dy * call.huge
     return {"dx": Expected(dx, np.where(tiny | huge, np.inf, slack))}
 
 
 def _draw_eltwise(dice: Dice, shape: Shape) -> list[str]:
     x, op = dice.array(shape, dice.pick(NUMERIC_NAMES)), dice.pick(sorted(ELTWISE))
-    return [f"x={x}", f"op={op}", *_numbers(dice, op), *draw_result(dice, shape)]
+    return [f"x={x}", f"op={op}", *_numbers(dice, op), *dice.result(shape)]
 
 
 def _draw_eltwise_backward(dice: Dice, shape: Shape) -> list[str]:
     op, dtype = dice.pick(sorted(ELTWISE.keys() - {"round"})), dice.pick(FLOAT_NAMES)
     source = "y" if op in FROM_Y and dice.chance(0.5) else "x"
-    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.4)
+    out = dice.out(shape, dtype, 0.4)
     arrays = [f"dy={dice.array(shape)}", f"{source}={dice.array(shape, dtype)}"]
     return [*arrays, f"op={op}", *_numbers(dice, op), *out]
 
 
 def _numbers(dice: Dice, op: str) -> list[str]:
-    return [
-        f"{name}={n}" for name, n in zip(("alpha", "beta"), draw_numbers(dice, op), strict=False)
-    ]
+    pairs = zip(("alpha", "beta"), dice.numbers(op), strict=False)
+    return [f"{name}={number}" for name, number in pairs]
 
 
 RECORDS = (

@@ -7,59 +7,48 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import draw_operand, draw_post_ops, through_epilogue
-from amd_backend.checking.records.norm import (
-    backward_sizes,
-    draw_backward,
-    draw_converting,
-    expected,
-    forward_sizes,
-    pick,
-)
-from amd_backend.checking.tolerance import roundings
-from amd_backend.core.executor import Executor
+from amd_backend.checking.outcome import Expectations, Outcome, finite
+from amd_backend.checking.record import Record
+from amd_backend.checking.records import norm
 from amd_backend.primitives.group_norm import functions
 from amd_backend.reference.group_norm import OVER_THE_BATCH, NormalizedGroups
 from amd_backend.reference.norm import Values
 
-_NORMALIZING = ("x", "groups", "axis", "eps", "mean", "variance")
+_NORMALIZING = ("x", "groups", *norm.OPTIONS)
 _FORWARD = (*_NORMALIZING, "scale", "shift", "activation")
 
 
-def _forward_sizes(norm: NormalizedGroups, arguments: Named) -> dict[str, Values]:
+def _forward_sizes(groups: NormalizedGroups, call: Outcome) -> dict[str, Values]:
     """The size of y is that of the activation's input, which neither activation much magnifies."""
-    scale, shift = arguments.get("scale"), arguments.get("shift")
-    return forward_sizes(norm, norm.per_channel(scale, 1), norm.per_channel(shift, 0))
+    scale, shift = call.get("scale"), call.get("shift")
+    return norm.forward_sizes(groups, groups.per_channel(scale, 1), groups.per_channel(shift, 0))
 
 
-def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    norm = NormalizedGroups(**pick(arguments, *_NORMALIZING))
-    values = reference.group_norm_forward(**pick(arguments, *_FORWARD))
-    sizes = _forward_sizes(norm, arguments)
-    results = expected(values, sizes | {"y": norm.ungrouped(sizes["y"])}, executor, norm.count)
-    return results | {"y": through_epilogue(results["y"], arguments, executor.op.compute_type)}
+def _expect_forward(call: Outcome) -> Expectations:
+    groups = NormalizedGroups(**call.pick(*_NORMALIZING))
+    values = reference.group_norm_forward(**call.pick(*_FORWARD))
+    sizes = _forward_sizes(groups, call)
+    results = call.within(values, sizes | {"y": groups.ungrouped(sizes["y"])}, groups.count)
+    return results | call.stored(results["y"])
 
 
-def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    norm = NormalizedGroups(**pick(arguments, *_NORMALIZING))
-    values = reference.group_norm_backward(**pick(arguments, "dy", *_FORWARD))
-    scale, shift, activation = map(arguments.get, ("scale", "shift", "activation"))
-    samples, _, _, pixels = norm.h.shape
-    terms, dy = max(norm.count, samples * pixels), norm.grouped(arguments["dy"])
+def _expect_backward(call: Outcome) -> Expectations:
+    groups = NormalizedGroups(**call.pick(*_NORMALIZING))
+    scale, shift, activation = map(call.get, ("scale", "shift", "activation"))
+    samples, _, _, pixels = groups.h.shape
+    terms, dy = max(groups.count, samples * pixels), groups.grouped(call["dy"])
 
     # An error in the activation's input moves SiLU's slope by up to half as much, and may flip a
     # ReLU that is within it of 0.
-    z_size = _forward_sizes(norm, arguments)["y"]
+    z_size, error = _forward_sizes(groups, call)["y"], call.roundings(terms)
     if activation == "silu":
-        dy = dy * (1 + np.where(np.isfinite(z_size), z_size, 0) / 2)
+        dy = dy * (1 + finite(z_size) / 2)
     elif activation == "relu":
-        share = roundings(executor.op.compute_type, terms)
-        dy = np.where(abs(norm.affine(scale, shift)) < z_size * share, dy * (1 + 1 / share), dy)
+        dy = np.where(abs(groups.affine(scale, shift)) < z_size * error, dy * (1 + 1 / error), dy)
 
-    sizes = backward_sizes(norm, dy, norm.per_channel(scale, 1), OVER_THE_BATCH)
-    sizes = {n: norm.ungrouped(size) if n == "dx" else size.ravel() for n, size in sizes.items()}
-    return expected(values, sizes, executor, terms)
+    sizes = norm.backward_sizes(groups, dy, groups.per_channel(scale, 1), OVER_THE_BATCH)
+    sizes = {n: groups.ungrouped(size) if n == "dx" else size.ravel() for n, size in sizes.items()}
+    return call.within(reference.group_norm_backward(**call.pick("dy", *_FORWARD)), sizes, terms)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -78,9 +67,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
-    words, _, has_out = draw_converting(_draw, dice, shape)
-    words += [f"dst_scale={draw_operand(dice, shape)}"] if dice.chance(0.2) else []
-    return words + ["training=False"] * dice.chance(0.3) + draw_post_ops(dice, shape, has_out)
+    return norm.draw_inference(dice, norm.draw_converting(_draw, dice, shape))
 
 
 # Each runs forward and backward.
@@ -121,9 +108,8 @@ BACKWARD = Record(
         "x=f32:5x600 groups=2 scale=f32:600 activation=relu dy=f32:5x600 out=@dy",
         "x=f16:4x8x4x4 groups=8 scale=f16:8 dy=f32:4x8x4x4:nhwc params=False",
     ),
-    draw_arguments=partial(draw_backward, _draw),
+    draw_arguments=partial(norm.draw_backward, _draw),
     tall_arguments=_TALL,
     forward=FORWARD,
-    own_arguments=("dy", "params", "out"),
 )
 RECORDS = (FORWARD, BACKWARD)

@@ -6,62 +6,42 @@ import numpy as np
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    draw_operand,
-    draw_post_ops,
-    through,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import (
-    backward_sizes,
-    draw_backward,
-    draw_converting,
-    expected,
-    forward_sizes,
-    pick,
-)
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
+from amd_backend.checking.records import norm
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import EIGHT_BIT, as_dtype, value_range
-from amd_backend.core.executor import Executor
-from amd_backend.core.post_ops import PostOp
+from amd_backend.core.dtypes import value_range
 from amd_backend.primitives.layer_norm import functions
 from amd_backend.reference.layer_norm import normalized_rows
 
-_OPTIONS = ("axis", "eps", "mean", "variance")
 
-
-def _expect_forward(rms: bool, arguments: Named, got: Named, executor: Executor) -> Expectations:
-    compute_type, x = executor.op.compute_type, got.get("x", arguments["x"])
-    options = {**pick(arguments, *_OPTIONS), "rms": rms}
+def _expect_forward(rms: bool, call: Outcome) -> Expectations:
+    x, options = call.got.get("x", call["x"]), {**call.pick(*norm.OPTIONS), "rms": rms}
     rows = normalized_rows(x, **options)
-    values = reference.layer_norm_forward(x, **pick(arguments, "scale", "shift"), **options)
-    sizes = forward_sizes(rows, arguments.get("scale", 1), arguments.get("shift", 0))
-    results = expected(values, sizes, executor, rows.count)
-    results["y"] = y = through_epilogue(results["y"], arguments, compute_type)
-    if "residual" in arguments:
-        add = PostOp("binary", "add", (), arguments["residual"])
-        results["x"] = through(add, Expected(arguments["x"]), compute_type)
-    if "dst_scale" in got:
-        top = value_range(executor.results["y"].element)[1]
-        largest, slack = (
-            np.max(a, rows.axes, keepdims=True, initial=0) for a in (abs(y.value), y.slack)
-        )
+    values = reference.layer_norm_forward(x, **call.pick("scale", "shift"), **options)
+    sizes = norm.forward_sizes(rows, call.get("scale", 1), call.get("shift", 0))
+    results = call.within(values, sizes, rows.count)
+    results |= call.stored(results["y"])
+    if "residual" in call:
+        results["x"] = call.binary("add", Expected(call["x"]), call["residual"])
+    if "dst_scale" in call.got:
+        y, top = results["y"], value_range(call.executor.results["y"].element)[1]
+        over_rows = partial(np.max, axis=rows.axes, keepdims=True, initial=0)
+        largest, slack = over_rows(abs(y.value)), over_rows(y.slack)
         # A row within its slack of 0 may or may not count as zero.
         slack = np.where((largest > 0) & (largest <= slack), np.inf, slack / top)
         results["dst_scale"] = Expected(np.where(largest == 0, 1, largest / top), slack)
-        results["y"] = through(PostOp("binary", "div", (), got["dst_scale"]), y, compute_type)
+        results["y"] = call.binary("div", y, call.got["dst_scale"])
     return results
 
 
-def _expect_backward(rms: bool, arguments: Named, got: Named, executor: Executor) -> Expectations:
-    rows = normalized_rows(**pick(arguments, "x", *_OPTIONS), rms=rms)
-    inputs = pick(arguments, "dy", "x", "scale", "add_to_dx", *_OPTIONS)
+def _expect_backward(rms: bool, call: Outcome) -> Expectations:
+    rows = normalized_rows(**call.pick("x", *norm.OPTIONS), rms=rms)
+    inputs = call.pick("dy", "x", "scale", "add_to_dx", *norm.OPTIONS)
     values = reference.layer_norm_backward(**inputs, rms=rms)
-    leading = tuple(range(rows.axes[0]))
-    sizes = backward_sizes(rows, arguments["dy"], arguments.get("scale", 1), leading)
-    sizes["dx"] = sizes["dresidual"] = sizes["dx"] + abs(arguments.get("add_to_dx", 0))
-    return expected(values, sizes, executor, max(rows.count, rows.mean.size))
+    sizes = norm.backward_sizes(rows, call["dy"], call.get("scale", 1), tuple(range(rows.axes[0])))
+    sizes["dx"] = sizes["dresidual"] = sizes["dx"] + abs(call.get("add_to_dx", 0))
+    return call.within(values, sizes, max(rows.count, rows.mean.size))
 
 
 def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
@@ -76,18 +56,13 @@ def _draw(rms: bool, dice: Dice, shape: Shape) -> list[str]:
 
 
 def _draw_forward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
-    words, result, has_out = draw_converting(partial(_draw, rms), dice, shape)
-    if as_dtype(result) in EIGHT_BIT and dice.chance(0.5):
-        words.append("dst_scale=dynamic")
-    elif dice.chance(0.2):
-        words.append(f"dst_scale={draw_operand(dice, shape)}")
-    if not any(word.startswith(("residual", "dst_scale=dynamic")) for word in words):
-        words += ["training=False"] * dice.chance(0.3)
-    return words + draw_post_ops(dice, shape, has_out)
+    words = norm.draw_converting(partial(_draw, rms), dice, shape, dynamic=True)
+    return norm.draw_inference(dice, words, "residual", "dst_scale=dynamic")
 
 
 def _draw_backward(rms: bool, dice: Dice, shape: Shape) -> list[str]:
-    return draw_backward(partial(_draw, rms), dice, shape) + dice.arrays(shape, 0.25, "add_to_dx")
+    words = norm.draw_backward(partial(_draw, rms), dice, shape)
+    return words + dice.arrays(shape, 0.25, "add_to_dx")
 
 
 # Each runs forward and backward.
@@ -153,7 +128,6 @@ def _records(rms: bool) -> tuple[Record, Record]:
         draw_arguments=partial(_draw_backward, rms),
         tall_arguments=tall,
         forward=forward,
-        own_arguments=("dy", "add_to_dx", "params", "out"),
     )
     return forward, backward
 

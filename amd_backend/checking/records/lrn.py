@@ -3,33 +3,26 @@
 from functools import partial
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    INPUT_NAMES,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.checking.records.windows import draw_gradient, image, summed
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import FLOAT_NAMES, INPUT_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
+from amd_backend.checking.records.windows import image, summed
 from amd_backend.primitives.lrn import MODES, lrn, lrn_backward, lrn_forward
 from amd_backend.reference.lrn import Neighbourhoods
 
 _LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
 
 
-def _expect_lrn(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    near, y = (
-        Neighbourhoods(**pick(arguments, *_LRN)),
-        reference.lrn_forward(**pick(arguments, *_LRN))["y"],
-    )
-    return {"y": summed(y, abs(y) * _magnified(near), executor, near.windows.size)}
+def _expect_lrn(call: Outcome) -> Expectations:
+    near, y = Neighbourhoods(**call.pick(*_LRN)), reference.lrn_forward(**call.pick(*_LRN))["y"]
+    return {"y": summed(call, y, abs(y) * _magnified(near), near.windows.size)}
 
 
-def _expect_lrn_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    near, dy = Neighbourhoods(**pick(arguments, *_LRN)), arguments["dy"]
-    dx = reference.lrn_backward(dy, **pick(arguments, *_LRN))["dx"]
+def _expect_lrn_backward(call: Outcome) -> Expectations:
+    near, dy = Neighbourhoods(**call.pick(*_LRN)), call["dy"]
+    dx = reference.lrn_backward(dy, **call.pick(*_LRN))["dx"]
     size = sum(map(abs, near.gradient_terms(abs(dy), abs(near.x))))
-    return {"dx": summed(dx, size * (1 + _magnified(near)), executor, near.windows.size)}
+    return {"dx": summed(call, dx, size * (1 + _magnified(near)), near.windows.size)}
 
 
 def _magnified(near: Neighbourhoods) -> float:
@@ -38,21 +31,15 @@ def _magnified(near: Neighbourhoods) -> float:
 
 
 def _draw_lrn(backward: bool, dice: Dice, shape: Shape) -> list[str]:
-    mode, dtype = (
-        dice.pick(MODES),
-        dice.pick(FLOAT_NAMES if backward else INPUT_NAMES),
-    )
+    mode, dtype = dice.pick(MODES), dice.pick(FLOAT_NAMES if backward else INPUT_NAMES)
     axis, size = dice.pick(range(len(shape))), dice.pick((1, 2, 3, 4, 5, 5, 5, 9, 20))
     if mode == "within_channel":
         (shape, axis, _), size = image(dice, shape), min(size, 5)
     words = [f"x={dice.array(shape, dtype)} size={size} mode={mode} axis={axis}"]
-    words += ["alpha=0.3 k=2"] * dice.chance(0.7) + [f"beta={dice.pick((0.5, 1))}"] * dice.chance(
-        0.3
-    )
-    if backward:
-        return words + draw_gradient(dice, shape, shape, dtype)
-    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.3)
-    return words + ["training=False"] * dice.chance(0.5) + out
+    words += ["alpha=0.3 k=2"] * dice.chance(0.7) + dice.out(shape, dtype)
+    words += [f"beta={dice.pick((0.5, 1))}"] * dice.chance(0.3)
+    own = dice.arrays(shape, 0.4, "dy") if backward else ["training=False"] * dice.chance(0.5)
+    return words + own
 
 
 _LRN_SAMPLES = (
@@ -82,6 +69,5 @@ RECORDS = (
         tall_arguments=_TALL_LRN,
         sample_arguments=_LRN_SAMPLES,
         forward=_LRN_FORWARD,
-        own_arguments=("dy", "out"),
     ),
 )

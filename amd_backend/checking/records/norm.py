@@ -1,22 +1,16 @@
 """The sizes of the terms in the norms' formulas, which their tolerances are relative to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named
-from amd_backend.checking.records.epilogue import INPUT_NAMES, draw_operand
-from amd_backend.checking.tolerance import Expected, roundings
-from amd_backend.core.dtypes import EIGHT_BIT, FLOATS
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import FLOAT_NAMES, INPUT_NAMES, Dice, Shape
+from amd_backend.core.dtypes import EIGHT_BIT, FLOATS, as_dtype
 from amd_backend.reference.norm import Normalized, Values
 
 Draw = Callable[[Dice, Shape], list[str]]
-
-
-def pick(arguments: Named, *names: str) -> Named:
-    return {name: arguments[name] for name in names if name in arguments}
+SCALES = ("src_scale", "dst_scale")
+OPTIONS = ("axis", "eps", "mean", "variance")
 
 
 def forward_sizes(norm: Normalized, scale: Values, shift: Values) -> dict[str, Values]:
@@ -40,15 +34,6 @@ def backward_sizes(
     }
 
 
-def expected(
-    values: dict[str, Values], sizes: dict[str, Values], executor: Executor, terms: int
-) -> Expectations:
-    compute_type = executor.op.compute_type
-    flushed = float(np.finfo(compute_type.numpy).smallest_normal)  # arithmetic may flush denormals
-    share = roundings(compute_type, terms)
-    return {name: Expected(value, sizes[name] * share + flushed) for name, value in values.items()}
-
-
 def _size_of_h(norm: Normalized) -> Values:
     """A given mean is rounded to the arithmetic type, which moves h by that over the deviation."""
     stored = abs(norm.mean) * norm.inverse_deviation / 8 if norm.given else 0
@@ -56,23 +41,29 @@ def _size_of_h(norm: Normalized) -> Values:
 
 
 def draw_converting(
-    draw: Draw, dice: Dice, shape: Shape, src_scale: bool = True
-) -> tuple[list[str], str, bool]:
-    """A forward pass up to its src_scale, the type of its result, and whether it has `out`."""
+    draw: Draw, dice: Dice, shape: Shape, scales: Sequence[str] = SCALES, dynamic: bool = False
+) -> list[str]:
+    """A forward pass, and perhaps each of these scales. `draw` gives its own arguments."""
     source = result = dice.pick(INPUT_NAMES)
     if dice.chance(0.4):
         result = dice.pick([element.name for element in (*FLOATS, *EIGHT_BIT)])
-    has_out = dice.chance(0.4)
-    words = [f"x={dice.array(shape, source)}", *draw(dice, shape)]
-    words.append(f"out={dice.array(shape, result, written=True)}" if has_out else f"dtype={result}")
-    words += [f"src_scale={draw_operand(dice, shape)}"] if src_scale and dice.chance(0.15) else []
-    return words, result, has_out
+    out = dice.out(shape, result, 0.4)
+    words = [f"x={dice.array(shape, source)}", *draw(dice, shape), *(out or [f"dtype={result}"])]
+    if dynamic and as_dtype(result) in EIGHT_BIT and dice.chance(0.5):
+        words, scales = [*words, "dst_scale=dynamic"], ["src_scale"]
+    return words + dice.operands(shape, 0.2, *scales) + dice.post_ops(shape, bool(out))
+
+
+def draw_inference(dice: Dice, words: list[str], *training_only: str) -> list[str]:
+    """Perhaps adds training=False, unless one of the words starts with any of those."""
+    needs_training = any(word.startswith(training_only) for word in words)
+    return words + ["training=False"] * (not needs_training and dice.chance(0.3))
 
 
 def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
     """`draw` gives the arguments of the forward pass, besides x."""
     dtype = dice.pick(FLOAT_NAMES)
-    out = [f"out={dice.array(shape, dtype, written=True)}"] if dice.chance(0.3) else []
+    out = dice.out(shape, dtype)
     params = ["params=False"] if dice.chance(0.2) else []
     x = f"x={dice.array(shape, dtype)}"
     return [x, *draw(dice, shape), *dice.arrays(shape, 0.4, "dy"), *params, *out]

@@ -6,44 +6,32 @@ from functools import partial
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_result,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.checking.records.windows import draw_gradient, image, listed, resized, summed
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import FLOAT_NAMES, NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
+from amd_backend.checking.records.windows import image, listed, resized, summed
 from amd_backend.loops.windows.axes import Slide
-from amd_backend.primitives.pool import (
-    OPS,
-    pool,
-    pool_backward,
-    pool_forward,
-)
+from amd_backend.primitives.pool import OPS, pool, pool_backward, pool_forward
 
 _POOL = ("op", "kernel", "stride", "padding", "dilation", "axis")
 _MAX_WHOLE_WINDOW = 4096  # the reference takes a step for each tap
 
 
-def _pool_taps(arguments: Named) -> int:
-    return math.prod(np.broadcast_to(arguments["kernel"], arguments["x"].ndim - 2).tolist())
+def _pool_taps(call: Outcome) -> int:
+    return math.prod(np.broadcast_to(call["kernel"], call["x"].ndim - 2).tolist())
 
 
-def _expect_pool(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    x, options = arguments["x"], pick(arguments, *_POOL)
+def _expect_pool(call: Outcome) -> Expectations:
+    x, options = call["x"], call.pick(*_POOL)
     y = reference.pool_forward(x, **options)["y"]
     size = 0 if options["op"] == "max" else reference.pool_forward(abs(x), **options)["y"]
-    total = summed(y, size + np.zeros_like(y), executor, _pool_taps(arguments))
-    return {"y": through_epilogue(total, arguments, executor.op.compute_type)}
+    return call.stored(summed(call, y, size + np.zeros_like(y), _pool_taps(call)))
 
 
-def _expect_pool_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    dy, options = arguments["dy"], pick(arguments, "x", *_POOL)
+def _expect_pool_backward(call: Outcome) -> Expectations:
+    dy, options = call["dy"], call.pick("x", *_POOL)
     dx, size = (reference.pool_backward(g, **options)["dx"] for g in (dy, abs(dy)))
-    return {"dx": summed(dx, size, executor, _pool_taps(arguments))}
+    return {"dx": summed(call, dx, size, _pool_taps(call))}
 
 
 def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
@@ -65,8 +53,8 @@ def _draw_pool(backward: bool, dice: Dice, shape: Shape) -> list[str]:
     ]
     y = resized(shape, spatial, [slide.outputs for slide in slides])
     if backward:
-        return words + draw_gradient(dice, shape, y, dtype)
-    return words + ["training=False"] * dice.chance(0.5) + draw_result(dice, y)
+        return words + dice.arrays(y, 0.4, "dy") + dice.out(shape, dtype)
+    return words + ["training=False"] * dice.chance(0.5) + dice.result(y)
 
 
 # Each runs forward and backward.
@@ -102,6 +90,5 @@ RECORDS = (
         tall_arguments=_TALL_POOL,
         sample_arguments=_POOL_SAMPLES,
         forward=_POOL_FORWARD,
-        own_arguments=("dy", "out"),
     ),
 )

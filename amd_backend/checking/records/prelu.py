@@ -3,39 +3,31 @@
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_operand,
-    draw_result,
-    on_every_variant,
-    rounded,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import FLOAT_NAMES, NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record, on_every_variant
 from amd_backend.primitives.prelu import prelu, prelu_backward
 
 
-def _expect_forward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    y = reference.prelu(**pick(arguments, "x", "slope", "axis"))["y"]
-    return {"y": rounded(y, abs(y), executor, terms=16)}  # which allows for a flushed x
+def _expect_forward(call: Outcome) -> Expectations:
+    y = reference.prelu(**call.pick("x", "slope", "axis"))["y"]
+    return {"y": call.rounded(y, abs(y), terms=16)}  # which allows for a flushed x
 
 
-def _expect_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    dy, x, given = arguments["dy"], arguments["x"], pick(arguments, "slope", "axis")
+def _expect_backward(call: Outcome) -> Expectations:
+    dy, x, given = call["dy"], call["x"], call.pick("slope", "axis")
     values = reference.prelu_backward(dy, x, **given)
     size = abs(reference.prelu_backward(abs(dy), x, **given)["dslope"])
-    dx = rounded(values["dx"], abs(values["dx"]), executor)
-    flushed = (x > 0) & (x < np.finfo(executor.op.compute_type.numpy).tiny)
+    dx = call.rounded(values["dx"], abs(values["dx"]))
+    flushed = (x > 0) & (x < call.tiny)
     return {
         "dx": dx._replace(slack=np.where(flushed, np.inf, dx.slack)),
-        "dslope": rounded(values["dslope"], size, executor, 16 + x.size // max(size.size, 1)),
+        "dslope": call.rounded(values["dslope"], size, 16 + x.size // max(size.size, 1)),
     }
 
 
 def _draw_slope(dice: Dice, shape: Shape) -> list[str]:
-    axis, slope = dice.pick(range(len(shape))), draw_operand(dice, shape)
+    axis, slope = dice.pick(range(len(shape))), dice.operand(shape)
     if ":" in slope and dice.chance(0.7):
         one_axis = "x" not in slope.split(":")[1]
         return [f"slope={slope}", *["axis=-1"] * one_axis]
@@ -44,12 +36,12 @@ def _draw_slope(dice: Dice, shape: Shape) -> list[str]:
 
 def _draw_forward(dice: Dice, shape: Shape) -> list[str]:
     x = dice.array(shape, dice.pick(NUMERIC_NAMES))
-    return [f"x={x}", *_draw_slope(dice, shape), *draw_result(dice, shape, post_ops=False)]
+    return [f"x={x}", *_draw_slope(dice, shape), *dice.result(shape, post_ops=False)]
 
 
 def _draw_backward(dice: Dice, shape: Shape) -> list[str]:
     dtype = dice.pick(FLOAT_NAMES)
-    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.3)
+    out = dice.out(shape, dtype)
     return [f"dy={dice.array(shape)} x={dice.array(shape, dtype)}", *_draw_slope(dice, shape), *out]
 
 

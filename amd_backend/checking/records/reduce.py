@@ -1,66 +1,53 @@
 """The record of reduce."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    INPUT_NAMES,
-    NUMERIC_NAMES,
-    draw_post_ops,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import pick
-from amd_backend.checking.tolerance import Expected, limits, roundings
-from amd_backend.core.dtypes import S64, DType
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import INPUT_NAMES, NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome, finite
+from amd_backend.checking.record import Record
+from amd_backend.checking.tolerance import Expected
 from amd_backend.loops.reductions.totalling import NORMS
 from amd_backend.primitives import reduce as functions
 from amd_backend.primitives.reduce import OPS
 from amd_backend.reference.norm import Values
 
 
-def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    compute_type, x, op = executor.op.compute_type, arguments["x"], arguments["op"]
-    options = pick(arguments, "axis", "keepdims", "p", "eps")
-    y = reference.reduce(x, op, **options)["y"]
-    return {
-        "y": through_epilogue(
-            Expected(y, _slack(x, y, op, options, compute_type)), arguments, compute_type
-        )
-    }
+def _expect(call: Outcome) -> Expectations:
+    options = call.pick("axis", "keepdims", "p", "eps")
+    y = reference.reduce(call["x"], call["op"], **options)["y"]
+    return call.stored(Expected(y, _slack(call, y, options)))
 
 
-def _slack(x: Values, y: Values, op: str, options: Named, compute_type: DType) -> Values:
+def _slack(call: Outcome, y: Values, options: dict[str, Any]) -> Values:
     def over(values: Values, op: str) -> Values:
         return reference.reduce(values, op, **options)["y"]
 
-    (eps, tiny, huge), members = limits(compute_type), x.size // max(y.size, 1)
-    share = roundings(compute_type, members)
-    size = np.where(np.isfinite(x), abs(x), 0)  # the others decide the result by themselves
+    x, op, eps, tiny = call["x"], call["op"], call.eps, call.tiny
+    error = call.roundings(members := x.size // max(y.size, 1))
+    size = finite(abs(x))  # the others decide the result by themselves
     denormals = np.where(size < tiny, size, 0)  # which arithmetic may flush
     if op in ("max", "min"):
         return np.where(abs(y) < tiny, tiny, 0.0)
     if op == "mul":  # every factor rounds
-        slack = np.where(np.isfinite(y), abs(y), 0) * members * eps + tiny
-        wraps = (compute_type == S64) & (abs(y) > huge)
-        return np.where(wraps | (over(denormals, "sum") > 0), np.inf, slack)
+        slack = finite(abs(y)) * members * eps + tiny
+        return np.where(call.wraps(y) | (over(denormals, "sum") > 0), np.inf, slack)
     if op not in NORMS:
-        return over(size, op) * share + over(denormals, op) + tiny
+        return over(size, op) * error + over(denormals, op) + tiny
 
     p, total = options.get("p", 2), over(size, op)
     if "power_p" not in op:
-        return total * (share / p + roundings(compute_type, 1)) + over(denormals, "sum") + tiny
+        return total * (error / p + call.roundings()) + over(denormals, "sum") + tiny
     if p not in (1, 2):  # p is rounded, which matters as much as the logarithm is large
-        share = share + eps * abs(np.log(np.maximum(total, tiny) / max(members, 1)))
-    return total * share + (members + 1) * tiny
+        error = error + eps * abs(np.log(np.maximum(total, tiny) / max(members, 1)))
+    return total * error + (members + 1) * tiny
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
-    rank, keepdims, has_out = len(shape), dice.chance(0.3), dice.chance(0.4)
+    rank, keepdims = len(shape), dice.chance(0.3)
     axes = dice.order(rank)[: dice.pick((1, 1, 1, *range(rank + 1)))]
     empty = any(shape[axis] == 0 for axis in axes)
     op = dice.pick(("sum", "sum", *OPS))
@@ -71,13 +58,11 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     words = [f"x={dice.array(shape, source)}", f"op={op}", f"keepdims={keepdims}"]
     words += [f"axis=({''.join(f'{axis},' for axis in axes)})"] * (len(axes) < rank)
     if op in NORMS:
-        words += [
-            f"p={dice.pick((1, 2, 2, 3, 1.7, 70 if 'power_p' not in op else 4))}",
-            f"eps={dice.pick((0, 0.5, 40))}",
-        ]
-    out = f"out={dice.array(reduced, result, written=True)}"
-    words += [out] if has_out else [f"dtype={result}"] * dice.chance(0.6)
-    return [*words, *draw_post_ops(dice, reduced, has_out)]
+        p = dice.pick((1, 2, 2, 3, 1.7, 70 if "power_p" not in op else 4))
+        words += [f"p={p}", f"eps={dice.pick((0, 0.5, 40))}"]
+    out = dice.out(reduced, result, 0.4)
+    words += out or [f"dtype={result}"] * dice.chance(0.6)
+    return words + dice.post_ops(reduced, bool(out))
 
 
 RECORDS = (

@@ -6,17 +6,10 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    draw_operand,
-    draw_post_ops,
-    through,
-    through_epilogue,
-)
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import CONVERTIBLE, DType, arithmetic_type
-from amd_backend.core.executor import Executor
-from amd_backend.core.post_ops import PostOp
+from amd_backend.core.dtypes import CONVERTIBLE, arithmetic_type
 from amd_backend.primitives import reorder as functions
 from amd_backend.reference.reorder import ungrouped
 
@@ -33,26 +26,22 @@ _EVERY_BINARY = (
 )
 
 
-def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    x, compute_type = arguments["x"], executor.op.compute_type
-    given = {n: ungrouped(arguments.get(n), arguments.get("group"), x.shape) for n in _QUANTITIES}
-    saturates = (
-        arguments.get("saturate", True) and not executor.plan.kernels[0].constants["MOVES_BITS"]
-    )
-    if not arguments.get("post_ops"):
-        return {
-            "y": Expected(_step_by_step(x, given, compute_type), saturates=saturates, exact=True)
-        }
-    y = Expected(x)
-    if given["src_zero_point"] is not None:
-        y = _shifted(y, -given["src_zero_point"], compute_type)
-    y = through_epilogue(y, arguments | given, compute_type)
-    if given["dst_zero_point"] is not None:
-        y = _shifted(y, given["dst_zero_point"], compute_type)
-    return {"y": y._replace(saturates=saturates)}
+def _expect(call: Outcome) -> Expectations:
+    call |= {n: ungrouped(call.get(n), call.get("group"), call["x"].shape) for n in _QUANTITIES}
+    moves_bits = call.executor.plan.kernels[0].constants["MOVES_BITS"]
+    y = Expected(call["x"])
+    if not call.get("post_ops"):
+        y = Expected(_step_by_step(call), exact=True)
+    else:
+        if call["src_zero_point"] is not None:
+            y = call.binary("add", y, -call["src_zero_point"])
+        y = call.stored(y)["y"]
+        if call["dst_zero_point"] is not None:
+            y = call.binary("add", y, call["dst_zero_point"])
+    return {"y": y._replace(saturates=call.get("saturate", True) and not moves_bits)}
 
 
-def _step_by_step(x: Any, given: Named, compute_type: DType) -> Any:
+def _step_by_step(call: Outcome) -> Any:
     """Each operation correctly rounded in the arithmetic type: the bits that every device owes."""
     steps = {
         "src_zero_point": operator.sub,
@@ -60,20 +49,11 @@ def _step_by_step(x: Any, given: Named, compute_type: DType) -> Any:
         "dst_scale": operator.truediv,
         "dst_zero_point": operator.add,
     }
-    y = x.astype(arithmetic_type(compute_type).numpy)
+    y, dtype = call["x"].astype(arithmetic_type(call.compute_type).numpy), call.compute_type.numpy
     for name, step in steps.items():
-        if (value := given[name]) is not None:
-            y = step(
-                y,
-                value.astype(compute_type.numpy)
-                if np.ndim(value)
-                else compute_type.numpy.type(value),
-            )
+        if (value := call[name]) is not None:
+            y = step(y, value.astype(dtype) if np.ndim(value) else dtype.type(value))
     return y.astype(np.float64)
-
-
-def _shifted(y: Expected, by: Any, compute_type: DType) -> Expected:
-    return through(PostOp("binary", "add", (), by), y, compute_type)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -85,9 +65,9 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
         group = [dice.pick((1, 1, 2, 3, 8, 32)) if dice.chance(0.3) else 1 for _ in shape]
         groups = tuple(-(-n // size) for n, size in zip(shape, group, strict=True))
         words.append(f"group={','.join(map(str, group))},")
-        words += [f"{name}={draw_operand(dice, groups, dice.pick(types))}" for name in names]
+        words += [f"{name}={dice.operand(groups, dice.pick(types))}" for name in names]
     words += ["saturate=False"] if result.startswith("f8") and dice.chance(0.3) else []
-    return words + draw_post_ops(dice, shape, has_out=True)
+    return words + dice.post_ops(shape, has_out=True)
 
 
 RECORDS = (

@@ -4,49 +4,36 @@ import math
 from functools import partial
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_result,
-    rounded,
-    through_epilogue,
-)
-from amd_backend.checking.records.norm import pick
+from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
 from amd_backend.checking.records.windows import image, listed, resized, summed
-from amd_backend.core.executor import Executor
-from amd_backend.primitives.resample import (
-    MODES,
-    resample,
-    resample_backward,
-)
+from amd_backend.primitives.resample import MODES, resample, resample_backward
 
 
-def _expect_resample(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    x, options = arguments["x"], pick(arguments, "size", "mode", "axis")
+def _expect_resample(call: Outcome) -> Expectations:
+    x, options = call["x"], call.pick("size", "mode", "axis")
     y, size = (reference.resample(values, **options)["y"] for values in (x, abs(x)))
-    return {"y": through_epilogue(rounded(y, size, executor), arguments, executor.op.compute_type)}
+    return call.stored(call.rounded(y, size))
 
 
-def _expect_resample_backward(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    dy, options = arguments["dy"], pick(arguments, "size", "mode", "axis")
+def _expect_resample_backward(call: Outcome) -> Expectations:
+    dy, options = call["dy"], call.pick("size", "mode", "axis")
     dx, size = (reference.resample_backward(g, **options)["dx"] for g in (dy, abs(dy)))
     taps = math.prod(2 * max(1, o / i) for o, i in zip(dy.shape, dx.shape, strict=True) if o != i)
-    return {"dx": summed(dx, size, executor, taps)}
+    return {"dx": summed(call, dx, size, taps)}
 
 
 def _draw_resample(backward: bool, dice: Dice, shape: Shape) -> list[str]:
     shape, axis, spatial = image(dice, shape)
-    size = [
-        math.ceil(shape[a] * dice.pick((0.1, 0.5, 0.5, 0.7, 1, 1.3, 2, 2, 2, 3, 4)))
-        for a in spatial
-    ]
+    factors = 0.1, 0.5, 0.5, 0.7, 1, 1.3, 2, 2, 2, 3, 4
+    size = [math.ceil(shape[a] * dice.pick(factors)) for a in spatial]
     size = [1] * len(size) if dice.chance(0.1) else size
     words = [listed("size", size), f"mode={dice.pick(MODES)} axis={axis}"]
     result = resized(shape, spatial, size)
     if backward:
         return [f"dy={dice.array(shape)}", *words, *dice.arrays(result, 0.4, "out", written=True)]
-    return [f"x={dice.array(shape, dice.pick(NUMERIC_NAMES))}", *words, *draw_result(dice, result)]
+    return [f"x={dice.array(shape, dice.pick(NUMERIC_NAMES))}", *words, *dice.result(result)]
 
 
 _RESAMPLE_SAMPLES = (

@@ -5,25 +5,23 @@ from functools import partial
 from typing import Any
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import NUMERIC_NAMES
-from amd_backend.checking.records.norm import pick
+from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.executor import Executor
 from amd_backend.primitives import shuffle
 
 
-def _expect(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    formula = reference.shuffle if "x" in arguments else reference.shuffle_backward
-    results = formula(**pick(arguments, "x", "dy", "groups", "axis"))
+def _expect(call: Outcome) -> Expectations:
+    formula = reference.shuffle if "x" in call else reference.shuffle_backward
+    results = formula(**call.pick("x", "dy", "groups", "axis"))
     return {name: Expected(value, saturates=False, exact=True) for name, value in results.items()}
 
 
 def _draw(port: str, dice: Dice, shape: Shape) -> list[str]:
     axis, dtype = dice.pick(range(len(shape))), dice.pick(NUMERIC_NAMES)
     groups = math.gcd(shape[axis], dice.pick((2, 4, 8, 24, 105, 720720)))
-    out = [f"out={dice.array(shape, dtype, written=True)}"] * dice.chance(0.4)
+    out = dice.out(shape, dtype, 0.4)
     return [f"{port}={dice.array(shape, dtype)}", f"groups={groups}", f"axis={axis}", *out]
 
 
@@ -46,7 +44,4 @@ def _record(function: Any, port: str) -> Record:
     )
 
 
-RECORDS = (
-    _record(shuffle.shuffle, "x"),
-    _record(shuffle.shuffle_backward, "dy"),
-)
+RECORDS = (_record(shuffle.shuffle, "x"), _record(shuffle.shuffle_backward, "dy"))

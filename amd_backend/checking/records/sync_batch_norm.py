@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
-from amd_backend.checking.record import Named
 from amd_backend.checking.records import batch_norm
 from amd_backend.core.dtypes import F32
 from amd_backend.core.executor import PublicExecutor
@@ -122,7 +121,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     return [f"x={x}", *dice.arrays(shape[1:2], 0.7, "scale", "shift")]
 
 
-_COMMON: Named = {
+_COMMON: dict[str, Any] = {
     "draw_arguments": _draw,
     "tall_arguments": ("x=f16:{n}x5x24x24 scale=f32:5",),
     "sample_arguments": (

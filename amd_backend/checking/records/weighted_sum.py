@@ -1,22 +1,16 @@
 """The record of the weighted sum."""
 
 from amd_backend import reference
-from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.record import Expectations, Named, Record
-from amd_backend.checking.records.epilogue import (
-    NUMERIC_NAMES,
-    draw_result,
-    on_every_variant,
-    rounded,
-)
-from amd_backend.core.executor import Executor
+from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
+from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.record import Record, on_every_variant
 from amd_backend.primitives.weighted_sum import MAX_AT_ONCE, weighted_sum
 
 
-def _expect_sum(arguments: Named, got: Named, executor: Executor) -> Expectations:
-    arrays, weights = arguments["arrays"], arguments.get("weights")
+def _expect_sum(call: Outcome) -> Expectations:
+    arrays, weights = call["arrays"], call.get("weights")
     size = reference.weighted_sum([abs(a) for a in arrays], weights and [abs(w) for w in weights])
-    return {"y": rounded(reference.weighted_sum(arrays, weights)["y"], size["y"], executor)}
+    return {"y": call.rounded(reference.weighted_sum(arrays, weights)["y"], size["y"])}
 
 
 def _draw_sum(dice: Dice, shape: Shape) -> list[str]:
@@ -24,7 +18,7 @@ def _draw_sum(dice: Dice, shape: Shape) -> list[str]:
     arrays = "/".join(dice.array(shape, dice.pick(NUMERIC_NAMES)) for _ in range(count))
     weights = "".join(f"{dice.pick((1, -1, 0.3, 2.5, 0))}," for _ in range(count))
     given = [f"weights={weights}"] * dice.chance(0.7)
-    return [f"arrays={arrays}", *given, *draw_result(dice, shape, post_ops=False)]
+    return [f"arrays={arrays}", *given, *dice.result(shape, post_ops=False)]
 
 
 RECORDS = (

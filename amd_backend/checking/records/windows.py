@@ -7,17 +7,14 @@ import math
 from typing import Any
 
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.records.epilogue import (
-    rounded,
-)
+from amd_backend.checking.outcome import Outcome
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.executor import Executor
 from amd_backend.loops.windows.variants import MAX_SHORT_TAPS
 from amd_backend.reference.norm import Values
 
 
-def summed(value: Values, size: Values, executor: Executor, taps: float) -> Expected:
-    return rounded(value, size * (1 + math.sqrt(min(taps, MAX_SHORT_TAPS)) / 8), executor)
+def summed(call: Outcome, value: Values, size: Values, taps: float) -> Expected:
+    return call.rounded(value, size * (1 + math.sqrt(min(taps, MAX_SHORT_TAPS)) / 8))
 
 
 def image(dice: Dice, shape: Shape) -> tuple[Shape, int, list[int]]:
@@ -36,8 +33,3 @@ def resized(shape: Shape, spatial: list[int], extents: list[int]) -> Shape:
 
 def listed(name: str, values: Any) -> str:
     return f"{name}={''.join(f'{value},' for value in values)}".replace(" ", "")
-
-
-def draw_gradient(dice: Dice, x: Shape, y: Shape, dtype: str) -> list[str]:
-    out = [f"out={dice.array(x, dtype, written=True)}"] * dice.chance(0.3)
-    return [*dice.arrays(y, 0.4, "dy"), *out]

@@ -95,8 +95,8 @@ def gradient_split_channels(loop: GroupLoop, target: Target) -> Plan | str:
     given, channels = loop.constants["GLOBAL_STATISTICS"], _wanted_channels(loop)
     kernels = ("partial_sums", "finish_sums", "input_gradients")
     sums = bool(channels) or not given
-    reals = _SUMS_VALUES + rows.rescales
-    constants, arguments, launches = _in_parts(rows, target, kernels, sums, reals)
+    values = _SUMS_VALUES + rows.rescales
+    constants, arguments, launches = _in_parts(rows, target, kernels, sums, values)
     parts = arguments["reduce"]["parts"] * loop.groups.samples
     finish, _ = rows.finishing(channels, parts, tuning.threads, constants["FINISH_LANES"])
     launches[1] = Launch(kernels[1], max(finish.tiles, 0 if given else launches[1].tiles))

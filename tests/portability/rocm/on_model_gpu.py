@@ -43,7 +43,7 @@ def test_every_variant(record):
     problems = {plan(p, rocm).plan.variant: p for p in record.samples}
     assert set(problems) == {variant.name for variant in record.variants}
     for problem in problems.values():
-        assert check(problem, rocm).share <= 1
+        assert check(problem, rocm).ratio <= 1
 
 
 def test_only_one_library_is_in_use():
