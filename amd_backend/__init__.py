@@ -14,12 +14,7 @@ from amd_backend.primitives.batch_norm.functions import (
 )
 from amd_backend.primitives.binary import Binary, Select, binary, select
 from amd_backend.primitives.concat import Concat, concat
-from amd_backend.primitives.eltwise import (
-    Eltwise,
-    EltwiseBackward,
-    eltwise,
-    eltwise_backward,
-)
+from amd_backend.primitives.eltwise import Eltwise, EltwiseBackward, eltwise, eltwise_backward
 from amd_backend.primitives.group_norm.functions import (
     GroupNormBackward,
     GroupNormForward,

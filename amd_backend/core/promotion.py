@@ -14,11 +14,9 @@ from amd_backend.core.dtypes import (
     BOOL,
     F32,
     F64,
-    NUMERIC,
     S32,
     S64,
     DType,
-    DTypeLike,
     arithmetic_type,
     integer_range,
     is_integer,
@@ -80,17 +78,6 @@ def compute_type(inputs: Collection[DType], stored: DType, result: IntegerRange 
     if result.magnitude <= 2 ** (np.finfo(floating.numpy).nmant + 1):
         return floating
     return S64 if result.magnitude <= 2**63 else F64
-
-
-def window_types(
-    ports: Ports, dtype: DTypeLike, post_ops: Sequence[PostOp], blends: bool
-) -> tuple[DType, DType]:
-    """The result's type and the arithmetic's, where each result is one of x's values or a blend."""
-    x = ports.layouts["x"].element
-    whole = IntegerRange.of_type(x)
-    result = after_post_ops(whole and whole._replace(exact=not blends), post_ops, ports)
-    stored = ports.result_type(dtype, default_type([x], result), NUMERIC)
-    return stored, compute_type([x], stored, result)
 
 
 def float_type(types: Collection[DType]) -> DType:

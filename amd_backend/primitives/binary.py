@@ -17,18 +17,26 @@ from amd_backend.core.post_ops import BINARY, PostOp
 from amd_backend.loops.maps.elementwise import ElementwiseOp, Inputs, Terms, add_operands
 
 
-class BinaryOp(ElementwiseOp):
-    a: Layout | float
-    b: Layout | float
-    op: str
+class _PairOp(ElementwiseOp):
     _: KW_ONLY
     dtype: DTypeLike = None
     a_scale: Quantity = None
     b_scale: Quantity = None
     post_ops: Sequence[PostOp] = ()
 
+    def declare_pair(self, a: Layout | float, b: Layout | float) -> Inputs:
+        scales = {"a_scale": self.a_scale, "b_scale": self.b_scale}
+        given = {name: scale for name, scale in scales.items() if scale is not None}
+        return Inputs(["a", "b"], add_operands(self.ports, a=a, b=b, **given))
+
+
+class BinaryOp(_PairOp):
+    a: Layout | float
+    b: Layout | float
+    op: str
+
     def declare_inputs(self, ports: Ports) -> Inputs:
-        inputs = _add_pair(self, ports)
+        inputs = self.declare_pair(self.a, self.b)
         if "a" not in ports.layouts and "b" not in ports.layouts:
             raise TypeError(
                 "neither a nor b is an array (for an executor, a Layout); one of them must be"
@@ -40,28 +48,17 @@ class BinaryOp(ElementwiseOp):
         return formula.binary(op, _scaled("a", terms), _scaled("b", terms))
 
 
-class SelectOp(ElementwiseOp):
+class SelectOp(_PairOp):
     condition: Layout
     a: Layout | float
     b: Layout | float
-    _: KW_ONLY
-    dtype: DTypeLike = None
-    a_scale: Quantity = None
-    b_scale: Quantity = None
-    post_ops: Sequence[PostOp] = ()
 
     def declare_inputs(self, ports: Ports) -> Inputs:
         ports.add_input("condition", self.condition, types=(*NUMERIC, BOOL))
-        return _add_pair(self, ports)
+        return self.declare_pair(self.a, self.b)
 
     def formula(self, terms: Terms) -> Formula:
         return formula.select(terms["condition"], _scaled("a", terms), _scaled("b", terms))
-
-
-def _add_pair(op: BinaryOp | SelectOp, ports: Ports) -> Inputs:
-    scales = {"a_scale": op.a_scale, "b_scale": op.b_scale}
-    given = {name: scale for name, scale in scales.items() if scale is not None}
-    return Inputs(["a", "b"], add_operands(ports, a=op.a, b=op.b, **given))
 
 
 def _scaled(name: str, terms: Terms) -> Formula:

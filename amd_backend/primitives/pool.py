@@ -6,22 +6,21 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import NUMERIC, S32, U8, DType, DTypeLike, has_full_range
+from amd_backend.core.dtypes import NUMERIC, S32, U8, DTypeLike, has_full_range
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
-from amd_backend.core.op import BackwardOp, Op
+from amd_backend.core.op import BackwardOp
 from amd_backend.core.options import as_choice, as_flag, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
-from amd_backend.core.promotion import window_types
 from amd_backend.core.saved import Gradients, Saved
 from amd_backend.core.tuning import Settings
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
-from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, each_axis, spatial_axes
-from amd_backend.loops.windows.planes import Planes
+from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, each_axis
+from amd_backend.loops.windows.planes import ImageOp, Planes
 from amd_backend.loops.windows.variants import WindowLoop
 
 OPS = ("max", "avg_include_padding", "avg_exclude_padding")
@@ -44,7 +43,7 @@ def whole_images(op: "PoolOp", target: Target) -> Plan | str:
     return op.planes.reduced(op, "max" if op.op == "max" else "mean", "x", target)
 
 
-class PoolOp(Op):
+class PoolOp(ImageOp):
     x: Layout
     op: str
     kernel: Extents
@@ -52,8 +51,6 @@ class PoolOp(Op):
     padding: Padding = 0
     dilation: Extents = 1
     _: KW_ONLY
-    axis: int = 1
-    dtype: DTypeLike = None
     post_ops: Sequence[PostOp] = ()
     training: bool = True
 
@@ -61,23 +58,14 @@ class PoolOp(Op):
 
     def declare(self, ports: Ports) -> None:
         ports.add_input("x", self.x, types=NUMERIC)
-        element = self._types[0]
-        ports.add_result("y", self.planes.resized([s.outputs for s in self.slides], element))
+        as_choice("op", self.op, OPS)
+        self.declare_result([slide.outputs for slide in self.slides], NUMERIC)
         if self.record:
             ports.add_workspace(self.record.element.itemsize, record=self.record.nbytes)
 
-    @cached_property
-    def _types(self) -> tuple[DType, DType]:
-        blends = as_choice("op", self.op, OPS) != "max"
-        return window_types(self.ports, self.dtype, self.post_ops, blends)
-
     @property
-    def compute_type(self) -> DType:
-        return self._types[1]
-
-    @cached_property
-    def planes(self) -> Planes:
-        return Planes(self.x, spatial_axes("x", self.x, self.axis))
+    def blends(self) -> bool:
+        return self.op != "max"
 
     @cached_property
     def slides(self) -> list[Slide]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from functools import cached_property
 from typing import Any
 
 from amd_backend.core.arrays import Array
@@ -12,18 +11,16 @@ from amd_backend.core.dtypes import FLOATS, NUMERIC, DType, DTypeLike
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
-from amd_backend.core.op import Op
 from amd_backend.core.operands import Divisor, Matrix, pack_for
 from amd_backend.core.options import as_choice, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
-from amd_backend.core.promotion import float_type, window_types
 from amd_backend.core.tuning import Settings
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
-from amd_backend.loops.windows.axes import MAX_EXTENT, WindowAxis, each_axis, spatial_axes
-from amd_backend.loops.windows.planes import Planes
+from amd_backend.loops.windows.axes import MAX_EXTENT, WindowAxis, each_axis
+from amd_backend.loops.windows.planes import ImageOp
 from amd_backend.loops.windows.variants import WindowLoop
 
 MODES = ("nearest", "linear")
@@ -99,73 +96,50 @@ def whole_images(loop: _ResampleLoop, target: Target) -> Plan | str:
     return loop.planes.reduced(loop.op, "sum", "dy", target)
 
 
-class ResampleOp(Op):
+class ResampleOp(ImageOp):
     x: Layout
     size: int | Sequence[int]
     mode: str
     _: KW_ONLY
-    axis: int = 1
-    dtype: DTypeLike = None
     post_ops: Sequence[PostOp] = ()
 
     variants = (stretched_rows, *windows.VARIANTS)
 
     def declare(self, ports: Ports) -> None:
-        ports.add_input("x", self.x, types=NUMERIC)
-        ports.add_result("y", _resized("x", self.planes, self.size, self._types[0]))
-
-    @cached_property
-    def planes(self) -> Planes:
-        return Planes(self.x, spatial_axes("x", self.x, self.axis))
-
-    @cached_property
-    def _types(self) -> tuple[DType, DType]:
-        blends = as_choice("mode", self.mode, MODES) == "linear"
-        return window_types(self.ports, self.dtype, self.post_ops, blends)
+        _declare(self, "x", self.x, NUMERIC)
 
     @property
-    def compute_type(self) -> DType:
-        return self._types[1]
+    def blends(self) -> bool:
+        return self.mode == "linear"
 
     def loop(self, target: Target) -> _ResampleLoop:
         return _ResampleLoop(self)
 
 
-class ResampleBackwardOp(Op):
+class ResampleBackwardOp(ImageOp):
     dy: Layout
     size: int | Sequence[int]
     mode: str
-    _: KW_ONLY
-    axis: int = 1
-    dtype: DTypeLike = None
 
     variants = (whole_images, *windows.VARIANTS)
     main_result = "dx"
 
     def declare(self, ports: Ports) -> None:
-        element = ports.result_type(self.dtype, ports.add_input("dy", self.dy).element, FLOATS)
-        as_choice("mode", self.mode, MODES)
-        ports.add_result("dx", _resized("dy", self.planes, self.size, element))
-
-    @cached_property
-    def planes(self) -> Planes:
-        return Planes(self.dy, spatial_axes("dy", self.dy, self.axis))
-
-    @property
-    def compute_type(self) -> DType:
-        return float_type([layout.element for layout in self.ports.layouts.values()])
+        _declare(self, "dy", self.dy, FLOATS)
 
     def loop(self, target: Target) -> _ResampleLoop:
         return _ResampleLoop(self)
 
 
-def _resized(port: str, planes: Planes, size: int | Sequence[int], element: DType) -> Layout:
-    sources = [planes.x.shape[axis] for axis in planes.axes]
+def _declare(
+    op: ResampleOp | ResampleBackwardOp, port: str, x: Layout, types: Sequence[DType]
+) -> None:
+    op.ports.add_input(port, x, types=types)
+    sources = [x.shape[axis] for axis in op.planes.axes]
     if not 0 < min(sources) <= max(sources) <= MAX_EXTENT:
-        raise ValueError(
-            f"{port} has shape {planes.x.shape}; each spatial extent must be from 1 to 2**30"
-        )
-    return planes.resized(each_axis("size", size, len(sources)), element)
+        raise ValueError(f"{port} has shape {x.shape}; each spatial extent must be from 1 to 2**30")
+    as_choice("mode", op.mode, MODES)
+    op.declare_result(each_axis("size", op.size, len(sources)), types)
 
 
 class Resample(PublicExecutor, op=ResampleOp):

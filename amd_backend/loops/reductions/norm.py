@@ -1,6 +1,7 @@
 """What the norms have in common: their types, their statistics and their gradients."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import (
@@ -13,9 +14,12 @@ from amd_backend.core.dtypes import (
     is_integer,
     value_range,
 )
+from amd_backend.core.layout import Layout
+from amd_backend.core.op import BackwardOp, Op
 from amd_backend.core.operands import Matrix, View
-from amd_backend.core.options import as_flag, as_number
+from amd_backend.core.options import as_flag, as_number, require_together
 from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp
 from amd_backend.core.saved import Gradients
 from amd_backend.loops.reductions.loop import ReductionLoop
 
@@ -45,26 +49,61 @@ def check_eps(eps: float, compute_type: DType) -> float:
     return as_number("eps", eps, 0, value_range(compute_type)[1])
 
 
-def add_gradients(ports: Ports, forward: Ports, params: bool) -> None:
-    """dx, and the gradient of each other input that the forward pass had."""
-    inputs = forward.layouts
-    ports.add_result("dx", inputs["x"].dense(), over=["dy"])
-    if "residual" in inputs:
-        ports.add_result("dresidual", inputs["residual"].dense(), optional=True)
-    for name in ("scale", "shift") if as_flag("params", params) else ():
-        if name in inputs:
-            ports.add_result(f"d{name}", inputs[name].dense())
+class NormOp(Op):
+    """A subclass adds `scale` and `shift`, in their places among its own fields."""
+
+    x: Layout
+    _: KW_ONLY
+    eps: float = 1e-5
+    mean: Layout | None = None
+    variance: Layout | None = None
+    dtype: DTypeLike = None
+    post_ops: Sequence[PostOp] = ()
+    training: bool = True
+
+    @property
+    def centred(self) -> bool:
+        """Whether it subtracts a mean."""
+        return True
+
+    @property
+    def constants(self) -> dict[str, int]:
+        """Those that are the same forward and backward."""
+        return {"CENTRED": self.centred, "GLOBAL_STATISTICS": self.variance is not None}
+
+    def declare_norm(self, ports: Ports, statistics: Layout, quantized: bool) -> None:
+        """The statistics, given and saved, and y."""
+        if self.centred:
+            require_together(mean=self.mean, variance=self.variance)
+        check_eps(self.eps, self.compute_type)
+        ports.add_inputs(statistics.shape, mean=self.mean, variance=self.variance)
+        ports.add_result("y", self.x.dense(result_type(ports, self.dtype, quantized)), over=["x"])
+        if as_flag("training", self.training):
+            for name in ("mean", "variance") if self.centred else ("variance",):
+                ports.add_result(name, statistics, optional=True)
+
+    def statistics_views(self, matrix: Matrix, axis: int) -> dict[str, View | None]:
+        """The means and variances: those that it is given, and those that it writes."""
+        names = ("mean", "variance")
+        fields = {f"given_{name}": name for name in names if getattr(self, name)}
+        fields |= {name: port for name, port in self.ports.produced.items() if name in names}
+        views = self.views(matrix, *fields.values(), axis=axis)
+        return {field: views[port] for field, port in fields.items()}
 
 
-def statistics_views(ports: Ports, matrix: Matrix, axis: int) -> dict[str, View]:
-    """A forward pass's means and variances: those that it is given, and those that it writes."""
-    fields: dict[str, str] = {}
-    for name in ("mean", "variance"):
-        if name in ports.layouts and name not in ports.results:
-            fields[f"given_{name}"] = name
-        if name in ports.produced:
-            fields[name] = ports.produced[name]
-    return {field: matrix.view(port, ports.layouts[port], axis) for field, port in fields.items()}
+class NormBackwardOp(BackwardOp):
+    _: KW_ONLY
+    params: bool = True
+
+    def declare(self, ports: Ports) -> None:
+        """dx, and the gradient of each other input that the forward pass had."""
+        inputs = self.forward.ports.layouts
+        ports.add_result("dx", inputs["x"].dense(), over=["dy"])
+        if "residual" in inputs:
+            ports.add_result("dresidual", inputs["residual"].dense(), optional=True)
+        for name in ("scale", "shift") if as_flag("params", self.params) else ():
+            if name in inputs:
+                ports.add_result(f"d{name}", inputs[name].dense())
 
 
 def population(count: int, eps: float) -> dict[str, float]:

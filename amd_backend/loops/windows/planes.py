@@ -1,18 +1,23 @@
 """How the window primitives see an array."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import Any
 
+from amd_backend.core import promotion
 from amd_backend.core.axes import Axis, count
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import DType, DTypeLike
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import Op
 from amd_backend.core.operands import Matrix, View
 from amd_backend.core.plan import Plan
+from amd_backend.core.promotion import IntegerRange
 from amd_backend.core.tags import Format
 from amd_backend.devices import Target
 from amd_backend.loops.reductions import totalling
 from amd_backend.loops.reductions.reduction import Reduction
+from amd_backend.loops.windows.axes import spatial_axes
 from amd_backend.loops.windows.variants import WindowLoop
 
 
@@ -72,3 +77,36 @@ class Planes:
         packs = count(self.planes) // self._pack, self.run // self._pack
         constants = {**constants, "VEC": self._pack}
         return WindowLoop(file, kernel, op.compute_type, *packs, constants, arguments)
+
+
+class ImageOp(Op):
+    """Its windows move on the spatial axes of its first input, and blend or pick its values."""
+
+    _: KW_ONLY
+    axis: int = 1
+    dtype: DTypeLike = None
+
+    @cached_property
+    def planes(self) -> Planes:
+        port, source = next(iter(self.ports.layouts.items()))
+        return Planes(source, spatial_axes(port, source, self.axis))
+
+    def declare_result(self, extents: Sequence[int], types: Sequence[DType]) -> None:
+        default = promotion.default_type([self.planes.x.element], self._result_range)
+        element = self.ports.result_type(self.dtype, default, types)
+        self.ports.add_result(self.main_result, self.planes.resized(extents, element))
+
+    @cached_property
+    def compute_type(self) -> DType:
+        stored = self.ports.layouts[self.main_result].element
+        return promotion.compute_type([self.planes.x.element], stored, self._result_range)
+
+    @property
+    def blends(self) -> bool:
+        return True
+
+    @cached_property
+    def _result_range(self) -> IntegerRange | None:
+        whole = IntegerRange.of_type(self.planes.x.element)
+        blended = whole and whole._replace(exact=not self.blends)
+        return promotion.after_post_ops(blended, self.post_ops, self.ports)

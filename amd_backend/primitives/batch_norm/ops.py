@@ -12,48 +12,32 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from amd_backend.core.axes import IndexMap, count
-from amd_backend.core.dtypes import F32, S8, U8, DType, DTypeLike
+from amd_backend.core.dtypes import F32, S8, U8, DType
 from amd_backend.core.layout import Digit, Layout
-from amd_backend.core.op import BackwardOp, Op
 from amd_backend.core.operands import View, temporary
-from amd_backend.core.options import as_axis, as_flag, as_number, require_together
+from amd_backend.core.options import as_axis, as_number, require_together
 from amd_backend.core.plan import Fill
 from amd_backend.core.ports import Ports
-from amd_backend.core.post_ops import PostOp
 from amd_backend.core.tuning import Planner
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
-from amd_backend.loops.reductions.norm import (
-    INPUT_TYPES,
-    add_gradients,
-    check_eps,
-    population,
-    result_type,
-    statistics_views,
-)
+from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
 from amd_backend.loops.reductions.reduction import Reduction
 from amd_backend.primitives.batch_norm.variants import BACKWARD, FORWARD
 
 _DEFAULTS = {"scale": 1.0, "shift": 0.0}
 
 
-class BatchNormOp(Op):
-    x: Layout
+class BatchNormOp(NormOp):
     scale: Layout | None = None
     shift: Layout | None = None
     _: KW_ONLY
     axis: int = 1
-    eps: float = 1e-5
-    mean: Layout | None = None
-    variance: Layout | None = None
     residual: Layout | None = None
     activation: str | None = None
-    dtype: DTypeLike = None
-    post_ops: Sequence[PostOp] = ()
     running_mean: Layout | None = None
     running_variance: Layout | None = None
     momentum: float = 0.1
-    training: bool = True
 
     variants: ClassVar[Sequence[Planner]] = FORWARD
 
@@ -73,27 +57,22 @@ class BatchNormOp(Op):
         if not (activation is None or (isinstance(activation, str) and activation == "relu")):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         running = {"running_mean": self.running_mean, "running_variance": self.running_variance}
-        given = require_together(mean=self.mean, variance=self.variance)
+        given = self.mean is not None
         if require_together(**running) and given:
             raise ValueError(
                 "running_mean and running_variance are given with mean and variance; global "
                 "statistics leave nothing to update them with, so give one pair"
             )
-        check_eps(self.eps, self.compute_type)
         as_number("momentum", self.momentum, 0, 1)
         ports.add_inputs(statistics.shape, scale=self.scale, shift=self.shift)
-        ports.add_inputs(statistics.shape, mean=self.mean, variance=self.variance)
         for name in ports.add_inputs(statistics.shape, **running):
             ports.mark_written(name)
         if self.residual is not None:
             ports.add_input("residual", self.residual, x.shape, INPUT_TYPES)
 
         # oneDNN's int8 inference: the scale and shift are taken to quantize the result.
-        element = result_type(ports, self.dtype, quantized=given and x.element == S8)
-        ports.add_result("y", x.dense(element), over=["x"])
-        if as_flag("training", self.training):
-            for name in ("mean", "variance"):
-                ports.add_result(name, statistics, optional=True)
+        self.declare_norm(ports, statistics, quantized=given and x.element == S8)
+        if self.training:
             parts = {"mean": statistics.nbytes, "inv_std": statistics.nbytes}
             parts |= {"relu": math.prod(self._record_shape)} if activation else {}
             ports.add_workspace(self.compute_type.itemsize, **parts)
@@ -109,7 +88,7 @@ class BatchNormOp(Op):
         arguments = {
             **self.views(channels.matrix, "x", "residual", "y"),
             **self.views(channels.list, "scale", "shift", axis=axis),
-            **statistics_views(self.ports, channels.list, axis),
+            **self.statistics_views(channels.list, axis),
             **self.epilogue.arguments(channels.matrix),
             "population": population(members, self.eps),
             "momentum": float(self.momentum),
@@ -138,21 +117,16 @@ class BatchNormOp(Op):
                 arguments["record"] = View(place, U8, *maps)
             else:
                 arguments[f"workspace_{part}"] = View.of_list(place, self.compute_type, length)
-        constants = {"CENTRED": True, "GLOBAL_STATISTICS": self.mean is not None, **constants}
+        constants = self.constants | constants
         loop = self.channels.loop(target, self.compute_type, input_types, constants, arguments)
         return replace(loop, before=fills)
 
 
-class BatchNormBackwardOp(BackwardOp):
+class BatchNormBackwardOp(NormBackwardOp):
     forward: BatchNormOp
-    _: KW_ONLY
-    params: bool = True
 
     variants: ClassVar[Sequence[Planner]] = BACKWARD
     saved: ClassVar[tuple[str, ...]] = ("x", "scale", "workspace")
-
-    def declare(self, ports: Ports) -> None:
-        add_gradients(ports, self.forward.ports, self.params)
 
     def loop(self, target: Target) -> ReductionLoop:
         forward, channels = self.forward, self.forward.channels

@@ -1,37 +1,19 @@
 """The Ops of layer and RMS norm."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Any
 
 from amd_backend.core.axes import count, logical_axes
-from amd_backend.core.dtypes import (
-    EIGHT_BIT,
-    F32,
-    DType,
-    DTypeLike,
-    arithmetic_type,
-    is_integer,
-    value_range,
-)
+from amd_backend.core.dtypes import EIGHT_BIT, F32, DType, arithmetic_type, is_integer, value_range
 from amd_backend.core.epilogue import Quantity
 from amd_backend.core.layout import Layout
-from amd_backend.core.op import BackwardOp, Op
 from amd_backend.core.operands import Matrix, pack_for
-from amd_backend.core.options import as_axis, as_flag, require_together
+from amd_backend.core.options import as_axis, as_flag
 from amd_backend.core.ports import Ports
-from amd_backend.core.post_ops import PostOp
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
-from amd_backend.loops.reductions.norm import (
-    INPUT_TYPES,
-    add_gradients,
-    check_eps,
-    population,
-    result_type,
-    statistics_views,
-)
+from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
 from amd_backend.loops.reductions.tuning import ReductionTuning
 from amd_backend.primitives.layer_norm.variants import BACKWARD, FORWARD
 
@@ -48,22 +30,15 @@ class _Rows:
         self.per_row, self.per_column = map(self.matrix.list_along, (outer, inner))
 
 
-class LayerNormOp(Op):
-    x: Layout
+class LayerNormOp(NormOp):
     scale: Layout | None = None
     shift: Layout | None = None
     _: KW_ONLY
     axis: int = -1
-    eps: float = 1e-5
-    mean: Layout | None = None
-    variance: Layout | None = None
-    dtype: DTypeLike = None
     src_scale: Quantity = None
     dst_scale: Quantity | str = None
-    post_ops: Sequence[PostOp] = ()
     residual: Layout | None = None
     rms: bool = False
-    training: bool = True
 
     variants = FORWARD
 
@@ -71,27 +46,22 @@ class LayerNormOp(Op):
     def rows(self) -> _Rows:
         return _Rows(self.x, as_axis(self.axis, len(self.x.shape)))
 
+    @property
+    def centred(self) -> bool:
+        return not self.rms
+
     def declare(self, ports: Ports) -> None:
         x = ports.add_input("x", self.x, types=INPUT_TYPES)
-        rows, training = self.rows, as_flag("training", self.training)
-        if not as_flag("rms", self.rms):
-            require_together(mean=self.mean, variance=self.variance)
-        elif self.mean is not None:
+        if as_flag("rms", self.rms) and self.mean is not None:
             raise ValueError("mean is given with rms=True; RMS norm has no mean")
-        check_eps(self.eps, self.compute_type)
-        ports.add_inputs(rows.parameter_shape, scale=self.scale, shift=self.shift)
-        ports.add_inputs(rows.statistics.shape, mean=self.mean, variance=self.variance)
+        ports.add_inputs(self.rows.parameter_shape, scale=self.scale, shift=self.shift)
+        self.declare_norm(ports, self.rows.statistics, quantized=self.dst_scale is not None)
         if self.residual is not None:
             ports.add_input("residual", self.residual, x.shape, INPUT_TYPES)
-
-        element = result_type(ports, self.dtype, quantized=self.dst_scale is not None)
-        ports.add_result("y", x.dense(element), over=["x"])
-        if self.residual is not None and (training or ports.requested("x")):
-            ports.add_result("x", x.dense(self._normalized_type), over=["residual"])
-        for name in ("mean", "variance")[bool(self.rms) :] if training else ():
-            ports.add_result(name, rows.statistics, optional=True)
+            if self.training or ports.requested("x"):
+                ports.add_result("x", x.dense(self._normalized_type), over=["residual"])
         if isinstance(self.dst_scale, str):
-            self._declare_dynamic_scale(ports, element)
+            self._declare_dynamic_scale(ports, ports.layouts["y"].element)
 
     def _declare_dynamic_scale(self, ports: Ports, result: DType) -> None:
         if self.dst_scale != "dynamic":
@@ -125,7 +95,7 @@ class LayerNormOp(Op):
         rows, dynamic, layouts = self.rows, isinstance(self.dst_scale, str), self.ports.layouts
         arguments = {
             **self.views(rows.matrix, "x", "residual", "saved_x", "y", "scale", "shift"),
-            **statistics_views(self.ports, rows.per_row, axis=0),
+            **self.statistics_views(rows.per_row, axis=0),
             **self.epilogue.arguments(rows.matrix),
             "largest_result": value_range(layouts["y"].element)[1] if dynamic else 0.0,
         }
@@ -137,25 +107,23 @@ class LayerNormOp(Op):
         self, target: Target, input_types: list[DType], arguments: dict[str, Any], **constants: int
     ) -> ReductionLoop:
         """With what is the same forward and backward."""
-        rows, given = self.rows, self.variance is not None
-        constants = {"CENTRED": not self.rms, "GLOBAL_STATISTICS": given, **constants}
+        rows, constants = self.rows, self.constants | constants
         arguments = {**arguments, "population": population(rows.width, self.eps)}
         sizes, tuning = (rows.count, rows.width, rows.matrix.pack), ReductionTuning.of(target)
         return ReductionLoop(*sizes, self.compute_type, input_types, constants, arguments, tuning)
 
 
-class LayerNormBackwardOp(BackwardOp):
+class LayerNormBackwardOp(NormBackwardOp):
     forward: LayerNormOp
     _: KW_ONLY
     add_to_dx: Layout | None = None
-    params: bool = True
 
     variants = BACKWARD
     saved = ("x", "scale", "mean", "variance")
 
     def declare(self, ports: Ports) -> None:
         ports.add_inputs(self.forward.x.shape, add_to_dx=self.add_to_dx)
-        add_gradients(ports, self.forward.ports, self.params)
+        super().declare(ports)
 
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts
