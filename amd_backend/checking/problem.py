@@ -9,7 +9,6 @@ import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from amd_backend.checking.values import HOSTILE
@@ -90,9 +89,3 @@ def _post_op(text: str) -> PostOp:
     if name == "sum":
         return post_ops.sum(*numbers)
     return post_ops.eltwise(name, **dict(zip(("alpha", "beta"), numbers, strict=False)))
-
-
-def read_problems(path: Path) -> list[Problem]:
-    """The problems in a file, one to a line. `#` starts a comment."""
-    lines = (line.partition("#")[0] for line in path.read_text(encoding="utf-8-sig").splitlines())
-    return [Problem.parse(line) for line in lines if line.strip()]

@@ -165,11 +165,6 @@ class Trial:
             if not memory.is_intact(id(memory) in written):
                 raise WrongResultError(f"memory in or round {port} is wrong: {self.problem}")
 
-    def verify_untouched(self) -> None:
-        for port, memory in self.memory.items():
-            if not memory.is_intact(written=False):
-                raise WrongResultError(f"{port} was written by a call that failed: {self.problem}")
-
     def call_function(self) -> dict[str, Array]:
         """Runs the problem through the public functions, and returns what `results` would."""
         arguments = self._pass.keywords(lambda port: self.memory[port].array)

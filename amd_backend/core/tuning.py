@@ -43,6 +43,8 @@ class Variant(NamedTuple):
     """Values for `tuned`, the default first. An ordinary call uses no other."""
     targets: tuple[str, ...] = ("",)
     """How the names of the architectures that it is for begin."""
+    prefix: str = ""
+    """Of its name, which is otherwise the planner's."""
 
     @staticmethod
     def of(variant: "Variant | Planner") -> "Variant":
@@ -50,7 +52,7 @@ class Variant(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.planner.__name__
+        return self.prefix + self.planner.__name__
 
     def plan(self, loop: Any, target: Target) -> Plan | str:
         if not target.architecture.startswith(self.targets):

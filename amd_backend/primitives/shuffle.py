@@ -53,6 +53,12 @@ class _AnyShuffleOp(Op):
     variants = (whole_runs, gather, gather_from_blocks)
     writes_padding = True
 
+    @property
+    def arguments(self) -> tuple[str, Layout, int, int]:
+        """The source's port and layout, `groups` and `axis`."""
+        port, fields = "x" if self.main_result == "y" else "dy", vars(self)
+        return port, fields[port], fields["groups"], fields["axis"]
+
     def declare(self, ports: Ports) -> None:
         port, x, groups, axis = self.arguments
         if ports.add_input(port, x, types=None).element.bits < 8:
@@ -63,11 +69,6 @@ class _AnyShuffleOp(Op):
                 f"groups is {groups}; it must divide the {x.shape[axis]} on axis {axis}"
             )
         ports.add_result(self.main_result, x.dense())
-
-    @property
-    def arguments(self) -> tuple[str, Layout, int, int]:
-        """The source's port and layout, `groups` and `axis`."""
-        raise NotImplementedError
 
     @property
     def compute_type(self) -> DType:
@@ -99,10 +100,6 @@ class ShuffleOp(_AnyShuffleOp):
     groups: int
     axis: int = 1
 
-    @property
-    def arguments(self) -> tuple[str, Layout, int, int]:
-        return "x", self.x, self.groups, self.axis
-
 
 class ShuffleBackwardOp(_AnyShuffleOp):
     dy: Layout
@@ -110,10 +107,6 @@ class ShuffleBackwardOp(_AnyShuffleOp):
     axis: int = 1
 
     main_result = "dx"
-
-    @property
-    def arguments(self) -> tuple[str, Layout, int, int]:
-        return "dy", self.dy, self.groups, self.axis
 
 
 class Shuffle(PublicExecutor, op=ShuffleOp):

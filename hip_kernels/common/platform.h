@@ -144,9 +144,9 @@ DEVICE void issue_loads() {
 // and so does the barrier's builtin under hipRTC 6.
 DEVICE void shared_memory_barrier() {
 #if defined(__GFX12__)
-  asm volatile("s_wait_dscnt 0\ns_barrier_signal -1\ns_barrier_wait -1" ::: "memory");
+  asm volatile("s_wait_dscnt 0\ns_barrier_signal -1\ns_barrier_wait -1" : : : "memory");
 #elif defined(__GFX10__) || defined(__GFX11__)
-  asm volatile("s_waitcnt lgkmcnt(0)\ns_barrier" ::: "memory");
+  asm volatile("s_waitcnt lgkmcnt(0)\ns_barrier" : : : "memory");
 #else
   __syncthreads();
 #endif

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from amd_backend.checking.problem import Problem, read_problems
+from amd_backend.checking.problem import Problem
 
 FUSED = "fused"
 Series = dict[str, list[Problem]]
@@ -11,6 +11,12 @@ Series = dict[str, list[Problem]]
 
 _CASES = Path(__file__).with_name("cases.txt")
 _FUSED_CASES = Path(__file__).with_name("fused.txt")
+
+
+def read_problems(path: Path) -> list[Problem]:
+    """The problems in a file, one to a line. `#` starts a comment."""
+    lines = (line.partition("#")[0] for line in path.read_text(encoding="utf-8-sig").splitlines())
+    return [Problem.parse(line) for line in lines if line.strip()]
 
 
 def cases(pattern: str = "") -> list[Problem]:

@@ -111,7 +111,7 @@ def out_of_memory(run: Run) -> Iterator[Verdict]:
                     results = trial.call_function()
                 break
             except MemoryError:
-                trial.verify_untouched()
+                _verify_untouched(trial)
         expect_bits(bits, device, results, "after running out of memory")
 
     return (run.judge(line, checker, end) for line, end in each_problem(run))
@@ -140,3 +140,9 @@ def _ask_for_too_much(problem: Problem, device: Device) -> None:
     except MemoryError:
         return
     raise WrongResultError(f"a result of {4 * math.prod(shape)} bytes raised no MemoryError")
+
+
+def _verify_untouched(trial: Trial) -> None:
+    for port, memory in trial.memory.items():
+        if not memory.is_intact(written=False):
+            raise WrongResultError(f"{port} was written by a call that failed: {trial.problem}")

@@ -18,7 +18,7 @@ from amd_backend.core.operands import View, temporary
 from amd_backend.core.options import as_axis, as_number, require_together
 from amd_backend.core.plan import Fill
 from amd_backend.core.ports import Ports
-from amd_backend.core.tuning import Planner
+from amd_backend.core.tuning import Planner, Variant
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
@@ -125,7 +125,7 @@ class BatchNormOp(NormOp):
 class BatchNormBackwardOp(NormBackwardOp):
     forward: BatchNormOp
 
-    variants: ClassVar[Sequence[Planner]] = BACKWARD
+    variants: ClassVar[Sequence[Variant]] = BACKWARD
     saved: ClassVar[tuple[str, ...]] = ("x", "scale", "workspace")
 
     def loop(self, target: Target) -> ReductionLoop:

@@ -22,12 +22,8 @@ from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.norm import population
 from amd_backend.loops.reductions.reduction import Reduction
 from amd_backend.loops.reductions.tuning import ReductionTuning
+from amd_backend.primitives.batch_norm import variants as planners
 from amd_backend.primitives.batch_norm.ops import BatchNormBackwardOp, BatchNormOp
-from amd_backend.primitives.batch_norm.variants import (
-    BACKWARD_IN_STAGES,
-    FORWARD_IN_STAGES,
-    SENT_SUMS_VALUES,
-)
 
 MOMENTS_VALUES = 5
 # What is sent has a scale whatever the type of x, since another process's may be wider.
@@ -62,7 +58,7 @@ class LocalMomentsOp(Op):
 
     x: Layout
 
-    variants = FORWARD_IN_STAGES
+    variants = planners.FORWARD_IN_STAGES
     main_result = "local_moments"
 
     def declare(self, ports: Ports) -> None:
@@ -84,7 +80,7 @@ class FromMomentsOp(BatchNormOp):
     _: KW_ONLY
     all_moments: Layout
 
-    variants = FORWARD_IN_STAGES
+    variants = planners.FORWARD_IN_STAGES
 
     def declare(self, ports: Ports) -> None:
         super().declare(ports)
@@ -106,12 +102,12 @@ class FromMomentsOp(BatchNormOp):
 class LocalSumsOp(BatchNormBackwardOp):
     """A backward pass's sums over this process's part of each channel."""
 
-    variants = BACKWARD_IN_STAGES
+    variants = planners.BACKWARD_IN_STAGES
     main_result = "local_sums"
     saved = ("x", "workspace")
 
     def declare(self, ports: Ports) -> None:
-        shape = SENT_SUMS_VALUES, self.forward.channels.segments
+        shape = planners.SENT_SUMS_VALUES, self.forward.channels.segments
         ports.add_result("local_sums", Layout(shape, self.compute_type))
 
     def loop(self, target: Target) -> ReductionLoop:
@@ -128,11 +124,13 @@ class FromSumsOp(BatchNormBackwardOp):
     _: KW_ONLY
     count: Layout
 
-    variants = BACKWARD_IN_STAGES
+    variants = planners.BACKWARD_IN_STAGES
 
     def declare(self, ports: Ports) -> None:
         super().declare(ports)
-        sums = Layout((SENT_SUMS_VALUES, self.forward.channels.segments), self.compute_type)
+        sums = Layout(
+            (planners.SENT_SUMS_VALUES, self.forward.channels.segments), self.compute_type
+        )
         ports.add_inputs(sums.shape, local_sums=sums, all_sums=sums)
         ports.add_input("count", self.count, sums.shape[1:])
 

@@ -1,6 +1,7 @@
-"""The variants of batch norm."""
+"""The variants of batch norm, which are the same forward and backward."""
 
 from amd_backend.core.plan import Plan
+from amd_backend.core.tuning import Variant
 from amd_backend.devices import Target
 from amd_backend.loops.reductions import plans
 from amd_backend.loops.reductions.loop import Draft, ReductionLoop
@@ -14,51 +15,35 @@ _NO_SECOND_PASS = "with global statistics there is no second pass to keep the da
 
 
 def channels_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
-    if loop.constants["GLOBAL_STATISTICS"]:
+    if "dy" in loop.arguments:
+        file, kernel = "batch_norm/backward_in_registers.hip", "channel_gradients"
+    elif loop.constants["GLOBAL_STATISTICS"]:
         return _NO_SECOND_PASS
-    return plans.in_registers(
-        loop, target, "batch_norm/forward_in_registers.hip", "normalize_channels"
-    )
+    else:
+        file, kernel = "batch_norm/forward_in_registers.hip", "normalize_channels"
+    return plans.in_registers(loop, target, file, kernel)
 
 
 def channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
-    if loop.constants["GLOBAL_STATISTICS"]:
+    if "dy" in loop.arguments:
+        file, kernel = "batch_norm/backward_in_cache.hip", "gradients_in_cache"
+    elif loop.constants["GLOBAL_STATISTICS"]:
         return _NO_SECOND_PASS
-    return plans.in_cache(loop, target, "batch_norm/forward_in_cache.hip", "normalize_in_cache")
+    else:
+        file, kernel = "batch_norm/forward_in_cache.hip", "normalize_in_cache"
+    return plans.in_cache(loop, target, file, kernel)
 
 
 def split_channels_first(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.ACROSS if loop.constants["ACROSS"] else _forward(loop, target)
+    return plans.ACROSS if loop.constants["ACROSS"] else split_folded(loop, target)
 
 
 def split_channels_last(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.FOLDED if loop.fold > 1 else _forward(loop, target)
+    return plans.FOLDED if loop.fold > 1 else split_folded(loop, target)
 
 
 def split_folded(loop: ReductionLoop, target: Target) -> Plan:
-    return _forward(loop, target)
-
-
-def gradient_channels_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.in_registers(
-        loop, target, "batch_norm/backward_in_registers.hip", "channel_gradients"
-    )
-
-
-def gradient_channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.in_cache(loop, target, "batch_norm/backward_in_cache.hip", "gradients_in_cache")
-
-
-def gradient_split_channels_first(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.ACROSS if loop.constants["ACROSS"] else _backward(loop, target)
-
-
-def gradient_split_channels_last(loop: ReductionLoop, target: Target) -> Plan | str:
-    return plans.FOLDED if loop.fold > 1 else _backward(loop, target)
-
-
-def gradient_split_folded(loop: ReductionLoop, target: Target) -> Plan:
-    return _backward(loop, target)
+    return (_backward if "dy" in loop.arguments else _forward)(loop, target)
 
 
 def _forward(loop: ReductionLoop, target: Target) -> Plan:
@@ -89,19 +74,8 @@ def _backward(loop: ReductionLoop, target: Target) -> Plan:
     return loop.plan("batch_norm/backward_split.hip", loop.tuning.threads, draft)
 
 
-FORWARD = (
-    channels_in_registers,
-    channels_in_cache,
-    split_channels_first,
-    split_channels_last,
-    split_folded,
-)
-BACKWARD = (
-    gradient_channels_in_registers,
-    gradient_channels_in_cache,
-    gradient_split_channels_first,
-    gradient_split_channels_last,
-    gradient_split_folded,
-)
 # Only these can stop after their sums, or start from them.
-FORWARD_IN_STAGES, BACKWARD_IN_STAGES = FORWARD[2:], BACKWARD[2:]
+FORWARD_IN_STAGES = (split_channels_first, split_channels_last, split_folded)
+FORWARD = (channels_in_registers, channels_in_cache, *FORWARD_IN_STAGES)
+BACKWARD = [Variant(planner, prefix="gradient_") for planner in FORWARD]
+BACKWARD_IN_STAGES = BACKWARD[-len(FORWARD_IN_STAGES) :]
