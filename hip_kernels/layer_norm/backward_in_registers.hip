@@ -10,10 +10,6 @@
 struct Args : Backward {
   Rows rows;
   Index row_blocks;  // blocks that walk the rows. Any further ones run few_rows.h
-  Index tile_rows;   // TEAMS or, so that a few rows have a compute unit each, 1
-
-  DEVICE bool has_tile(Index tile) const { return tile * tile_rows < rows.count; }
-  DEVICE HeldRow row(Index tile) const { return {rows, tile, tile_rows}; }
 };
 
 using RowTeam = Team<LANES, true>;
@@ -97,7 +93,13 @@ KERNEL row_gradients(const Args a) {
   RowTeam team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
 
-  const HeldRow first = a.row(blockIdx.x);
+  // Each of a few rows has a block, and so a compute unit, to itself: the block's tile moves back
+  // to start at that row, and the rows end after it.
+  const bool spread = TEAMS > 1 && few_rows;
+  const Index back = spread ? blockIdx.x * (TEAMS - 1) : 0;
+  const Rows rows{spread ? Index(blockIdx.x + 1) : a.rows.count, a.rows.width};
+
+  const HeldRow first(rows, blockIdx.x, back);
   RowData data{};
   data.fetch(a, first);
   Held<Scale> held_scale = first.load(a.scale);
@@ -111,9 +113,9 @@ KERNEL row_gradients(const Args a) {
 
   // Once a row's sums are near overflow, the team skips dx for that row and all its later ones. The
   // last loop writes them, when registers are free.
-  Index left_from = a.rows.count;
-  for (Index tile = blockIdx.x; a.has_tile(tile); tile += a.row_blocks) {
-    const HeldRow row = a.row(tile), next_row = a.row(tile + a.row_blocks);
+  Index left_from = rows.count;
+  for (Index tile = blockIdx.x; tile * TEAMS - back < rows.count; tile += a.row_blocks) {
+    const HeldRow row(rows, tile, back), next_row(rows, tile + a.row_blocks, back);
     RowData next{};
 #ifdef ON_AMD
     // Computed before the loads, or clang may pair a value here with the next row's mean in a
@@ -168,9 +170,10 @@ KERNEL row_gradients(const Args a) {
   }
 
   if constexpr (REMEASURES) {
-    const Index start = team.across_teams(left_from, Smallest{}), end = a.rows.count;
-    NO_UNROLL for (Index tile = start; tile < end && a.has_tile(tile); tile += a.row_blocks) {
-      row_from_memory(a, team, a.row(tile), tile >= left_from);
+    const Index start = team.across_teams(left_from, Smallest{}), end = rows.count;
+    NO_UNROLL for (Index tile = start; tile < end && tile * TEAMS - back < end;
+                   tile += a.row_blocks) {
+      row_from_memory(a, team, HeldRow(rows, tile, back), tile >= left_from);
     }
   }
 }

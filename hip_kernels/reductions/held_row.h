@@ -31,11 +31,9 @@ struct HeldRow {
   const Rows& rows;
   Index index;
 
-  // If a tile has fewer than TEAMS rows, the further teams have none.
-  DEVICE HeldRow(const Rows& rows, Index tile, Index tile_rows = TEAMS) : rows(rows) {
-    const Index team = threadIdx.x / LANES % TEAMS;
-    index = tile * tile_rows + (team < tile_rows ? team : rows.count);
-  }
+  // The tile starts `back` rows before its usual place.
+  DEVICE HeldRow(const Rows& rows, Index tile, Index back = 0)
+      : rows(rows), index(tile * TEAMS - back + Index(threadIdx.x / LANES % TEAMS)) {}
 
   // A team past the last row has no data, but still takes part in shuffles and barriers.
   DEVICE bool exists() const { return index < rows.count; }

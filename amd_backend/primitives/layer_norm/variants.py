@@ -71,13 +71,7 @@ def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
 
 def split_rows(loop: ReductionLoop, target: Target) -> Plan:
     tuning = LayerNormTuning.of(target)
-    walk = Walk(
-        False,
-        tuning.threads,
-        tuning.threads,
-        loop.pack,
-        loop.unroll(tuning.round_bytes),
-    )
+    walk = Walk(False, tuning.threads, tuning.threads, loop.pack, loop.unroll(tuning.round_bytes))
     reduce = _row_parts(loop, walk)
     columns = walk._replace(across=True, lanes=_column_lanes(loop))
     apply = columns.in_chunks(loop.members, loop.segments, tuning.row_writing_rounds)
@@ -134,14 +128,14 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
     constants, arguments, finish = _column_finish(loop, blocks, threads)
     constants |= {**team.constants, "PREFETCH": prefetch, "RESIDENT": resident}
     constants["FEW_ROWS"] = tuning.few_rows
-    arguments |= {**loop.rows_argument, "row_blocks": blocks, "tile_rows": threads // team.lanes}
+    arguments |= {**loop.rows_argument, "row_blocks": blocks}
     file = "layer_norm/backward_in_registers.hip"
     rows = Launch("row_gradients", blocks, resident=resident, prefetches=prefetch)
     two_launches = loop.plan(file, threads, Draft(constants, arguments, [rows, finish]))
     # Further blocks of one launch can sum the columns of a few rows, unless dx replaces their dy.
     rows = rows._replace(tiles=loop.segments + ceil_div(loop.members, threads))
     if 0 < loop.segments <= tuning.few_rows and finish.tiles and rows.tiles <= target.max_blocks:
-        spread = arguments | {"row_blocks": loop.segments, "tile_rows": 1}
+        spread = arguments | {"row_blocks": loop.segments}
         one_launch = loop.plan(file, threads, Draft(constants, spread, [rows]))
         return Plan(one_launch.steps, in_place=two_launches.steps)
     return two_launches
