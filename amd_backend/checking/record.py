@@ -1,7 +1,7 @@
 """Record: all that a tool needs to know of one function, so that none has a switch on them."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -14,21 +14,22 @@ from amd_backend.core.function import FUNCTIONS
 from amd_backend.core.op import Op
 from amd_backend.core.tuning import Variant
 
+_LARGE: tuple[str, ...] = ("x", "a", "b", "condition", "arrays", "residual", "saved_x", "y")
+_LARGE += ("dy", "add_to_dx", "dx", "dresidual")
+
 
 @dataclass(frozen=True)
 class Record:
     function: Callable[..., Any]
     expect: Callable[[Outcome], Expectations]
-    traffic: tuple[str, ...]
-    """The arrays that any kernel must move, for the bytes that a problem is timed against."""
     sample_arguments: Sequence[str]
     """Small problems that between them reach every variant, type and option on any target."""
     draw_arguments: Callable[[Dice, Shape], list[str]]
     """Random arguments for an x of this shape, which has at least two axes."""
     tall_arguments: Sequence[str]
     """Problems whose slowest axis is {n} long, so that they can be made of any size."""
-    inference: Callable[..., Any] | None = None
-    """The function that keeps nothing for a backward pass."""
+    moves_workspace: bool = False
+    """Whether the workspace is among the arrays that any kernel must move."""
     forward: "Record | None" = None
     """For a backward pass that takes `saved`. One that takes arrays stands alone."""
     plain_call: Callable[[Any], Any] | None = None
@@ -48,6 +49,16 @@ class Record:
     @property
     def variants(self) -> list[Variant]:
         return list(map(Variant.of, cast(Op, FUNCTIONS[self.function].op_type).variants))
+
+    @property
+    def inference(self) -> Callable[..., Any]:
+        """The function that keeps nothing for a backward pass."""
+        return next(f for f in FUNCTIONS if f.__name__ == self.name.removesuffix("_forward"))
+
+    def traffic(self, ports: Iterable[str]) -> list[str]:
+        """The arrays that any kernel must move, for the bytes that a problem is timed against."""
+        large = (*_LARGE, "workspace") if self.moves_workspace else _LARGE
+        return [port for port in ports if port.partition("[")[0] in large]
 
     @property
     def main_result(self) -> str:

@@ -32,7 +32,7 @@ def plan(problem: Problem, device: Device) -> Executor:
 
 def bytes_moved(problem: Problem, device: Device) -> int:
     layouts = plan(problem, device).ports.layouts
-    return sum(layouts[name].nbytes for name in record_of(problem).traffic if name in layouts)
+    return sum(layouts[name].nbytes for name in record_of(problem).traffic(layouts))
 
 
 def result_bits(device: Device, results: Mapping[str, Array]) -> dict[str, bytes]:
@@ -48,10 +48,8 @@ def check(problem: Problem, device: Device, values: Values | None = None) -> Err
     error = trial.verify()
     trial.verify_guards()
     # Freed at once, so that the function's allocations come out of the pool full of NaN.
-    [
-        harness(device).upload(np.full(m.layout.nbytes, POISON, np.uint8))
-        for m in trial.memory.values()
-    ].clear()
+    sizes = [memory.layout.nbytes for memory in trial.memory.values()]
+    [harness(device).upload(np.full(nbytes, POISON, np.uint8)) for nbytes in sizes].clear()
     by_function = again.call_function()
     bits, other_bits = result_bits(device, trial.results), result_bits(device, by_function)
     for name, result in trial.results.items():
@@ -84,9 +82,7 @@ class Trial:
             for port in forward.ports.written:
                 memory[port].settle()
             self._forward = forward, memory
-            inherited = memory | {
-                name: memory[port] for name, port in forward.ports.produced.items()
-            }
+            inherited = memory | {n: memory[port] for n, port in forward.ports.produced.items()}
         self.memory = self._stage(self._pass, inherited)
         self._inherited = [name for name in self.memory if self.memory[name] is inherited.get(name)]
 
@@ -108,9 +104,8 @@ class Trial:
             elif port in inherited and port not in given:
                 memory[port] = inherited[port]
             else:
-                values = random_values(
-                    port, layout.shape, layout.element, self._random, self.problem.data
-                )
+                kind = layout.shape, layout.element
+                values = random_values(port, *kind, self._random, self.problem.data)
                 values = self._values.get(port, values)
                 memory[port] = Guarded(self.device, spec, values, self._guard_bytes)
         return memory
@@ -139,9 +134,8 @@ class Trial:
             )
         errors = {}
         for name, values in got.items():  # the workspace is opaque: backward is its check
-            errors[name] = error = measure(
-                values, Layout.of(self.results[name]).element, expected[name]
-            )
+            element = Layout.of(self.results[name]).element
+            errors[name] = error = measure(values, element, expected[name])
             if error.ratio > 1:
                 raise WrongResultError(
                     f"{name} is off by up to {error.largest:.3g}, {error.ratio:.3g} times its "
@@ -172,7 +166,7 @@ class Trial:
         if self._forward is None:
             record = self._pass.record
             function = record.function if arguments.pop("training", True) else record.inference
-            returned = (function or record.function)(**arguments)
+            returned = function(**arguments)
             main, rest = returned if isinstance(returned, tuple) else (returned, returned)
             results = {name: getattr(rest, name, arguments.get(name)) for name in self.results}
             return results | {record.main_result: getattr(main, record.main_result, main)}

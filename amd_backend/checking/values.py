@@ -30,9 +30,7 @@ _DENORMALS = [1e-39, -3e-42, 2e-7, 1e-310]
 HOSTILE: dict[str, Callable[[HostArray, float, Random], HostArray]] = {
     "large_mean": lambda values, large, random: values + large ** random.uniform(0.3, 0.55),
     "outliers": lambda values, large, random: _sprinkle(values, [large, -large / 3], random),
-    "constant": lambda values, large, random: np.full_like(
-        values, large ** random.uniform(-0.2, 1)
-    ),
+    "constant": lambda values, large, random: 0 * values + large ** random.uniform(-0.2, 1),
     "edges": lambda values, large, random: _sprinkle(np.rint(8 * values) / 2, _DENORMALS, random),
     "nan": lambda values, large, random: _sprinkle(values, [math.nan], random),
     "infinities": lambda values, large, random: _sprinkle(values, [math.inf, -math.inf], random),

@@ -73,9 +73,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _skip_if_refused(verdict: Verdict) -> Verdict:
     """A batch file is written for oneDNN and for any machine, so some of it may be beyond us."""
-    return (
-        Verdict(verdict.line, skipped=f"refused: {verdict.failure}") if verdict.refused else verdict
-    )
+    skipped = Verdict(verdict.line, skipped=f"refused: {verdict.failure}")
+    return skipped if verdict.refused else verdict
 
 
 def _run(lines: list[str], device: Device, jobs: int) -> Iterator[Verdict]:

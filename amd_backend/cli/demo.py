@@ -24,12 +24,9 @@ def _cases(batch: int) -> list[tuple[str, str]]:
         ("ResNet-50", "batch_norm", f"x=f16:{image}:nhwc {channels}"),
         ("BERT", "layer_norm", f"x=bf16:{tokens} scale=bf16:768 shift=bf16:768"),
     ]
+    ways = "forward", "backward"
     return [
-        *(
-            (m, f"{name}_{way} {rest}")
-            for m, name, rest in norms
-            for way in ("forward", "backward")
-        ),
+        *((model, f"{name}_{way} {rest}") for model, name, rest in norms for way in ways),
         ("ResNet-50", f"reorder x=f32:{image} layout=nhwc dtype=f16"),
         ("BERT", f"reorder x=bf16:{batch}x512x12x64 layout=acbd"),
     ]

@@ -9,21 +9,11 @@ import numpy as np
 
 from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.dlpack import DLPack
-from amd_backend.core.libraries.library import Array, Description, Library
+from amd_backend.core.libraries.library import Array as Array
+from amd_backend.core.libraries.library import Description, Library
 from amd_backend.core.libraries.native import CuPy, DeviceArrays, NumPy
 from amd_backend.devices import Device
 from amd_backend.devices.device_array import DeviceArray
-
-__all__ = [
-    "Array",
-    "Description",
-    "common_device",
-    "describe",
-    "is_array",
-    "libraries",
-    "library_of",
-    "stream_handle",
-]
 
 libraries: dict[type, Library] = {DeviceArray: DeviceArrays()}
 """For each class of array that has been seen."""

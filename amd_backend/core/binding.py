@@ -1,8 +1,6 @@
 """Binding: a program, ready for calls that bring one kind of array to each of its ports."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
 from amd_backend.core.arrays import Array, common_device, libraries, library_of
@@ -57,6 +55,7 @@ class Binding:
         allocator = homes[first].allocator
         self._allocators = [(n, allocator(common, a.storage, a.nbytes)) for n, a in new.items()]
         self._packed = [(name, layout) for name, layout in new.items() if layout.is_packed]
+        self._only_queues = not (self._counted or self._keeper or self._packed or "scratch" in new)
 
     def run(
         self,
@@ -72,10 +71,15 @@ class Binding:
             results[name], address = allocate()
             addresses.append(address)
         queue = self._usual_queue
-        if queue is None or reduce(or_, addresses) % VECTOR_BYTES:
+        for address in addresses:
+            if address % VECTOR_BYTES:
+                queue = None
+        if queue is None:
             queue = self._queue_for(addresses)
         if stream is None and self._current_stream:
             stream = self._current_stream()
+        if self._only_queues:
+            return queue(addresses, stream)
         for position, _, library in self._counted:  # after all the checks that may refuse
             library.count_write(operands[position])
         if self._keeper:
@@ -83,6 +87,7 @@ class Binding:
                 queue(addresses, stream)
         else:
             queue(addresses, stream)
+        results.pop("scratch", None)
         for name, layout in self._packed:
             results[name] = Packed(results[name], layout)
 
@@ -103,7 +108,7 @@ class Binding:
 
     def _queue_for(self, addresses: list[int]) -> Queue:
         misaligned: tuple[Place, ...] = ()
-        if reduce(or_, addresses) % VECTOR_BYTES:
+        if any(address % VECTOR_BYTES for address in addresses):
             misaligned = self.misaligned(addresses)
             if "scratch" in self._order:
                 slot = self._order.index("scratch")

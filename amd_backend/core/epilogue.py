@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amd_backend.core import formula
+from amd_backend.core.axes import ceil_div
 from amd_backend.core.dtypes import CONVERTIBLE, DType, value_range
 from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Layout
@@ -50,7 +51,9 @@ class Epilogue:
 
     def arguments(self, matrix: Matrix, first: Formula = CARRIED) -> dict[str, Any]:
         """The kernels' `epilogue`, and any zero points. `first` comes before all its steps."""
-        arguments = {name: _value(value, matrix) for name, value in self._quantities.items()}
+        arguments = {
+            name: formula.located(value, matrix) for name, value in self._quantities.items()
+        }
         steps = {"first": first, "post_ops": chain(self._steps)}
         epilogue = {name: formula.located(step, matrix) for name, step in steps.items()}
         epilogue |= {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
@@ -71,7 +74,7 @@ class Epilogue:
         operand = op.numbers[0] if op.numbers else self._array(port, op.operand, ())
         return formula.binary(op.algorithm, CARRIED, formula.read(operand))
 
-    def _quantity(self, name: str, value: Any, group: Sequence[int]) -> Operand | float:
+    def _quantity(self, name: str, value: Any, group: Sequence[int]) -> Operand | Instance:
         if isinstance(value, Layout):
             return self._array(name, value, group)
         if not is_number(value):
@@ -84,7 +87,7 @@ class Epilogue:
             raise ValueError(
                 f"dst_scale is {value}; the result is divided by it, so it cannot be 0"
             )
-        return number
+        return Instance("Number", (), (number,))
 
     def _number(self, name: str, value: Any) -> float:
         return as_number(name, value, *value_range(self._compute_type))
@@ -92,9 +95,7 @@ class Epilogue:
     def _array(self, name: str, layout: Layout, group: Sequence[int]) -> Operand:
         self._arrays[name] = require_layout(name, layout)
         shape = self._result.shape
-        wanted = (
-            tuple(-(-n // size) for n, size in zip(shape, group, strict=True)) if group else shape
-        )
+        wanted = tuple(map(ceil_div, shape, group)) if group else shape
         pairs = zip(reversed(layout.shape), reversed(wanted), strict=False)
         if len(layout.shape) > len(wanted) or any(n not in (1, full) for n, full in pairs):
             groups = f", which is {shape} in groups of {tuple(group)}" if group else ""
@@ -102,11 +103,3 @@ class Epilogue:
                 f"{name} has shape {layout.shape}; it must broadcast to {wanted}{groups}"
             )
         return Operand.of(name, layout, shape, group=group)
-
-
-def _value(operand: Operand | float, matrix: Matrix) -> Any:
-    return (
-        matrix.view_of(operand)
-        if isinstance(operand, Operand)
-        else Instance("Number", (), (operand,))
-    )

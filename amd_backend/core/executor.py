@@ -84,14 +84,13 @@ class Executor:
         self.ports.require(f"{type(self).__name__}.execute", {*filter(None, names), *fresh})
         return Binding(self.program, self.ports, self.runs_on, names, operands, fresh)
 
-    def __copy__(self) -> Self:
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """Its plan never changes, so copies share it."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Its plan never changes, so copies share it."""
-        return self.__copy__()
+    __copy__ = __deepcopy__
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

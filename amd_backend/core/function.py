@@ -98,7 +98,6 @@ class Function:
         if call is None:
             call, operands, addresses = self._look_up_slowly(operands, optional, options, _cache)
         call.binding.run(operands, addresses, results)
-        results.pop("scratch", None)
         return results, call
 
     def prepare(

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from amd_backend.core.arrays import Description, describe
+from amd_backend.core.arrays import describe
 from amd_backend.core.dtypes import CONVERTIBLE, DType, DTypeLike, as_dtype
+from amd_backend.core.libraries.library import Description
 from amd_backend.core.options import as_integers
 from amd_backend.core.tags import MAX_RANK, Format, parse_tag
 
@@ -159,10 +160,8 @@ class Layout:
         return tuple(tuple(d for d in axis if d.extent > 1) for axis in digits) if self.size else ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and (self._element, self.placement) == (
-            other._element,
-            other.placement,
-        )
+        own = self._element, self.placement
+        return isinstance(other, Layout) and own == (other._element, other.placement)
 
     def __hash__(self) -> int:
         return hash((self._element, self.placement))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core.arrays import Array, Description, describe, libraries, library_of
+from amd_backend.core.arrays import Array, describe, libraries, library_of
 from amd_backend.core.layout import Layout
-from amd_backend.core.libraries.library import Library
+from amd_backend.core.libraries.library import Description, Library
 from amd_backend.devices import Device
 
 

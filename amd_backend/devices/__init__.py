@@ -82,10 +82,8 @@ def _through_any_library(index: int | None) -> GpuDevice:
             return gpu_device(index, library)
         except BackendError as error:
             errors.append(error)
-    if broken := [error for error in errors if not isinstance(error, NoGpuError)]:
-        raise BackendError(f'{broken[0]}\nTo use the CPU, give the device as "host".') from broken[
-            0
-        ]
+    if broken := next((error for error in errors if not isinstance(error, NoGpuError)), None):
+        raise BackendError(f'{broken}\nTo use the CPU, give the device as "host".') from broken
     idle = [error for error in errors if isinstance(error, discovery.IdleLibraryError)]
     raise idle[0] if idle else NoGpuError(" ".join(map(str, errors)))
 

@@ -8,13 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from amd_backend.devices.folders import (
-    OTHERS_WRITE,
-    in_home,
-    is_writable,
-    make_folder,
-    temporary_cache,
-)
+from amd_backend.devices import folders
 from amd_backend.devices.locks import Lock
 
 CUPY_CACHE_VARIABLE = "CUPY_CACHE_DIR"
@@ -25,9 +19,11 @@ def cupy_cache_directory() -> Path | None:
     """None if none is named, and there is no home or anyone could plant kernels in its cache."""
     if chosen := os.environ.get(CUPY_CACHE_VARIABLE):
         return Path(chosen).absolute()
-    folder = in_home(".cupy/kernel_cache")
+    folder = folders.in_home(".cupy/kernel_cache")
     is_open = (
-        folder and os.path.isdir(folder) and folder.stat().st_mode & stat.S_IWOTH & OTHERS_WRITE
+        folder
+        and os.path.isdir(folder)
+        and folder.stat().st_mode & stat.S_IWOTH & folders.OTHERS_WRITE
     )
     return None if is_open else folder
 
@@ -39,9 +35,9 @@ def import_cupy() -> Any:
         if importlib.util.find_spec("cupy") is None:
             raise ModuleNotFoundError(name="cupy")
         chosen, folder = os.environ.get(CUPY_CACHE_VARIABLE), cupy_cache_directory()
-        if folder is None or not (chosen or is_writable(folder)):
-            folder = temporary_cache(CUPY_CACHE_VARIABLE)
-        make_folder(folder)
+        if folder is None or not (chosen or folders.is_writable(folder)):
+            folder = folders.temporary_cache(CUPY_CACHE_VARIABLE)
+        folders.make_folder(folder)
         os.environ[CUPY_CACHE_VARIABLE] = chosen or str(folder)
         try:
             return importlib.import_module("cupy")

@@ -14,16 +14,8 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
+from amd_backend.devices import folders
 from amd_backend.devices.errors import BackendError
-from amd_backend.devices.folders import (
-    OTHERS_WRITE,
-    in_home,
-    in_user_cache,
-    make_folder,
-    new_folder,
-    temporary_cache,
-    this_user,
-)
 
 CACHE_VARIABLE = "AMD_BACKEND_CACHE_DIR"
 
@@ -32,9 +24,9 @@ def cache_directory() -> Path | None:
     """None if none is named and there is no home."""
     chosen = os.environ.get(CACHE_VARIABLE)
     if not chosen:
-        return in_user_cache("amd_backend")
+        return folders.in_user_cache("amd_backend")
     folder = os.path.expanduser(chosen)
-    if chosen.startswith("~") and (folder == chosen or in_home("") is None):
+    if chosen.startswith("~") and (folder == chosen or folders.in_home("") is None):
         raise BackendError(f"{CACHE_VARIABLE} is {chosen!r}, but there is no such home folder")
     return Path(folder).absolute()
 
@@ -51,7 +43,7 @@ def cached_file(key: str, suffix: str, make: Callable[[Path], None]) -> Path:
             except OSError:
                 if is_chosen:
                     raise
-        cache = temporary_cache(CACHE_VARIABLE)
+        cache = folders.temporary_cache(CACHE_VARIABLE)
         return _find(cache, name, suffix) or _store(cache, name, suffix, make)
     except OSError as error:
         raise BackendError(
@@ -63,13 +55,13 @@ def _protect(cache: Path, is_chosen: bool) -> None:
     """Stops others from swapping our entries. A chosen folder may be shared, so it turns sticky."""
     with contextlib.suppress(OSError):  # it may be missing, or read-only
         status = cache.stat()
-        if status.st_uid == this_user() and status.st_mode & OTHERS_WRITE:
+        if status.st_uid == folders.this_user() and status.st_mode & folders.OTHERS_WRITE:
             mode = status.st_mode
-            cache.chmod(mode | stat.S_ISVTX if is_chosen else mode & ~OTHERS_WRITE)
+            cache.chmod(mode | stat.S_ISVTX if is_chosen else mode & ~folders.OTHERS_WRITE)
 
 
 def _find(cache: Path, name: str, suffix: str) -> Path | None:
-    for user in {this_user(), 0}:
+    for user in {folders.this_user(), 0}:
         entry = cache / f"{name}-{user}"
         with contextlib.suppress(OSError):
             for path in entry.glob(f"*{suffix}") if _is_only_for(user, entry) else ():
@@ -79,19 +71,19 @@ def _find(cache: Path, name: str, suffix: str) -> Path | None:
 
 
 def _store(cache: Path, name: str, suffix: str, make: Callable[[Path], None]) -> Path:
-    user, process = this_user(), os.getpid()
+    user, process = folders.this_user(), os.getpid()
     entry = cache / f"{name}-{user}"
     with contextlib.suppress(FileNotFoundError):
         if not _is_only_for(user, entry):
             shutil.rmtree(entry)
-    make_folder(entry)
+    folders.make_folder(entry)
     if not _is_only_for(user, entry):
         raise PermissionError(f"other users can write to {entry}")
-    workshop = new_folder(entry)
+    workshop = folders.new_folder(entry)
     try:
         made = workshop / f"new{suffix}"
         make(made)
-        made.chmod(made.stat().st_mode & ~OTHERS_WRITE)
+        made.chmod(made.stat().st_mode & ~folders.OTHERS_WRITE)
         return made.replace(entry / f"{_checksum(name, made)}{suffix}")
     finally:
         if os.getpid() == process:  # and not a child that a signal handler forked
@@ -101,7 +93,9 @@ def _store(cache: Path, name: str, suffix: str, make: Callable[[Path], None]) ->
 def _is_only_for(user: int, path: Path) -> bool:
     """Whether only this user can write to it. A link could lead anywhere."""
     status = path.lstat()
-    return status.st_uid == user and not (status.st_mode & OTHERS_WRITE or path.is_symlink())
+    return status.st_uid == user and not (
+        status.st_mode & folders.OTHERS_WRITE or path.is_symlink()
+    )
 
 
 def _checksum(name: str, path: Path) -> str:

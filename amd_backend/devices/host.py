@@ -115,9 +115,8 @@ class HostDevice(Device):
 
         def queue(addresses: list[int], stream: int | None) -> None:
             for slot, offset, bits, words in work.memsets:
-                ctypes.memmove(
-                    addresses[slot] + offset, np.uint32(bits).tobytes() * words, 4 * words
-                )
+                pattern = np.uint32(bits).tobytes() * words
+                ctypes.memmove(addresses[slot] + offset, pattern, len(pattern))
             filled = memoryview(bytearray(work.arguments)).cast("Q")
             for word, slot, offset in work.holes:
                 filled[word] = addresses[slot] + offset

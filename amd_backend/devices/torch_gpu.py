@@ -110,9 +110,8 @@ class TorchGpu(GpuDevice):
 
     def _kernel(self, module: c_void_p, name: str) -> Any:
         with self.current():
-            return _pointer(
-                self.driver.handle("ModuleGetFunction", module, name.encode()).value or 0
-            )
+            function = self.driver.handle("ModuleGetFunction", module, name.encode())
+        return _pointer(function.value or 0)
 
     def _recover(self, function: str, arguments: tuple[Any, ...], status: int) -> None:
         """A thread whose tensors all came from PyTorch's pool has no CUDA context yet."""

@@ -130,9 +130,8 @@ class LrnOp(Op):
 
 def _centred(inputs: int, size: int) -> Slide:
     """A window of an even size reaches further back. One that is far too large is cut down."""
-    before, after = (
-        min(reach, next_power_of_two(inputs)) for reach in (size // 2, (size - 1) // 2)
-    )
+    most = next_power_of_two(inputs)
+    before, after = min(size // 2, most), min((size - 1) // 2, most)
     return Slide(inputs, before + 1 + after, before=before, after=after)
 
 

@@ -73,9 +73,8 @@ def split_rows(loop: ReductionLoop, target: Target) -> Plan:
         loop, target, kernels, summed, _PARTIAL_VALUES, any_batch=True
     )
     arguments |= loop.temporary("summaries", loop.segments, _SUMMARY_VALUES)
-    return loop.plan(
-        _file(loop, "split"), loop.tuning.threads, Draft(constants, arguments, launches)
-    )
+    draft = Draft(constants, arguments, launches)
+    return loop.plan(_file(loop, "split"), loop.tuning.threads, draft)
 
 
 def _file(loop: ReductionLoop, strategy: str) -> str:

@@ -104,3 +104,8 @@ def test_a_stray_write_is_caught(host, port, byte):
     trial.memory[port].buffer[byte] ^= 1
     with pytest.raises(WrongResultError, match=f"round {port} is wrong"):
         trial.verify_guards()
+
+
+def test_an_alias_of_no_array_is_refused(host):
+    with pytest.raises(ValueError, match="@dy names no array"):
+        plan("layer_norm_backward x=f32:4x8 out=@dy", host)

@@ -26,8 +26,8 @@ def upload(device, memory):
 
 def download(device, array):
     layout = ab.Layout.of(array)
-    data = np.empty(layout.nbytes, np.uint8)
-    harness(device).read_bytes(array.data if isinstance(array, ab.Packed) else array, 0, data)
+    values = harness(device).download(array.data if isinstance(array, ab.Packed) else array)
+    data = values.ravel("K").view(np.uint8)
     return Memory(data, layout.shape, layout.dtype, layout.tag)
 
 

@@ -5,24 +5,14 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
 
-from amd_backend.checking.harness.host import Bytes, Harness, Shape
+from amd_backend.checking.harness.host import Harness, Shape
 from amd_backend.devices.cupy_gpu import array_over
 
 
 class CupyHarness(Harness):
     def view(self, buffer: Any, offset: int, shape: Shape, dtype: Any, strides: Shape) -> Any:
         return array_over(shape, np.dtype(dtype), buffer.data + offset, strides)
-
-    def upload(self, data: Bytes) -> Any:
-        buffer = self.buffer(data.size)
-        with buffer.device:
-            buffer.set(data)
-        return buffer
-
-    def queue_copy(self, x: Any, y: Any) -> None:
-        y.data.copy_from_device_async(x.data, x.nbytes)
 
     def own_stream(self) -> Any:
         with self.device.current():
@@ -36,11 +26,6 @@ class CupyHarness(Harness):
 
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
-
-    def read_bytes(self, array: Any, before: int, into: Bytes) -> None:
-        cupy.cuda.get_current_stream(self.device.index).synchronize()
-        source = array.data.ptr - before
-        runtime.memcpy(into.ctypes.data, source, into.size, runtime.memcpyDeviceToHost)
 
     def capture(
         self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]

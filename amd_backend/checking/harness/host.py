@@ -1,13 +1,15 @@
 """The harness of the host, and the base of those of GPUs."""
 
-import ctypes
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from ctypes import c_size_t, c_void_p, memmove
 from typing import Any
 
 import numpy as np
+
+from amd_backend.core.arrays import describe
 
 Shape = tuple[int, ...]
 Bytes = np.ndarray[Any, Any]
@@ -26,15 +28,13 @@ class Harness:
 
     def upload(self, data: Bytes) -> Any:
         """A buffer with a copy of these bytes."""
-        return self.duplicate(data)
+        buffer, data = self.buffer(data.size), np.ascontiguousarray(data)
+        self._copy("HtoD", _address(buffer), data.ctypes.data, data.size)
+        return buffer
 
     def queue_copy(self, x: Any, y: Any) -> None:
         """Copies the buffer x to the start of the buffer y."""
-        y[: x.size] = x
-
-    def read_bytes(self, array: Any, before: int, into: Bytes) -> None:
-        """Fills `into` from `before` bytes ahead of an array, once the current stream is done."""
-        ctypes.memmove(into.ctypes.data, array.ctypes.data - before, into.size)
+        self._copy("DtoD", _address(y), _address(x), x.size)
 
     def duplicate(self, buffer: Any) -> Any:
         self.queue_copy(buffer, twin := self.buffer(buffer.size))
@@ -47,7 +47,7 @@ class Harness:
         reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
         before = -sum(reach for reach in reaches if reach < 0)
         span = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
-        self.read_bytes(array, before, span)
+        self._copy("DtoH", span.ctypes.data, _address(array) - before, span.size)
         return np.ndarray(array.shape, array.dtype, span, before, array.strides)
 
     def own_stream(self) -> AbstractContextManager[Any]:
@@ -88,3 +88,20 @@ class Harness:
 
     def _milliseconds_between(self, start: Any, end: Any) -> float:
         raise NotImplementedError
+
+    def _copy(self, way: str, to: int, source: int, nbytes: int) -> None:
+        """On the current stream. It is waited for if it involves the host's memory."""
+        if self.device.kind == "host" or not nbytes:
+            memmove(to, source, nbytes)
+            return
+        with self.device.current():
+            driver, stream = self.device.driver, c_void_p(self.device.stream())
+            driver.make_current(self.device.index)  # CuPy leaves a new thread without a context
+            addresses = c_void_p(to), c_void_p(source)
+            driver.call(f"Memcpy{way}Async", *addresses, c_size_t(nbytes), stream)
+            if "H" in way:
+                driver.call("StreamSynchronize", stream)
+
+
+def _address(array: Any) -> int:
+    return describe(array, "array")[1]

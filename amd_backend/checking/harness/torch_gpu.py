@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from ctypes import c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
 import torch
 
-from amd_backend.checking.harness.host import Bytes, Harness, Shape
+from amd_backend.checking.harness.host import Harness, Shape
 from amd_backend.devices.device_array import DeviceArray
 
 
@@ -16,14 +15,6 @@ class TorchHarness(Harness):
     def view(self, buffer: Any, offset: int, shape: Shape, dtype: Any, strides: Shape) -> Any:
         address = buffer.address + offset
         return DeviceArray(self.device, buffer.owner, address, shape, np.dtype(dtype), strides)
-
-    def upload(self, data: Bytes) -> Any:
-        buffer, data = self.buffer(data.size), np.ascontiguousarray(data)
-        self._copy("HtoD", buffer.address, data.ctypes.data, data.size)
-        return buffer
-
-    def queue_copy(self, x: Any, y: Any) -> None:
-        self._copy("DtoD", y.address, x.address, x.size)
 
     def own_stream(self) -> Any:
         return torch.cuda.stream(torch.cuda.Stream(self.device.index))
@@ -36,9 +27,6 @@ class TorchHarness(Harness):
 
     def release_memory(self) -> None:
         torch.cuda.empty_cache()
-
-    def read_bytes(self, array: Any, before: int, into: Bytes) -> None:
-        self._copy("DtoH", into.ctypes.data, array.address - before, into.size)
 
     def capture(
         self, queue: Callable[..., None], calls: Sequence[dict[str, Any]]
@@ -60,14 +48,3 @@ class TorchHarness(Harness):
 
     def _milliseconds_between(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end))
-
-    def _copy(self, way: str, to: int, source: int, nbytes: int) -> None:
-        """On the current stream. It is waited for if it involves the host's memory."""
-        if not nbytes:
-            return
-        with self.device.current():
-            stream = c_void_p(self.device.stream())
-            addresses = c_void_p(to), c_void_p(source)
-            self.device.driver.call(f"Memcpy{way}Async", *addresses, c_size_t(nbytes), stream)
-            if "H" in way:
-                self.device.driver.call("StreamSynchronize", stream)

@@ -82,7 +82,6 @@ _TALL = ("x=f16:{n}x5x24x24 scale=f32:5", "x=bf16:{n}x24x5x5:nhwc shift=f32:24")
 FORWARD = Record(
     function=functions.batch_norm_forward,
     expect=_expect_forward,
-    traffic=("x", "residual", "y"),
     sample_arguments=(
         *_SAMPLES,
         "x=f32:4x8x4x4 out=@x post_ops=sum/prelu(f32:8x1x1)",
@@ -93,12 +92,10 @@ FORWARD = Record(
     ),
     draw_arguments=_draw_forward,
     tall_arguments=_TALL,
-    inference=functions.batch_norm,
 )
 BACKWARD = Record(
     function=functions.batch_norm_backward,
     expect=_expect_backward,
-    traffic=("dy", "x", "dx", "dresidual"),
     sample_arguments=(
         *_SAMPLES,
         "x=f32:4x8x4x4:nhwc scale=f32:8 dy=f32:4x8x4x4:nhwc out=@dy params=False",

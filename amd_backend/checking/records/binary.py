@@ -46,7 +46,6 @@ RECORDS = (
     Record(
         function=binary,
         expect=_expect_binary,
-        traffic=("a", "b", "y"),
         draw_arguments=_draw_binary,
         plain_call=lambda x: binary(x, x, "mul"),
         tall_arguments=("a=f16:{n}x1000 b=f16:1000 op=add",),
@@ -64,7 +63,6 @@ RECORDS = (
     Record(
         function=select,
         expect=_expect_select,
-        traffic=("condition", "a", "b", "y"),
         draw_arguments=_draw_select,
         plain_call=lambda x: select(x, x, 0),
         tall_arguments=("condition=bool:{n}x1000 a=f16:{n}x1000 b=-1",),

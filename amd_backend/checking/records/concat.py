@@ -31,7 +31,6 @@ RECORDS = (
     Record(
         function=concat,
         expect=_expect,
-        traffic=(*(f"arrays[{index}]" for index in range(_MOST_ARRAYS)), "y"),
         draw_arguments=_draw,
         plain_call=lambda x: concat([x, x], 1),
         tall_arguments=("arrays=f16:{n}x600/f16:{n}x400 axis=1",),

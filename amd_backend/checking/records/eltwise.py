@@ -55,7 +55,6 @@ RECORDS = (
     Record(
         function=eltwise,
         expect=_expect_eltwise,
-        traffic=("x", "y"),
         draw_arguments=_draw_eltwise,
         plain_call=lambda x: eltwise(x, "gelu_erf"),
         tall_arguments=("x=bf16:{n}x1001 op=gelu_erf",),
@@ -70,7 +69,6 @@ RECORDS = (
     Record(
         function=eltwise_backward,
         expect=_expect_eltwise_backward,
-        traffic=("dy", "x", "y", "dx"),
         draw_arguments=_draw_eltwise_backward,
         plain_call=lambda x: eltwise_backward(x, x, "swish"),
         tall_arguments=("dy=f16:{n}x1000 x=f16:{n}x1000 op=swish",),

@@ -87,7 +87,6 @@ _TALL = (
 FORWARD = Record(
     function=functions.group_norm_forward,
     expect=_expect_forward,
-    traffic=("x", "y"),
     sample_arguments=(
         *_SAMPLES,
         "x=f16:2x8x4x4 groups=2 out=@x post_ops=sum/prelu(f32:8x1x1) training=False",
@@ -96,13 +95,11 @@ FORWARD = Record(
     ),
     draw_arguments=_draw_forward,
     tall_arguments=_TALL,
-    inference=functions.group_norm,
     plain_call=partial(functions.group_norm_forward, groups=1),
 )
 BACKWARD = Record(
     function=functions.group_norm_backward,
     expect=_expect_backward,
-    traffic=("dy", "x", "dx"),
     sample_arguments=(
         *_SAMPLES,
         "x=f32:5x600 groups=2 scale=f32:600 activation=relu dy=f32:5x600 out=@dy",

@@ -114,16 +114,13 @@ def _records(rms: bool) -> tuple[Record, Record]:
     forward = Record(
         function=functions.rms_norm_forward if rms else functions.layer_norm_forward,
         expect=partial(_expect_forward, rms),
-        traffic=("x", "residual", "saved_x", "y"),
         sample_arguments=(*samples, *_FORWARD_SAMPLES),
         draw_arguments=partial(_draw_forward, rms),
         tall_arguments=tall,
-        inference=functions.rms_norm if rms else functions.layer_norm,
     )
     backward = Record(
         function=functions.rms_norm_backward if rms else functions.layer_norm_backward,
         expect=partial(_expect_backward, rms),
-        traffic=("dy", "x", "add_to_dx", "dx", "dresidual"),
         sample_arguments=(*samples, *_BACKWARD_SAMPLES),
         draw_arguments=partial(_draw_backward, rms),
         tall_arguments=tall,

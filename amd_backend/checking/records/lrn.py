@@ -7,7 +7,7 @@ from amd_backend.checking.dice import FLOAT_NAMES, INPUT_NAMES, Dice, Shape
 from amd_backend.checking.outcome import Expectations, Outcome
 from amd_backend.checking.record import Record
 from amd_backend.checking.records.windows import image, summed
-from amd_backend.primitives.lrn import MODES, lrn, lrn_backward, lrn_forward
+from amd_backend.primitives.lrn import MODES, lrn_backward, lrn_forward
 from amd_backend.reference.lrn import Neighbourhoods
 
 _LRN = ("x", "size", "alpha", "beta", "k", "mode", "axis")
@@ -49,25 +49,22 @@ _LRN_SAMPLES = (
     "x=f64:9x40 size=15 alpha=0.3",
 )
 _TALL_LRN = ("x=f16:{n}x16x9x9 size=5 alpha=0.3",)
-_LRN_FORWARD = Record(
+FORWARD = Record(
     function=lrn_forward,
     expect=_expect_lrn,
-    traffic=("x", "y", "workspace"),
+    moves_workspace=True,
     draw_arguments=partial(_draw_lrn, False),
     plain_call=lambda x: lrn_forward(x, 5, axis=2),
     tall_arguments=[f"{line} training=False" for line in _TALL_LRN],
     sample_arguments=(*_LRN_SAMPLES, "x=f16:2x6x5x5 size=3 alpha=1 training=False"),
-    inference=lrn,
 )
-RECORDS = (
-    _LRN_FORWARD,
-    Record(
-        function=lrn_backward,
-        expect=_expect_lrn_backward,
-        traffic=("dy", "x", "workspace", "dx"),
-        draw_arguments=partial(_draw_lrn, True),
-        tall_arguments=_TALL_LRN,
-        sample_arguments=_LRN_SAMPLES,
-        forward=_LRN_FORWARD,
-    ),
+BACKWARD = Record(
+    function=lrn_backward,
+    expect=_expect_lrn_backward,
+    moves_workspace=True,
+    draw_arguments=partial(_draw_lrn, True),
+    tall_arguments=_TALL_LRN,
+    sample_arguments=_LRN_SAMPLES,
+    forward=FORWARD,
 )
+RECORDS = (FORWARD, BACKWARD)

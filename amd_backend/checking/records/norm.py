@@ -63,7 +63,5 @@ def draw_inference(dice: Dice, words: list[str], *training_only: str) -> list[st
 def draw_backward(draw: Draw, dice: Dice, shape: Shape) -> list[str]:
     """`draw` gives the arguments of the forward pass, besides x."""
     dtype = dice.pick(FLOAT_NAMES)
-    out = dice.out(shape, dtype)
-    params = ["params=False"] if dice.chance(0.2) else []
-    x = f"x={dice.array(shape, dtype)}"
-    return [x, *draw(dice, shape), *dice.arrays(shape, 0.4, "dy"), *params, *out]
+    words = [f"x={dice.array(shape, dtype)}", *draw(dice, shape), *dice.arrays(shape, 0.4, "dy")]
+    return words + ["params=False"] * dice.chance(0.2) + dice.out(shape, dtype)

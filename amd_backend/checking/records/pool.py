@@ -11,7 +11,7 @@ from amd_backend.checking.outcome import Expectations, Outcome
 from amd_backend.checking.record import Record
 from amd_backend.checking.records.windows import image, listed, resized, summed
 from amd_backend.loops.windows.axes import Slide
-from amd_backend.primitives.pool import OPS, pool, pool_backward, pool_forward
+from amd_backend.primitives.pool import OPS, pool_backward, pool_forward
 
 _POOL = ("op", "kernel", "stride", "padding", "dilation", "axis")
 _MAX_WHOLE_WINDOW = 4096  # the reference takes a step for each tap
@@ -65,10 +65,10 @@ _POOL_SAMPLES = (
     "x=f64:1x3x20x21 op=max kernel=17 stride=3 dilation=1,2 padding=6",
 )
 _TALL_POOL = ("x=f16:{n}x8x20x20 op=max kernel=3 stride=2 padding=1",)
-_POOL_FORWARD = Record(
+FORWARD = Record(
     function=pool_forward,
     expect=_expect_pool,
-    traffic=("x", "y", "workspace"),
+    moves_workspace=True,
     draw_arguments=partial(_draw_pool, False),
     plain_call=lambda x: pool_forward(x, "max", 2),
     tall_arguments=_TALL_POOL,
@@ -78,17 +78,14 @@ _POOL_FORWARD = Record(
         "x=s64:2x3x9 op=max kernel=40 stride=3 padding=20",
         "x=s8:3x7x9x9 op=max kernel=2 training=False dtype=f16 post_ops=mul(f32:7x1x1)",
     ),
-    inference=pool,
 )
-RECORDS = (
-    _POOL_FORWARD,
-    Record(
-        function=pool_backward,
-        expect=_expect_pool_backward,
-        traffic=("dy", "workspace", "dx"),
-        draw_arguments=partial(_draw_pool, True),
-        tall_arguments=_TALL_POOL,
-        sample_arguments=_POOL_SAMPLES,
-        forward=_POOL_FORWARD,
-    ),
+BACKWARD = Record(
+    function=pool_backward,
+    expect=_expect_pool_backward,
+    moves_workspace=True,
+    draw_arguments=partial(_draw_pool, True),
+    tall_arguments=_TALL_POOL,
+    sample_arguments=_POOL_SAMPLES,
+    forward=FORWARD,
 )
+RECORDS = (FORWARD, BACKWARD)

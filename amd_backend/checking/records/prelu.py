@@ -49,7 +49,6 @@ RECORDS = (
     Record(
         function=prelu,
         expect=_expect_forward,
-        traffic=("x", "y"),
         draw_arguments=_draw_forward,
         plain_call=lambda x: prelu(x, x[0, 0], axis=2),
         tall_arguments=("x=f16:{n}x8x128 slope=f16:8 axis=1",),
@@ -64,7 +63,6 @@ RECORDS = (
     Record(
         function=prelu_backward,
         expect=_expect_backward,
-        traffic=("dy", "x", "dx"),
         draw_arguments=_draw_backward,
         plain_call=lambda x: prelu_backward(x, x, x[0, 0], axis=2),
         tall_arguments=("dy=f16:{n}x8x128 x=f16:{n}x8x128 slope=f32:8 axis=1",),

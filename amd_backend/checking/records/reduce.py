@@ -69,7 +69,6 @@ RECORDS = (
     Record(
         function=functions.reduce,
         expect=_expect,
-        traffic=("x", "y"),
         sample_arguments=(
             "x=bf16:37x1000 op=sum axis=-1 dtype=f32",
             "x=f32:3x5x24 op=mul axis=1 keepdims=True post_ops=add(f32:24)",

@@ -74,7 +74,6 @@ RECORDS = (
     Record(
         function=functions.reorder,
         expect=_expect,
-        traffic=("x", "y"),
         draw_arguments=_draw,
         tall_arguments=(
             "x=u8:{n}x1001 dtype=s8 src_zero_point=128",

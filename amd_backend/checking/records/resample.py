@@ -45,7 +45,6 @@ RECORDS = (
     Record(
         function=resample,
         expect=_expect_resample,
-        traffic=("x", "y"),
         draw_arguments=partial(_draw_resample, False),
         plain_call=lambda x: resample(x, 24, "linear"),
         tall_arguments=("x=u8:{n}x8x20x20 size=15,23 mode=linear",),
@@ -59,7 +58,6 @@ RECORDS = (
     Record(
         function=resample_backward,
         expect=_expect_resample_backward,
-        traffic=("dy", "dx"),
         draw_arguments=partial(_draw_resample, True),
         plain_call=lambda x: resample_backward(x, 512, "nearest"),
         tall_arguments=("dy=f16:{n}x8x20x20 size=15,11 mode=linear",),

@@ -36,7 +36,6 @@ def _record(function: Any, port: str) -> Record:
     return Record(
         function=function,
         expect=_expect,
-        traffic=("x", "y", "dy", "dx"),
         draw_arguments=partial(_draw, port),
         plain_call=lambda x: function(x, 4, axis=2),
         tall_arguments=(f"{port}=u8:{{n}}x12x80 groups=3",),

@@ -55,7 +55,6 @@ def _backward(array: str, options: str = "") -> str:
 FORWARD = Record(
     function=functions.softmax,
     expect=_expect_forward,
-    traffic=("x", "y"),
     sample_arguments=(
         "x=bf16:5x4096 out=@x",
         "x=f64:37x197 log=True",
@@ -73,7 +72,6 @@ FORWARD = Record(
 BACKWARD = Record(
     function=functions.softmax_backward,
     expect=_expect_backward,
-    traffic=("dy", "y", "dx"),
     sample_arguments=(
         _backward("bf16:5x4096", "out=@dy"),
         "dy=f32:37x10:ba y=f64:37x10 log=True",

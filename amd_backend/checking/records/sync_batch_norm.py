@@ -76,16 +76,12 @@ def gradient_in_two_halves(op: BatchNormBackwardOp, target: Target) -> Plan:
 
 class _ForwardOp(BatchNormOp):
     variants = (in_two_halves,)
-
-    def loop(self, target: Target) -> Any:
-        return self
+    loop = Op.loop
 
 
 class _BackwardOp(BatchNormBackwardOp):
     variants = (gradient_in_two_halves,)
-
-    def loop(self, target: Target) -> Any:
-        return self
+    loop = Op.loop
 
 
 class _Forward(PublicExecutor, op=_ForwardOp): ...
@@ -129,7 +125,7 @@ _COMMON: dict[str, Any] = {
         "x=bf16:1x16x5x5:nhwc",
     ),
 }
-_FORWARD = replace(batch_norm.FORWARD, function=sync_batch_norm_forward, inference=None, **_COMMON)
+_FORWARD = replace(batch_norm.FORWARD, function=sync_batch_norm_forward, **_COMMON)
 RECORDS = (
     _FORWARD,
     replace(batch_norm.BACKWARD, function=sync_batch_norm_backward, forward=_FORWARD, **_COMMON),

@@ -25,7 +25,6 @@ RECORDS = (
     Record(
         function=weighted_sum,
         expect=_expect_sum,
-        traffic=(*(f"arrays[{index}]" for index in range(MAX_AT_ONCE)), "y"),
         draw_arguments=_draw_sum,
         plain_call=lambda x: weighted_sum([x, x], [1, 2]),
         tall_arguments=("arrays=f16:{n}x1000/f16:{n}x1000 weights=2,-1",),

@@ -95,9 +95,8 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
     # The other axes extend whichever side would otherwise leave more of its last tile empty,
     # but not a side so short that a tile would take in scraps of them.
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
-    extend_rows = row_run >= tuning.min_transposed_run and _tile_use(loop, row_run) <= _tile_use(
-        loop, column_run
-    )
+    emptier = _tile_use(loop, row_run) <= _tile_use(loop, column_run)
+    extend_rows = emptier and row_run >= tuning.min_transposed_run
     (rows if extend_rows else columns).extend(others)
     try:
         return _tiles(loop, rows, columns, row_run, column_run)
@@ -198,10 +197,7 @@ def _tiles(
         return "y's rows do not end on whole bytes"
     height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack)
     down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
-    reading, writing = (
-        loop.matrix(columns, rows, read_pack),
-        loop.matrix(rows, columns, write_pack),
-    )
+    reading, writing = loop.matrix(columns, rows, read_pack), loop.matrix(rows, columns, write_pack)
     constants = {
         "TILE_ROWS": height,
         "TILE_COLUMNS": width,

@@ -125,7 +125,7 @@ class BatchNormOp(NormOp):
 class BatchNormBackwardOp(NormBackwardOp):
     forward: BatchNormOp
 
-    variants: ClassVar[Sequence[Variant]] = BACKWARD
+    variants: ClassVar[Sequence[Variant | Planner]] = BACKWARD
     saved: ClassVar[tuple[str, ...]] = ("x", "scale", "workspace")
 
     def loop(self, target: Target) -> ReductionLoop:

@@ -189,9 +189,8 @@ def _in_parts(
 def _if_small(plan: Plan, loop: GroupLoop, target: Target) -> Plan | str:
     tuning = GroupNormTuning.of(target)
     x, size = loop.groups.x, sum(nbytes for _, nbytes in plan.temporaries.values())
-    if size > max(
-        tuning.max_scratch_bytes, tuning.max_scratch_fraction * x.size * x.element.itemsize
-    ):
+    fraction = tuning.max_scratch_fraction * x.size * x.element.itemsize
+    if size > max(tuning.max_scratch_bytes, fraction):
         return f"its partial results would take {size} bytes"
     return plan
 

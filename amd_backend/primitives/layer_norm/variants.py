@@ -116,9 +116,7 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
         return f"{loop.members} elements and their sums do not fit in the registers of a block"
     with_next_row = needed + team.packs * (loop.pack_registers + x_registers)
     prefetch = with_next_row <= available
-    used = (
-        max(with_next_row, _amd_registers(loop, team, target)) if target.is_amd else with_next_row
-    )
+    used = max(with_next_row, _amd_registers(loop, team, target) if target.is_amd else 0)
     resident = max(1, target.registers // threads // used) if prefetch else 1
     resident = min(resident, tuning.gradient_blocks_per_unit)
 
@@ -188,12 +186,9 @@ def _column_finish(
 ) -> tuple[dict[str, int], dict[str, object], Launch]:
     """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
     needed = parts != 1 and loop.has("dscale", "dshift")
-    split, constants = loop.finishing(
-        loop.members, parts, threads, loop.tuning.gradient_finish_lanes
-    )
-    arguments = loop.temporary(
-        "column_partials", needed * parts * loop.members, _COLUMN_SUMS_VALUES
-    )
+    lanes, count = loop.tuning.gradient_finish_lanes, needed * parts * loop.members
+    split, constants = loop.finishing(loop.members, parts, threads, lanes)
+    arguments = loop.temporary("column_partials", count, _COLUMN_SUMS_VALUES)
     launch = Launch("finish_parameter_gradients", needed * split.tiles)
     return constants, {**arguments, "column_finish": split.fields}, launch
 
