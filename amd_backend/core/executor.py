@@ -109,7 +109,8 @@ class PublicExecutor(Executor):
         cls.op_type = op or cls.op_type
         device = inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None)
         fields = inspect.signature(cls.op_type).parameters.values()
-        cls.__signature__ = inspect.Signature([*fields, device]) if op else None
+        inherits = cls.__init__ is PublicExecutor.__init__
+        cls.__signature__ = inspect.Signature([*fields, device]) if inherits else None
 
     def __init__(self, *args: Any, device: DeviceLike = None, **kwargs: Any) -> None:
         if issubclass(self.op_type, BackwardOp):

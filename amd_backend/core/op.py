@@ -55,6 +55,10 @@ class Op(_Frozen):
         """What the variants plan from: the Op as one of the loops, or else itself."""
         return self
 
+    def candidates(self) -> Sequence[Variant | Planner]:
+        """The variants to ask."""
+        return self.variants
+
     @cached_property
     def ports(self) -> Ports:
         return Ports(self.main_result, self.out)
@@ -79,7 +83,7 @@ class Op(_Frozen):
     def plan(self, target: Target) -> Plan:
         """That of the first variant that accepts, in its default configuration."""
         loop, declined = self.loop(target), dict[str, str]()
-        for variant in map(Variant.of, self.variants):
+        for variant in map(Variant.of, self.candidates()):
             answer = self._ask(variant, variant.configurations[0], loop, target)
             if isinstance(answer, Plan):
                 return replace(answer, declined=declined)
@@ -89,7 +93,7 @@ class Op(_Frozen):
     def plans(self, target: Target) -> Iterator[Plan]:
         """Those of every variant that accepts, in each of its configurations."""
         loop = self.loop(target)
-        for variant in map(Variant.of, self.variants):
+        for variant in map(Variant.of, self.candidates()):
             answers = (self._ask(variant, each, loop, target) for each in variant.configurations)
             yield from (answer for answer in answers if isinstance(answer, Plan))
 

@@ -17,29 +17,17 @@ class Packed:
     4-bit elements is in the low half of their byte, and padding is zero bits.
     """
 
-    __slots__ = ("_data", "_layout", "_nbytes", "_tag")
+    __slots__ = ("_data", "_layout")
 
     def __init__(self, data: Array, layout: Layout) -> None:
         if not isinstance(layout, Layout):
             raise TypeError(f"layout is a {type(layout).__name__}; it must be a Layout")
-        if (tag := layout.tag) is None:
+        if layout.tag is None:
             raise ValueError(f"layout is {layout}; it must have a format tag, and so no gaps")
         if isinstance(data, Packed):
             raise TypeError("data is a Packed; it must be an array of uint8")
-        self._data, self._layout, self._tag, self._nbytes = data, layout, tag, layout.nbytes
-        self._locate("data")
-
-    def _locate(self, argument: str) -> tuple[Device, int]:
-        """The data's device and address. It is checked each time, as its owner can resize it."""
-        (device, shape, strides, dtype), address = describe(self._data, argument)
-        if dtype != np.uint8:
-            raise TypeError(f"{argument} has type {dtype}; it must be an array of uint8")
-        if shape != (self._nbytes,) or (self._nbytes > 1 and strides != (1,)):
-            raise ValueError(
-                f"{argument} has shape {shape} and strides {strides}; {self._layout} needs "
-                f"{self._nbytes} contiguous bytes, on one axis"
-            )
-        return device, address
+        self._data, self._layout = data, layout
+        _locate(self, "data")
 
     @property
     def data(self) -> Array:
@@ -64,15 +52,28 @@ class Packed:
         return Packed, (self._data, self._layout)
 
 
+def _locate(array: Packed, argument: str) -> tuple[Device, int]:
+    """The data's device and address. It is checked each time, as its owner can resize it."""
+    (device, shape, strides, dtype), address = describe(array.data, argument)
+    if dtype != np.uint8:
+        raise TypeError(f"{argument} has type {dtype}; it must be an array of uint8")
+    if shape != (nbytes := array.layout.nbytes,) or (nbytes > 1 and strides != (1,)):
+        raise ValueError(
+            f"{argument} has shape {shape} and strides {strides}; {array.layout} needs "
+            f"{nbytes} contiguous bytes, on one axis"
+        )
+    return device, address
+
+
 class _Packs(Library):
     """Leaves all but the layout to the library of the data."""
 
     def describe(self, array: Array, argument: str) -> tuple[Description, int]:
-        device, address = array._locate(f"{argument}.data")
-        return (device, array.shape, array._tag, array.layout.element.numpy), address
+        device, address = _locate(array, f"{argument}.data")
+        return (device, array.shape, str(array.layout.format), array.layout.element.numpy), address
 
     def extend_key(self, array: Array, key: list[Any]) -> int:
-        key += self, array.shape, array._tag, array.layout.element
+        key += self, array.shape, array.layout.format, array.layout.element
         return library_of(array.data, "data").extend_key(array.data, key)
 
     def materialize(self, array: Array, argument: str) -> Array:

@@ -64,7 +64,7 @@ class PReluBackwardOp(Op):
         arguments |= self.views(totals.matrix, "slope", axis=first)
         arguments |= self.views(totals.list, "dslope", axis=first)
         loop = totals.loop(target, self.compute_type, types, {}, arguments)
-        return totalling.Totalling("prelu/backward.hip", loop)
+        return totalling.Totalling("prelu/backward.hip", loop, 1 + loop.rescales)
 
 
 def _first_axis(x: Layout, slope: Layout, axis: int | None) -> int:

@@ -26,7 +26,7 @@ from amd_backend.loops.reductions.norm import INPUT_TYPES, result_type
 from amd_backend.loops.reductions.reduction import Reduction
 from amd_backend.loops.reductions.tuning import ReductionTuning
 
-_PARTIAL_VALUES = _SUMMARY_VALUES = 2  # backward needs only one of each
+_PARTIAL_VALUES = _SUMMARY_VALUES = 2
 
 
 class SoftmaxTuning(ReductionTuning):

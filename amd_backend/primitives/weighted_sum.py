@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -19,20 +19,17 @@ from amd_backend.core.operands import Place, temporary
 from amd_backend.core.options import as_number
 from amd_backend.core.plan import Plan, Step
 from amd_backend.core.ports import Ports, as_list, listed_port
+from amd_backend.core.tuning import Planner, Variant
 from amd_backend.devices import Target
 from amd_backend.loops.maps import variants as maps
 from amd_backend.loops.maps.elementwise import ElementwiseOp, Inputs, Terms
-from amd_backend.loops.maps.loop import MapLoop
 
 # Their descriptions must fit in the arguments of one launch.
 MAX_AT_ONCE = 16
 
 
-def in_turns(loop: MapLoop, target: Target) -> Plan | str:
+def in_turns(op: "WeightedSumOp", target: Target) -> Plan:
     """Each launch adds more arrays to a total that is kept in the compute type."""
-    op = cast(WeightedSumOp, loop.op)
-    if len(op.arrays) <= MAX_AT_ONCE:
-        return f"up to {MAX_AT_ONCE} arrays take only one launch"
     y, total = op.ports.layouts["y"], op.arrays[0].dense(op.compute_type)
     pairs = zip(op.arrays, op.factors, strict=True)
     terms = [(Place(listed_port(n)), *term) for n, term in enumerate(pairs)]
@@ -53,7 +50,13 @@ class WeightedSumOp(ElementwiseOp):
     _: KW_ONLY
     dtype: DTypeLike = None
 
-    variants = (in_turns, *maps.VARIANTS)
+    variants = (*maps.VARIANTS, in_turns)
+
+    def candidates(self) -> Sequence[Variant | Planner]:
+        return (in_turns,) if len(self.arrays) > MAX_AT_ONCE else maps.VARIANTS
+
+    def loop(self, target: Target) -> Any:
+        return self if len(self.arrays) > MAX_AT_ONCE else super().loop(target)
 
     @cached_property
     def factors(self) -> tuple[float, ...]:

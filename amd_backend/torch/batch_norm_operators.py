@@ -20,8 +20,8 @@ from amd_backend.torch.operators import (
     format_of,
     in_format,
     or_empty,
-    real_type,
     refuse_second_derivative,
+    statistics_type,
     type_of,
 )
 
@@ -37,7 +37,7 @@ def new_workspace(x: Tensor, relu: bool) -> Tensor:
     channels, pixels = x.shape[1], math.prod(x.shape[2:])
     last = channels > 1 and (pixels == 1 or format_of(x) != torch.contiguous_format)
     record = x.numel() // pack_for(as_dtype(x.dtype), channels if last else pixels) if relu else 0
-    return x.new_empty(2 * channels * real_type(x).itemsize + record, dtype=torch.uint8)
+    return x.new_empty(2 * channels * statistics_type(x).itemsize + record, dtype=torch.uint8)
 
 
 def _normalize(
@@ -85,7 +85,7 @@ def fake_batch_norm(x: Tensor, *rest: Any) -> Four:
     *_, relu, training = rest
     if not training:
         return fake_like(x), x.new_empty(0), x.new_empty(0), x.new_empty(0)
-    mean = x.new_empty(x.shape[1], dtype=real_type(x))
+    mean = x.new_empty(x.shape[1], dtype=statistics_type(x))
     return fake_like(x), mean, torch.empty_like(mean), new_workspace(x, relu)
 
 

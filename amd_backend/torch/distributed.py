@@ -16,7 +16,7 @@ from amd_backend.primitives.batch_norm.stages import (
 )
 from amd_backend.primitives.batch_norm.variants import SENT_SUMS_VALUES
 from amd_backend.torch.batch_norm_operators import fake_batch_norm, gradients, new_workspace
-from amd_backend.torch.operators import Operator, format_of, in_format, real_type, type_of
+from amd_backend.torch.operators import Operator, format_of, in_format, statistics_type, type_of
 
 
 def _local_sums_op(dy: Layout, x: Layout, relu: bool, out: Any) -> LocalSumsOp:
@@ -59,7 +59,7 @@ def local_sums(dy: Tensor, x: Tensor, workspace: Tensor, relu: bool) -> Tensor:
 
 
 def _fake_table(x: Tensor, *rows: int) -> Tensor:
-    return x.new_empty((*rows, x.shape[1]), dtype=real_type(x))
+    return x.new_empty((*rows, x.shape[1]), dtype=statistics_type(x))
 
 
 local_moments.register_fake(lambda x: _fake_table(x, MOMENTS_VALUES))

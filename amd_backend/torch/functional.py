@@ -48,7 +48,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     dtype, axis = _result_type(input, _RMS_NORM_WIDENS), _first_axis(input, normalized_shape)
-    eps = torch.finfo(operators.real_type(input)).eps if eps is None else eps
+    eps = torch.finfo(operators.statistics_type(input)).eps if eps is None else eps
     return layer_norm_operators.layer_norm(input, weight, None, axis, eps, True, dtype)[0]
 
 
@@ -198,7 +198,7 @@ def _result_type(input: Tensor, widening: frozenset[str]) -> Any:
     _check_float(input)
     device = input.device.type
     widens = device in widening and torch.is_autocast_enabled(device)
-    return operators.real_type(input) if widens else input.dtype
+    return operators.statistics_type(input) if widens else input.dtype
 
 
 def _first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:

@@ -16,8 +16,8 @@ from amd_backend.torch.operators import (
     format_of,
     in_format,
     or_empty,
-    real_type,
     row_major,
+    statistics_type,
     type_of,
 )
 
@@ -42,7 +42,7 @@ def group_norm(
 def _fake_group_norm(
     x: Tensor, weight: Any, bias: Any, groups: int, eps: float, dtype: torch.dtype
 ) -> tuple[Tensor, ...]:
-    mean = x.new_empty(x.shape[0], groups, dtype=real_type(x))
+    mean = x.new_empty(x.shape[0], groups, dtype=statistics_type(x))
     workspace = x.new_empty(2 * mean.numel() * mean.itemsize, dtype=torch.uint8)
     return fake_like(x, dtype), mean, torch.empty_like(mean), workspace
 

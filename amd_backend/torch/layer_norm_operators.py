@@ -13,8 +13,8 @@ from amd_backend.torch.operators import (
     differentiate_norm,
     fake_gradients,
     or_empty,
-    real_type,
     row_major,
+    statistics_type,
 )
 
 Three = tuple[Tensor, Tensor, Tensor]
@@ -41,7 +41,7 @@ def layer_norm(
 def _fake_layer_norm(
     x: Tensor, weight: Any, bias: Any, axis: int, eps: float, rms: bool, dtype: torch.dtype
 ) -> Three:
-    variance = x.new_empty(x.shape[:axis], dtype=real_type(x))
+    variance = x.new_empty(x.shape[:axis], dtype=statistics_type(x))
     return (
         x.new_empty(x.shape, dtype=dtype),
         variance.new_empty(0 if rms else variance.shape),

@@ -14,7 +14,7 @@ from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils._device import DeviceContext
 
 from amd_backend.torch import functional
-from amd_backend.torch.operators import real_type
+from amd_backend.torch.operators import statistics_type
 
 # Any other subclass may have its own add or ReLU. The last two are what tracers pass.
 _PLAIN_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
@@ -59,7 +59,7 @@ def _normalize(norm: BatchNorm, x: Tensor, residual: Tensor | None, relu: bool) 
     if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
         norm.num_batches_tracked.add_(1)
         if norm.momentum is None:  # a plain average, with no wait for the count
-            momentum = norm.num_batches_tracked.to(x.device, real_type(x)).reciprocal()
+            momentum = norm.num_batches_tracked.to(x.device, statistics_type(x)).reciprocal()
     uses_running = norm.track_running_stats or not norm.training
     mean, variance = (norm.running_mean, norm.running_var) if uses_running else (None, None)
     training = norm.training or (mean is None and variance is None)

@@ -152,8 +152,7 @@ def type_of(parameter: Tensor | None) -> Any:
     return None if parameter is None else parameter.dtype
 
 
-def real_type(x: Tensor) -> Any:
-    """That of x's statistics."""
+def statistics_type(x: Tensor) -> Any:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 

@@ -87,7 +87,7 @@ struct Backward {
   DEVICE void write_result(At at, const Inputs& in, const Vec<ChannelSummary, CHANNELS>& of) const {
     const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
     dresidual.write_if_wanted<CACHING>(at, g);
-    const auto result = [&](int i) { return of[i].plain_dx(g[i], input[i]); };
+    const auto result = [&](int i) { return of[i].template dx<false>(g[i], input[i]); };
     dx.write<CACHING>(at, vec_of<VEC>(result));
   }
 
@@ -123,7 +123,8 @@ struct Backward {
       NO_UNROLL for (int i = 0; i < VEC; ++i) {
         const At at{pack.outer, pack.inner + i};
         const Vec<Real, 1> g = gate(dy.read<1>(at), passed >> i);
-        const Vec<Real, 1> result{{summary_of(i).dx(g[0], x.read<1>(at)[0])}};
+        const ChannelSummary summary = summary_of(i);
+        const Vec<Real, 1> result{{summary.dx<true>(g[0], x.read<1>(at)[0])}};
         dresidual.write_if_wanted(at, g);
         dx.write(at, result);
       }

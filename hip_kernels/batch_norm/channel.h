@@ -3,30 +3,23 @@
 #include "reductions/norm/affine.h"
 #include "reductions/norm/gradient.h"
 
-// dx = g * gain + (x - centre) * slope + bias. For extreme data the summary is scaled, and
-//
-//   dx = (g * g_scale + (x * x_scale - centre) * slope + bias) * gain
-//
-// where the two scales are powers of two, which keep each step in range.
+// dx = (g * g_scale + (x * x_scale - centre) * slope + bias) * gain. The two scales are powers of
+// two, which keep each step in range. They are 1 for all but extreme data.
 struct alignas(16) ChannelSummary {
   Real centre;
   Real slope;
   Real bias;
   Real gain;
-  Real x_scale;  // 0 in a plain summary
+  Real x_scale;
   Real g_scale;
 
-  DEVICE bool is_scaled() const { return RESCALES && x_scale != 0; }
+  DEVICE bool is_scaled() const { return RESCALES && (x_scale != 1 || g_scale != 1); }
 
-  DEVICE Real plain_dx(Real g, Real x) const {
-    if constexpr (GLOBAL_STATISTICS) return exact_product(g, gain);
-    else return multiply_add(x - centre, slope, multiply_add(g, gain, bias));
-  }
-
+  template <bool SCALED>
   DEVICE Real dx(Real g, Real x) const {
-    if (!is_scaled()) return plain_dx(g, x);
-    const Real scaled_g = exact_product(g, g_scale);
-    const Real projected = multiply_add(multiply_add(x, x_scale, -centre), slope, scaled_g + bias);
+    const Real scaled_g = SCALED ? exact_product(g, g_scale) : g;
+    const Real deviation = SCALED ? multiply_add(x, x_scale, -centre) : x - centre;
+    const Real projected = multiply_add(deviation, slope, scaled_g + bias);
     return exact_product(GLOBAL_STATISTICS ? scaled_g : projected, gain);
   }
 };
@@ -41,18 +34,16 @@ struct Channel {
   }
 
   DEVICE ChannelSummary plain_summary(Real scale, const Means& means) const {
-    const Real gain = scale * inverse_deviation, bias = means.h * means.gh - means.g;
-    return {mean, -means.gh * gain * inverse_deviation, bias * gain, gain};
+    const Real bias = means.h * means.gh - means.g;
+    return {mean, -means.gh * inverse_deviation, bias, scale * inverse_deviation, 1, 1};
   }
 
-  // Whether plain_summary stays in range, for sums that were not shrunk. If the means' terms are
-  // not large, g * gain overflows only if dx does.
+  // Whether plain_summary stays in range, for sums that were not shrunk.
   DEVICE bool is_plain(Real scale, const Means& means) const {
-    const ChannelSummary plain = plain_summary(scale, means);
-    const auto fits = [](Real product) { return within_range(math::fabs(product)); };
-    const bool large = is_large(math::fabs(plain.bias) + math::fabs(means.gh * plain.gain));
-    const bool kept = (scale == 0) | (fits(plain.gain) & ((means.gh == 0) | fits(plain.slope)));
-    return !RESCALES || (!large & kept & fits(inverse_deviation));
+    const auto fits = [&](Real factor) {
+      return (factor == 0) | within_range(math::fabs(factor * inverse_deviation));
+    };
+    return !RESCALES || (fits(1) & fits(scale) & fits(means.gh));
   }
 
   // scale * inverse_deviation can be out of range even if dx is not. So the gain keeps as much of

@@ -19,7 +19,7 @@ struct Args : Forward {
   Split apply;
   Fold fold;
   LocalMoments local_moments;  // across processes: this one's moments, which a first call writes
-  Merged merged;               // all of theirs, from merge_moments.hip; a second call reads them
+  Merged merged;               // those of all, from merge_moments.hip; a second call reads them
 };
 
 KERNEL partial_moments(const Args a) {

@@ -163,8 +163,8 @@ DEVICE f64 rough_reciprocal(f64 x) { return 1 / x; }
 DEVICE f64 rough_root(f64 x) { return sqrt(x); }
 DEVICE f64 rough_quotient(f64 a, f64 b) { return a / b; }
 
-// a * b + c, where a factor may be denormal on any device. It may or may not be fused.
-DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return a * b + c; }
+// a * b + c, fused, so that only the result need be in range. A factor may be denormal.
+DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return fma(a, b, c); }
 
 // What load_streaming and store_streaming move. They ask the caches to evict it first.
 struct alignas(16) Quad { u32 words[4]; };
@@ -313,7 +313,7 @@ DEVICE f16 to_f16(f32 x) {
   return bit_cast<f16>(_Float16(x));
 }
 
-DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
+DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 
 #ifdef ON_AMD
 using NativeQuad = u32 __attribute__((ext_vector_type(4)));

@@ -29,7 +29,10 @@ struct alignas((RESCALES ? 1 : 2) * sizeof(Real)) ChannelSums {
 
 using ShrunkSums = Shrunk<ChannelSums>;
 
-// For one channel, dx = (t * weight - mean_g - h * mean_gh) * gain.
+// SiLU's slope reaches 1.1, so dx is worked out from half of t, which cannot overflow.
+constexpr Real T_SCALE = SILU && RESCALES ? 0.5 : 1;
+
+// For one channel, dx = (t * T_SCALE * weight - mean_g - h * mean_gh) * gain.
 struct ChannelProjection {
   Real mean_g;
   Real mean_gh;
@@ -69,17 +72,16 @@ struct Channel {
     const Real weight = group.shrunk(scale);
     const int moved = math::smaller(floor_log2(weight) + 1, -exponent_of(group.gain));
     const Real less = power_of_two(-math::larger(moved, 0));
-    return {group.mean_g * less, group.mean_gh * less, weight * less,
-            exact_product(group.gain, reciprocal(less))};
+    return {group.mean_g * less * T_SCALE, group.mean_gh * less * T_SCALE, weight * less,
+            exact_product(exact_product(group.gain, reciprocal(less)), 1 / T_SCALE)};
   }
 
   DEVICE Real dx(Real dy, Real x, const ChannelProjection& own) const {
-    const Real h = statistics.normalize(x);
+    const Real h = statistics.normalize(x), t = before_activation(dy * T_SCALE, h);
     if constexpr (GLOBAL_STATISTICS) {
-      return before_activation(unprojected(dy, scale, statistics.inverse_deviation), h);
+      return unprojected(t, scale, statistics.inverse_deviation) * (1 / T_SCALE);
     }
-    const Real g = before_activation(dy * own.weight, h);
-    return exact_product(g - own.mean_g - h * own.mean_gh, own.gain);
+    return exact_product(t * own.weight - own.mean_g - h * own.mean_gh, own.gain);
   }
 };
 

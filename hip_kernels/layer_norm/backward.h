@@ -57,8 +57,9 @@ struct alignas(2 * sizeof(Real)) ColumnSums {
   Real dshift;
 
   DEVICE void add(Real dy, Real h) {
-    if constexpr (present<Dscale>) settle(dscale = multiply_add(dy, h * COLUMN_SCALE, dscale));
-    if constexpr (present<Dshift>) settle(dshift = multiply_add(dy, COLUMN_SCALE, dshift));
+    const Real term = RESCALES ? exact_product(dy, COLUMN_SCALE) : dy;
+    if constexpr (present<Dscale>) settle(dscale = multiply_add(term, h, dscale));
+    if constexpr (present<Dshift>) settle(dshift = exact_sum(dshift, term));
   }
 
   DEVICE ColumnSums operator+(const ColumnSums& other) const {

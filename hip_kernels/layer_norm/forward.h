@@ -69,10 +69,11 @@ struct Forward {
 
   DEVICE static Vec<Real, VEC> affine(const PackOf<Input, VEC>& input, const Parameters& parameters,
                                       const Statistics& statistics) {
-    Vec<Real, VEC> values = statistics.normalize(widen(input));
-    if constexpr (present<Scale>) values = values * widen(parameters.scale);
-    if constexpr (present<Shift>) values = values + widen(parameters.shift);
-    return values;
+    const Vec<Real, VEC> h = statistics.normalize(widen(input));
+    const Vec<Real, VEC> scale = widen(parameters.scale), shift = widen(parameters.shift);
+    if constexpr (!present<Shift>) return present<Scale> ? h * scale : h;
+    else if constexpr (!present<Scale>) return h + shift;
+    else return vec_of<VEC>([&](int i) { return math::fma(h[i], scale[i], shift[i]); });
   }
 
   DEVICE Real largest_in(At at, const PackOf<Input, VEC>& input, const Parameters& parameters,

@@ -4,7 +4,10 @@
 //   dslope = sum of dy * x where x <= 0
 //
 // reductions/totalling.h maps threads to the data. Reads dy and x once and writes dx once.
+#include "reductions/signed_sums.h"
 #include "reductions/totalling.h"
+
+using Combine = Conditional<RESCALES, AddScaled, Add>;
 
 struct Inputs {
   PackOf<Dy, VEC> dy;
@@ -23,15 +26,20 @@ struct Args : Reduction {
     return {dy.load<VEC>(at), x.load<VEC>(at), slope.load<VEC>(at)};
   }
 
-  DEVICE Vec<Real, VEC> terms(At at, const Inputs& in) const {
+  DEVICE auto terms(At at, const Inputs& in) const {
     const Vec<Real, VEC> g = widen(in.dy), input = widen(in.x), leaked = g * widen(in.slope);
     dx.write(at, vec_of<VEC>([&](int i) { return math::pick(input[i] > 0, g[i], leaked[i]); }));
-    return vec_of<VEC>([&](int i) { return input[i] > 0 ? 0 : g[i] * input[i]; });
+    return vec_of<VEC>([&](int i) {
+      if constexpr (RESCALES) return input[i] > 0 ? Factors{} : Factors{g[i], input[i]};
+      else return input[i] > 0 ? 0 : g[i] * input[i];
+    });
   }
 
-  template <int N>
-  DEVICE void emit(At at, const Vec<Real, N>& totals) const { dslope.write(at, totals); }
+  template <class Total, int N>
+  DEVICE void emit(At at, const Vec<Total, N>& totals) const {
+    dslope.write(at, vec_of<N>([&](int i) { return sum_of(totals[i]) * unit_of(totals[i]); }));
+  }
 };
 
-KERNEL reduce_segments(const Args a) { reduce_tiles(a, Add{}); }
-KERNEL finish_segments(const Args a) { finish_tiles(a, Add{}); }
+KERNEL reduce_segments(const Args a) { reduce_tiles(a, Combine{}); }
+KERNEL finish_segments(const Args a) { finish_tiles(a, Combine{}); }

@@ -5,7 +5,7 @@
 //
 // reductions/totalling.h maps threads to the data. Reads x once and writes y once.
 #include "common/epilogue.h"
-#include "reduce/scaled_totals.h"
+#include "reductions/scaled_totals.h"
 #include "reductions/totalling.h"
 
 struct Args : Reduction {

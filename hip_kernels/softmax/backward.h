@@ -3,7 +3,7 @@
 //   dx = y * (dy - sum(dy * y))
 //   dx = dy - e^y * sum(dy)       under LOG
 #pragma once
-#include "reductions/totals.h"
+#include "reductions/signed_sums.h"
 
 constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
 
@@ -16,9 +16,10 @@ struct Softmax {
     PackOf<Dy, VEC> dy;
     PackOf<Y, VEC> y;
   };
-  using Partial = Real;
-  using Combine = Add;
-  using Summary = Real;
+  // Without LOG the sum is a weighted mean of dy, which cannot overflow.
+  using Combine = Conditional<LOG && RESCALES, AddScaled, Add>;
+  using Partial = Totals<Combine, 1>::Total;
+  using Summary = Partial;
 
   template <Caching CACHING>
   DEVICE Loaded load(At at) const {
@@ -31,18 +32,22 @@ struct Softmax {
 
   // Under LOG nothing uses y yet, so it is not read.
   template <class AWalk>
-  DEVICE Vec<Real, SEGMENTS> scan(const AWalk& walk) const {
+  DEVICE Vec<Partial, SEGMENTS> scan(const AWalk& walk) const {
     return streamed_totals(walk, [&](At at) { return load<CACHED>(at); },
-                           [](At, const Loaded& in) { return terms(in); }, Add{});
+                           [](At, const Loaded& in) { return terms(in); }, Combine{});
   }
 
-  DEVICE static Real summarize(Real sum) { return sum; }
+  DEVICE static Summary summarize(const Partial& total) { return total; }
 
   template <Caching CACHING>
-  DEVICE void write(At at, const Loaded& in, const Vec<Real, SEGMENTS>& sums) const {
+  DEVICE void write(At at, const Loaded& in, const Vec<Summary, SEGMENTS>& totals) const {
     const Vec<Real, VEC> g = widen(in.dy), out = widen(in.y);
     dx.write<CACHING>(at, vec_of<VEC>([&](int i) {
-      return LOG ? g[i] - math::quick_exp(out[i]) * sums[i] : out[i] * (g[i] - sums[i]);
+      const Real sum = sum_of(totals[i]), unit = unit_of(totals[i]);
+      if constexpr (LOG) return math::fma(-math::quick_exp(out[i]) * unit, sum, g[i]);
+      // The difference is taken of halves, so it cannot overflow.
+      else if constexpr (RESCALES) return 2 * out[i] * (g[i] * Real(0.5) - sum * Real(0.5));
+      else return out[i] * (g[i] - sum);
     }));
   }
 };

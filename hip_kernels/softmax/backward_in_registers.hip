@@ -12,7 +12,8 @@ KERNEL softmax_rows(const Args a) {
     Held<Dy> dy = hold(row, a.dy);
     Held<Y> y = hold(row, a.y);
     issue_loads();
-    const auto sums = held_totals<Add>(team, row, [&](int k) { return a.terms({dy[k], y[k]}); });
+    const auto terms = [&](int k) { return a.terms({dy[k], y[k]}); };
+    const auto sums = held_totals<Args::Combine>(team, row, terms);
     keep_packed(dy);
     keep_packed(y);
     row.each([&](int k, At at) { a.write<CACHED>(place(at), {dy[k], y[k]}, sums); });

@@ -109,3 +109,9 @@ def test_a_stray_write_is_caught(host, port, byte):
 def test_an_alias_of_no_array_is_refused(host):
     with pytest.raises(ValueError, match="@dy names no array"):
         plan("layer_norm_backward x=f32:4x8 out=@dy", host)
+
+
+@pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
+def test_the_bytes_moved_count_the_first_input_and_the_main_result(host, record):
+    ports = list(plan(record.samples[0].line, host).ports.layouts)
+    assert {ports[0], record.main_result} <= set(record.traffic(ports))

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import inspect
 
 import numpy as np
 import pytest
@@ -172,3 +173,21 @@ def test_explain_refuses_an_option_that_equals_a_cached_one(host):
     ab.explain(ab.pool, x, "max", (2, 2))
     with pytest.raises(TypeError, match=r"kernel is 2\.0"):
         ab.explain(ab.pool, x, "max", (2.0, 2.0))
+
+
+def test_every_plan_of_a_long_sum_takes_all_its_arrays(host):
+    op = ab.WeightedSum([ab.Layout(8, "f32")] * 20, device=host).op
+    assert [plan.variant for plan in op.plans(host.target)] == ["in_turns"]
+
+
+def test_results_keep_their_order(host):
+    x = ab.Layout((2, 6), "f32")
+    results = ab.LayerNormForward(
+        x, residual=x, dtype="s8", dst_scale="dynamic", device=host
+    ).results
+    assert list(results) == ["y", "saved_x", "mean", "variance", "dst_scale"]
+
+
+def test_a_plain_subclass_of_an_executor_keeps_its_signature():
+    subclass = type("Subclass", (ab.Softmax,), {})
+    assert inspect.signature(subclass) == inspect.signature(ab.Softmax)

@@ -67,6 +67,15 @@ def test_a_barrier_that_waits_for_a_prefetch_is_reported(architecture):
 
 
 @pytest.mark.portability
+@pytest.mark.parametrize("left", [0, 1])
+def test_a_wait_on_the_way_to_a_barrier_is_reported(left):
+    store = "if (threadIdx.x % WAVE == 0) slots"
+    wait = f'asm volatile("s_waitcnt vmcnt({left})"); {store}'
+    planted = compiled(HIPRTC, "gfx1100", GRADIENTS, store, wait)
+    assert "prefetch at a barrier" in " ".join(faults(*planted))
+
+
+@pytest.mark.portability
 @pytest.mark.parametrize(
     ("architecture", "by_8", "by_4"),
     [

@@ -1,4 +1,4 @@
-"""Norms' gradients that fit their type, though the sums of dy, or dy times a scale, do not."""
+"""Gradients that fit their type, though the sums of dy, or dy times a scale, do not."""
 
 import numpy as np
 import pytest
@@ -166,3 +166,59 @@ def test_gradients_where_dy_times_h_overflows_before_a_tiny_scale(device, line, 
     dy, scale = (normal(*shape, seed=1) + 1) * 5e37, np.full(count, 1e-33, np.float32)
     values = {"x": normal(*shape, dtype=dtype), "dy": dy.astype(dtype), "scale": scale}
     assert check(f"{line} scale=f32:{count} shift=f32:{count}", device, **values).ratio <= 1
+
+
+def test_a_tiny_h_under_a_huge_dy(device):
+    x, dy = normal(20, 64) * np.float32(1e-36), np.full((20, 64), 1e30, np.float32)
+    _, saved = ab.rms_norm_forward(put(device, x), put(device, np.ones(64, "f")), eps=1)
+    dscale = get(device, ab.rms_norm_backward(put(device, dy), saved).dscale)
+    np.testing.assert_allclose(dscale, (np.float64(x) * 1e30).sum(0), 0, 2e-8 * 1e-3)
+
+
+@pytest.mark.parametrize("given", ["", "mean=f32:1x1 variance=f32:1x1"])
+@pytest.mark.parametrize("width", [4, 9000])
+def test_a_flat_slope_where_dy_times_the_scale_overflows(device, width, given):
+    x, dy = np.resize(np.float32([-1, 1]), (1, 1, width)), np.ones((1, 1, width), "f")
+    dy[..., ::2] = 1e20
+    statistics = {"mean": np.float32([[0]]), "variance": np.float32([[1]])} if given else {}
+    arrays = {name: put(device, array) for name, array in statistics.items()}
+    scale = put(device, np.float32([1e20]))
+    _, saved = ab.group_norm_forward(put(device, x), 1, scale, activation="silu", **arrays)
+    dx = get(device, ab.group_norm_backward(put(device, dy), saved).dx)
+    np.testing.assert_allclose(dx[..., ::2], 0, atol=1e16)
+
+
+@pytest.mark.parametrize(("dtype", "scale", "eps"), [("f2", 1e34, 1e-5), ("f4", 1.1, 1e-12)])
+def test_a_constant_dy_cancels_exactly_in_batch_norm(device, dtype, scale, eps):
+    x, dy = (put(device, np.full((4, 1), value, dtype)) for value in (1, 1000.77))
+    _, saved = ab.batch_norm_forward(x, put(device, np.float32([scale])), eps=eps)
+    assert not get(device, ab.batch_norm_backward(dy, saved).dx).any()
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 2), 1), ((3, 500), 1), ((4, 8), 0), ((150, 8), 0), ((2, 140000), 1)]
+)
+def test_softmax_gradients_near_the_top(device, shape, axis, log):
+    """The second row has a tiny dy, which must keep its digits."""
+    weights = np.exp(normal(*shape, dtype=float) / 50)
+    weights /= weights.sum(axis, keepdims=True)
+    dy = np.full(shape, 3e38)
+    if not log:
+        np.moveaxis(dy, axis, 0)[0] *= -1
+    np.moveaxis(dy, axis, 1)[1] = 1e-25
+    array = f"f32:{shape[0]}x{shape[1]}"
+    values = {"dy": np.float32(dy), "y": np.float32(np.log(weights) if log else weights)}
+    line = f"softmax_backward dy={array} y={array} axis={axis} log={log}"
+    assert check(line, device, **values).ratio <= 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((6, 8), 1), ((3, 600), 0), ((3, 70000), 0)])
+def test_a_slopes_gradient_whose_terms_overflow(device, shape, axis):
+    """Half of each slope's terms nearly cancel the others. The second has only tiny ones."""
+    x, dy = np.full(shape, -4, np.float32), np.full(shape, 3e38, np.float32)
+    np.moveaxis(dy, axis, 0)[:, shape[1 - axis] // 2 :] *= np.float32(-0.999999)
+    np.moveaxis(dy, axis, 0)[1] = 1e-30
+    array = f"f32:{shape[0]}x{shape[1]}"
+    line = f"prelu_backward dy={array} x={array} slope=f32:{shape[axis]} axis={axis}"
+    assert check(line, device, x=x, dy=dy, slope=np.full(shape[axis], 0.5, "f")).ratio <= 1

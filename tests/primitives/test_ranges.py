@@ -217,12 +217,12 @@ def test_a_huge_scale_of_constant_data(device, dtype, large):
 
 
 @pytest.mark.parametrize("scale", [2.0**50, 2.0**100])
-def test_a_shift_that_brings_y_back_into_range(gpu, scale):
-    """The host does not fuse the multiply with the add, so there the product must fit."""
+def test_a_shift_that_brings_y_back_into_range(device, scale):
     values = {"scale": scale, "shift": -(2.0**127), "mean": 0, "variance": 1}
-    arrays = {name: put(gpu, [value], np.float32) for name, value in values.items()}
-    y = ab.batch_norm(put(gpu, [[2.5 * 2.0**127 / scale]], np.float32), eps=0, **arrays)
-    np.testing.assert_allclose(get(gpu, y), 1.5 * 2.0**127, 1e-6)
+    arrays = {name: put(device, [value], np.float32) for name, value in values.items()}
+    x = put(device, [[2.5 * 2.0**127 / scale]], np.float32)
+    for norm in (ab.batch_norm, ab.layer_norm):
+        np.testing.assert_allclose(get(device, norm(x, eps=0, **arrays)), 1.5 * 2.0**127, 1e-6)
 
 
 def test_a_denormal_deviation_counts_as_none(device):

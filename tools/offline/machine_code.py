@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from typing import NamedTuple
 
 _LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
@@ -114,11 +113,17 @@ class Code:
 
     @property
     def waits_at_barrier(self) -> bool:
-        """Whether a barrier in that loop first waits for all loads."""
-        code = self.instructions
-        barriers = (i for i in self._main_loop if code[i].text.startswith("s_barrier"))
-        before = (takewhile(lambda each: each.text[:2] == "s_", code[i::-1]) for i in barriers)
-        return any(each.loads_left == 0 for scalar in before for each in scalar)
+        """Whether it waits for those loads, or all but the last few, on its way to a barrier."""
+        loads, code = sorted(self._outer_loads()), self.instructions
+        barriers = {i for i in self._main_loop if code[i].text.startswith("s_barrier")}
+        if not (loads and barriers):
+            return False
+        # What an inner loop waits for is its own loads.
+        way = self._reached_from(
+            loads[-1], barriers | {i for i in self._main_loop if code[i].loads}
+        )
+        waits = (code[i].loads_left for i in way & self._main_loop)
+        return any(left is not None and left <= min(len(loads) - 1, _LAST_LOADS) for left in waits)
 
     def _waits_straight_after(self, load: int, most_left: int) -> bool:
         work = 0

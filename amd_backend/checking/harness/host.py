@@ -34,6 +34,7 @@ class Harness:
 
     def queue_copy(self, x: Any, y: Any) -> None:
         """Copies the buffer x to the start of the buffer y."""
+        assert x.size <= y.size * y.itemsize, "y is too short"
         self._copy("DtoD", _address(y), _address(x), x.size)
 
     def duplicate(self, buffer: Any) -> Any:

@@ -72,15 +72,17 @@ class NormOp(Op):
         return {"CENTRED": self.centred, "GLOBAL_STATISTICS": self.variance is not None}
 
     def declare_norm(self, ports: Ports, statistics: Layout, quantized: bool) -> None:
-        """The statistics, given and saved, and y."""
+        """Any given statistics, and y."""
         if self.centred:
             require_together(mean=self.mean, variance=self.variance)
         check_eps(self.eps, self.compute_type)
         ports.add_inputs(statistics.shape, mean=self.mean, variance=self.variance)
         ports.add_result("y", self.x.dense(result_type(ports, self.dtype, quantized)), over=["x"])
-        if as_flag("training", self.training):
-            for name in ("mean", "variance") if self.centred else ("variance",):
-                ports.add_result(name, statistics, optional=True)
+        as_flag("training", self.training)
+
+    def save_statistics(self, ports: Ports, statistics: Layout) -> None:
+        for name in ("mean", "variance") if self.centred else ("variance",):
+            ports.add_result(name, statistics, optional=True)
 
     def statistics_views(self, matrix: Matrix, axis: int) -> dict[str, View | None]:
         """The means and variances: those that it is given, and those that it writes."""

@@ -57,7 +57,7 @@ class BatchNormOp(NormOp):
         if not (activation is None or (isinstance(activation, str) and activation == "relu")):
             raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
         running = {"running_mean": self.running_mean, "running_variance": self.running_variance}
-        given = self.mean is not None
+        given = require_together(mean=self.mean, variance=self.variance)
         if require_together(**running) and given:
             raise ValueError(
                 "running_mean and running_variance are given with mean and variance; global "
@@ -73,6 +73,7 @@ class BatchNormOp(NormOp):
         # oneDNN's int8 inference: the scale and shift are taken to quantize the result.
         self.declare_norm(ports, statistics, quantized=given and x.element == S8)
         if self.training:
+            self.save_statistics(ports, statistics)
             parts = {"mean": statistics.nbytes, "inv_std": statistics.nbytes}
             parts |= {"relu": math.prod(self._record_shape)} if activation else {}
             ports.add_workspace(self.compute_type.itemsize, **parts)

@@ -118,7 +118,7 @@ class LocalSumsOp(BatchNormBackwardOp):
 class FromSumsOp(BatchNormBackwardOp):
     """Takes local_sums, their total all_sums, and each channel's count.
 
-    The parameter gradients are this process's part of theirs.
+    The parameter gradients are this process's part of the whole.
     """
 
     _: KW_ONLY

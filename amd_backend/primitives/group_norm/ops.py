@@ -45,6 +45,7 @@ class GroupNormOp(NormOp):
         ports.add_inputs((self.grouped.channels,), scale=self.scale, shift=self.shift)
         self.declare_norm(ports, statistics, quantized=self.dst_scale is not None)
         if self.training:
+            self.save_statistics(ports, statistics)
             # What the rounded means and variances do not tell.
             parts = dict.fromkeys(("mean_offset", "inv_std"), statistics.nbytes)
             ports.add_workspace(self.compute_type.itemsize, **parts)

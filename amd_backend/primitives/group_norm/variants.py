@@ -137,7 +137,7 @@ def _wanted_channels(loop: GroupLoop) -> int:
 
 
 def _by_channels(loop: GroupLoop, target: Target) -> ReductionLoop | str:
-    """With each group folded into a column for each of its channels: see common/fold.h."""
+    """With each group folded into a column for each of its channels: see reductions/fold.h."""
     tuning = GroupNormTuning.of(target)
     groups = loop.groups
     if not groups.x.size:

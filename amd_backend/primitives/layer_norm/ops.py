@@ -60,6 +60,8 @@ class LayerNormOp(NormOp):
             ports.add_input("residual", self.residual, x.shape, INPUT_TYPES)
             if self.training or ports.requested("x"):
                 ports.add_result("x", x.dense(self._normalized_type), over=["residual"])
+        if self.training:
+            self.save_statistics(ports, self.rows.statistics)
         if isinstance(self.dst_scale, str):
             self._declare_dynamic_scale(ports, ports.layouts["y"].element)
 

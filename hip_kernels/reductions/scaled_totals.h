@@ -1,4 +1,6 @@
 // Sums and products whose partial results cannot leave the range of Real.
+//
+// The file that includes this says what is summed: x itself or, for a NORM, |x|^POWER.
 #pragma once
 #include "common/range.h"
 #include "reductions/totals.h"
@@ -20,9 +22,24 @@ struct ScaledSum {
 
 DEVICE Real in_units(Real x, Real unit) { return POWER ? x * reciprocal(unit) : x / unit; }
 
+// A term that is a product, which may overflow although the sum does not.
+struct Factors {
+  Real a;
+  Real b;
+};
+
+DEVICE Real value_of(Real x) { return x; }
+DEVICE Real value_of(Factors term) { return term.a * term.b; }
+
+// If the product overflows, both factors are above 1, so neither underflows in the largest unit.
+DEVICE Real in_units(Factors term, Real unit) {
+  const Real value = value_of(term);
+  return math::is_finite(value) ? in_units(value, unit) : in_units(term.a, unit) * term.b;
+}
+
 struct AddScaled {
-  Real p;
-  Real headroom;  // how many units a value may be before the unit has to grow
+  Real p = 1;
+  Real headroom = 0x1p60;  // how many units a value may be before the unit has to grow
 
   // What a sum is multiplied by when its unit grows.
   DEVICE Real shrinkage(Real from, Real to) const { return term_of(in_units(from, to), p); }
@@ -42,22 +59,23 @@ class Totals<AddScaled, SEGMENTS> {
   using Total = ScaledSum;
 
   // Powers above the first can underflow, so their unit starts small.
-  DEVICE explicit Totals(const AddScaled& combine) : combine(combine) {
+  DEVICE explicit Totals(const AddScaled& combine = {}) : combine(combine) {
     const int exponent = POWER == 1 ? 0 : POWER == 2 ? -MAX_EXPONENT : 1 - EXPONENT_BIAS;
     units = vec_of<SEGMENTS>([&](int) { return Real(power_of_two(exponent)); });
   }
 
-  template <int N>
-  DEVICE void add(const Vec<Real, N>& values) {
-    const auto measure = [&](int i) { return in_units(values[i], units[i]); };
-    Vec<Real, N> scaled = vec_of<N>(measure);
+  // A Term is a Real or Factors.
+  template <class Term, int N>
+  DEVICE void add(const Vec<Term, N>& terms) {
+    const Vec<Real, N> values = vec_of<N>([&](int i) { return value_of(terms[i]); });
+    Vec<Real, N> scaled = vec_of<N>([&](int i) { return in_units(values[i], units[i]); });
     bool outgrown = false;
     UNROLLED for (int i = 0; i < N; ++i) outgrown |= math::fabs(scaled[i]) > combine.headroom;
     if (outgrown) {
       Values wanted = units;
       UNROLLED for (int i = 0; i < N; ++i) wanted[i] = math::larger(wanted[i], unit_for(values[i]));
       change_units(wanted);
-      scaled = vec_of<N>(measure);
+      scaled = vec_of<N>([&](int i) { return in_units(terms[i], units[i]); });
     }
     sums.add(vec_of<N>([&](int i) { return term_of(scaled[i], combine.p); }));
   }
