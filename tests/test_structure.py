@@ -53,4 +53,5 @@ def test_no_layer_imports_one_above_it():
 def test_a_primitive_has_one_name(name):
     for path in (f"amd_backend/reference/{name}.py", f"amd_backend/checking/records/{name}.py"):
         assert (ROOT / path).exists()
+    assert (ROOT / f"tests/primitives/test_{name}.py").exists()
     assert (ROOT / f"docs/{name}.md").exists()

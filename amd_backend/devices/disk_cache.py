@@ -93,9 +93,8 @@ def _store(cache: Path, name: str, suffix: str, make: Callable[[Path], None]) ->
 def _is_only_for(user: int, path: Path) -> bool:
     """Whether only this user can write to it. A link could lead anywhere."""
     status = path.lstat()
-    return status.st_uid == user and not (
-        status.st_mode & folders.OTHERS_WRITE or path.is_symlink()
-    )
+    open_to_others = status.st_mode & folders.OTHERS_WRITE or path.is_symlink()
+    return status.st_uid == user and not open_to_others
 
 
 def _checksum(name: str, path: Path) -> str:

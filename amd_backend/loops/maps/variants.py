@@ -198,12 +198,8 @@ def _tiles(
     height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack)
     down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
     reading, writing = loop.matrix(columns, rows, read_pack), loop.matrix(rows, columns, write_pack)
-    constants = {
-        "TILE_ROWS": height,
-        "TILE_COLUMNS": width,
-        "READ_VEC": read_pack,
-        "WRITE_VEC": write_pack,
-    }
+    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width}
+    constants |= {"READ_VEC": read_pack, "WRITE_VEC": write_pack}
     arguments = {
         "x": reading.view_of(loop.x),
         **loop.writing_arguments(writing),

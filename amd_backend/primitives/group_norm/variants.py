@@ -71,9 +71,8 @@ def split_channels(loop: GroupLoop, target: Target) -> Plan | str:
         return rows
     given = loop.constants["GLOBAL_STATISTICS"]
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    constants, arguments, launches = _in_parts(
-        rows, target, kernels, not given, moments_values(rows)
-    )
+    values = moments_values(rows)
+    constants, arguments, launches = _in_parts(rows, target, kernels, not given, values)
     if given and "mean" not in loop.arguments:
         launches = launches[-1:]  # there is nothing to save
     arguments |= rows.temporary("statistics", 0 if given else rows.segments, STATISTICS_VALUES)
@@ -175,12 +174,8 @@ def _in_parts(
     apply = walk.in_chunks(columns, pixels, rounds)
     finish_lanes = 1 if rows.segments <= tuning.few_groups else tuning.finish_lanes
     constants, arguments, launches = rows.three_launches(kernels, reduce, apply, finish_lanes)
-    constants |= {
-        "LANES": walk.lanes,
-        "UNROLL": walk.unroll,
-        "REDUCE_UNROLL": unroll,
-        "FOLDED": True,
-    }
+    constants |= {"LANES": walk.lanes, "UNROLL": walk.unroll, "REDUCE_UNROLL": unroll}
+    constants["FOLDED"] = True
     arguments |= rows.fold_argument
     arguments |= rows.temporary("partials", reduce.parts * columns, partial_values)
     return Draft(constants, arguments, launches)

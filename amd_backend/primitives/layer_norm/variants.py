@@ -76,16 +76,15 @@ def split_rows(loop: ReductionLoop, target: Target) -> Plan:
     columns = walk._replace(across=True, lanes=_column_lanes(loop))
     apply = columns.in_chunks(loop.members, loop.segments, tuning.row_writing_rounds)
     kernels = ("partial_moments", "finish_statistics", "normalize")
-    constants, arguments, launches = loop.three_launches(
-        kernels, reduce, apply, tuning.finish_lanes
-    )
+    lanes = tuning.finish_lanes
+    constants, arguments, launches = loop.three_launches(kernels, reduce, apply, lanes)
     constants |= {"UNROLL": walk.unroll, "COLUMN_LANES": columns.lanes}
     arguments |= loop.temporary("partials", reduce.parts * loop.segments, moments_values(loop))
     arguments |= loop.temporary("statistics", loop.segments, STATISTICS_VALUES)
 
     dynamic = loop.constants["DYNAMIC"]
     scan = walk.in_chunks(loop.segments, dynamic * loop.members, tuning.row_part_rounds)
-    finish, _ = loop.finishing(loop.segments, scan.parts, walk.threads, tuning.finish_lanes)
+    finish, _ = loop.finishing(loop.segments, scan.parts, walk.threads, lanes)
     arguments |= {"scan": scan.fields, "scan_finish": finish.fields}
     arguments |= loop.temporary("partial_magnitudes", scan.parts * loop.segments, 1)
     if dynamic:

@@ -1,0 +1,76 @@
+"""Pooling."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import amd_backend as ab
+from tests.primitives.windows import agree, pooling
+from tests.support import check, get, normal, plan, put, require
+
+
+@pytest.mark.parametrize("op", ["max", "avg_include_padding", "avg_exclude_padding"])
+@pytest.mark.parametrize(
+    ("shape", "window", "channels_last"),
+    [
+        ((2, 3, 17), (4, 3, 2), False),
+        ((2, 4, 9, 8), (3, 2, 1), True),
+        ((1, 2, 5, 6, 7), ([2, 3, 3], [1, 2, 4], [1, 0, 1]), False),
+    ],
+)
+def test_pooling_agrees_with_pytorch(device, functional, op, shape, window, channels_last):
+    theirs = getattr(functional, f"{op[:3]}_pool{len(shape) - 2}d")
+    options = {} if op == "max" else {"count_include_pad": "include" in op}
+    agree(
+        device, shape, pooling(op, *window), lambda x: theirs(x, *window, **options), channels_last
+    )
+
+
+def test_dilated_pooling_agrees_with_pytorch(device, functional):
+    window = (3, 2), (2, 1), 1, (2, 3)
+    agree(
+        device, (2, 3, 9, 8), pooling("max", *window), lambda x: functional.max_pool2d(x, *window)
+    )
+
+
+def test_uneven_padding_is_pytorchs_ceil_mode(device, functional):
+    theirs = partial(functional.avg_pool2d, kernel_size=3, stride=2, ceil_mode=True)
+    agree(device, (2, 4, 8, 9), pooling("avg_exclude_padding", 3, 2, [(0, 1), 0]), theirs, True)
+
+
+def test_pooling_a_whole_image_is_a_reduction(device):
+    line = "pool_forward x=f32:2x4x7x7 op=avg_exclude_padding kernel=7 stride=1"
+    assert plan(line, device).plan.variant == "whole_images"
+    ours = pooling("avg_exclude_padding", 7, 1)
+    agree(device, (2, 4, 7, 7), ours, lambda x: x.mean((2, 3), keepdim=True))
+
+
+def test_ties_nans_and_minus_infinity_pool_as_in_pytorch(device, functional):
+    torch, x = require("torch"), np.rint(normal(2, 4, 9, 8, dtype=float))
+    x[0, 0], x[0, 1, :, ::2], x[1, 0, 3:5, 4], x[1, 1, 8, 6:] = -np.inf, -np.inf, np.nan, np.nan
+    tensor = torch.tensor(x, requires_grad=True)
+    (wanted := functional.max_pool2d(tensor, 3, 2, 1)).sum().backward()
+    y, backward = pooling("max", 3, 2, 1)(put(device, x))
+    np.testing.assert_array_equal(get(device, y), wanted.detach())
+    np.testing.assert_array_equal(get(device, backward(put(device, np.ones(y.shape)))), tensor.grad)
+    np.testing.assert_array_equal(
+        get(device, ab.pool(put(device, x), "max", 3, 2, 1)), wanted.detach()
+    )
+
+
+@pytest.mark.parametrize("op", ["max", "avg_exclude_padding"])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("stride", [1, 3])
+def test_padding_takes_no_time(device, op, dilation, stride):
+    """Going through it would take hours. The same windows with less of it give the same results."""
+    x = put(device, normal(2, 64, 9))
+
+    def results(padding):
+        y, saved = ab.pool_forward(x, op, 2 * padding // dilation, stride, padding, dilation)
+        return get(device, y), get(device, ab.pool_backward(y, saved).dx)
+
+    for found, wanted in zip(results(2**29), results(20), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
+    line = f"x=f32:2x64x9 op={op} kernel={40 // dilation} padding=20"
+    assert check(f"pool_backward {line} stride={stride} dilation={dilation}", device).ratio <= 1
