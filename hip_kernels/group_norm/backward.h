@@ -77,11 +77,16 @@ struct Channel {
   }
 
   DEVICE Real dx(Real dy, Real x, const ChannelProjection& own) const {
-    const Real h = statistics.normalize(x), t = before_activation(dy * T_SCALE, h);
+    const Real h = statistics.normalize(x);
+    const Real slope = before_activation(T_SCALE, h);
+    const Real t = SILU ? exact_product(dy, slope) : before_activation(dy, h);
     if constexpr (GLOBAL_STATISTICS) {
+      // The slope comes last, so that t cannot underflow, unless all the rest overflows without it.
+      const Real linear = unprojected(dy, scale, statistics.inverse_deviation);
+      if (!SILU || math::is_finite(linear)) return before_activation(linear, h);
       return unprojected(t, scale, statistics.inverse_deviation) * (1 / T_SCALE);
     }
-    return exact_product(t * own.weight - own.mean_g - h * own.mean_gh, own.gain);
+    return exact_product(multiply_add(t, own.weight, -own.mean_g) - h * own.mean_gh, own.gain);
   }
 };
 

@@ -31,10 +31,10 @@ struct Factors {
 DEVICE Real value_of(Real x) { return x; }
 DEVICE Real value_of(Factors term) { return term.a * term.b; }
 
-// If the product overflows, both factors are above 1, so neither underflows in the largest unit.
+// If finite factors overflow, both are above 1, so neither underflows in the largest unit.
 DEVICE Real in_units(Factors term, Real unit) {
-  const Real value = value_of(term);
-  return math::is_finite(value) ? in_units(value, unit) : in_units(term.a, unit) * term.b;
+  const bool overflows = !math::is_finite(value_of(term)) && math::is_finite(term.b);
+  return overflows ? in_units(term.a, unit) * term.b : in_units(value_of(term), unit);
 }
 
 struct AddScaled {

@@ -16,7 +16,9 @@ struct Softmax {
     PackOf<Dy, VEC> dy;
     PackOf<Y, VEC> y;
   };
-  // Without LOG the sum is a weighted mean of dy, which cannot overflow.
+  // Without LOG the sum is about a weighted mean of dy. A FRACTION of it cannot overflow, nor can
+  // that fraction of its difference from dy.
+  static constexpr Real FRACTION = RESCALES ? 0.25 : 1;
   using Combine = Conditional<LOG && RESCALES, AddScaled, Add>;
   using Partial = Totals<Combine, 1>::Total;
   using Summary = Partial;
@@ -27,7 +29,7 @@ struct Softmax {
   }
 
   DEVICE static Vec<Real, VEC> terms(const Loaded& in) {
-    return LOG ? widen(in.dy) : widen(in.dy) * widen(in.y);
+    return LOG ? widen(in.dy) : widen(in.dy) * (widen(in.y) * Real(FRACTION));
   }
 
   // Under LOG nothing uses y yet, so it is not read.
@@ -45,9 +47,7 @@ struct Softmax {
     dx.write<CACHING>(at, vec_of<VEC>([&](int i) {
       const Real sum = sum_of(totals[i]), unit = unit_of(totals[i]);
       if constexpr (LOG) return math::fma(-math::quick_exp(out[i]) * unit, sum, g[i]);
-      // The difference is taken of halves, so it cannot overflow.
-      else if constexpr (RESCALES) return 2 * out[i] * (g[i] * Real(0.5) - sum * Real(0.5));
-      else return out[i] * (g[i] - sum);
+      else return out[i] * (1 / FRACTION) * (g[i] * FRACTION - sum);
     }));
   }
 };

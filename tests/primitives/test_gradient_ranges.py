@@ -222,3 +222,26 @@ def test_a_slopes_gradient_whose_terms_overflow(device, shape, axis):
     array = f"f32:{shape[0]}x{shape[1]}"
     line = f"prelu_backward dy={array} x={array} slope=f32:{shape[axis]} axis={axis}"
     assert check(line, device, x=x, dy=dy, slope=np.full(shape[axis], 0.5, "f")).ratio <= 1
+
+
+def test_a_slopes_gradient_at_an_infinite_x(device):
+    dy, x, slope = (put(device, v, np.float32) for v in ([1e-20, 1], [-np.inf, -1], [1]))
+    assert get(device, ab.prelu_backward(dy, x, slope).dslope).tolist() == [-np.inf]
+
+
+def test_a_softmax_that_sums_to_more_than_one(device):
+    values = {"dy": np.full(3, 3.4e38, "f"), "y": np.full(3, 1 / 3, BF16)}
+    assert check("softmax_backward dy=f32:3 y=bf16:3", device, **values).ratio <= 1
+
+
+@pytest.mark.parametrize(("x", "dy", "scale"), [(-5e-19, 1e-25, 1e20), (1, 1.5e-38, 1e30)])
+def test_a_tiny_dy_through_a_slope_and_a_huge_scale(device, x, dy, scale):
+    values = {"scale": [scale], "mean": [[0]], "variance": [[1]]}
+    arrays = {name: put(device, value, np.float32) for name, value in values.items()}
+    x, dy = np.float32([[[x]]]), np.float32([[[dy]]])
+    _, saved = ab.group_norm_forward(put(device, x), 1, activation="silu", eps=0, **arrays)
+    given = {name: np.float32(value) for name, value in values.items()}
+    wanted = reference.group_norm_backward(dy, x, 1, activation="silu", eps=0, **given)["dx"]
+    np.testing.assert_allclose(
+        get(device, ab.group_norm_backward(put(device, dy), saved).dx), wanted, 1e-4
+    )
