@@ -152,15 +152,6 @@ class Runtime:
 
     hipHostMalloc = hipMalloc
 
-    def hipMemcpy(self, to: _Address, source: _Address, nbytes: c_size_t):
-        self.hipStreamSynchronize(0)
-        ctypes.memmove(to, source, nbytes)
-
-    def hipMemcpyAsync(
-        self, to: _Address, source: _Address, nbytes: c_size_t, kind: c_int, stream: _Address
-    ):
-        self.hipMemcpyHtoDAsync(to, source, nbytes, stream)  # only uploads come this way
-
     def hipMemcpyHtoDAsync(
         self, to: _Address, source: _Address, nbytes: c_size_t, stream: _Address
     ):
