@@ -51,9 +51,7 @@ class Epilogue:
 
     def arguments(self, matrix: Matrix, first: Formula = CARRIED) -> dict[str, Any]:
         """The kernels' `epilogue`, and any zero points. `first` comes before all its steps."""
-        arguments = {
-            name: formula.located(value, matrix) for name, value in self._quantities.items()
-        }
+        arguments = {name: formula.located(q, matrix) for name, q in self._quantities.items()}
         steps = {"first": first, "post_ops": chain(self._steps)}
         epilogue = {name: formula.located(step, matrix) for name, step in steps.items()}
         epilogue |= {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}

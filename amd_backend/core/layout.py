@@ -160,8 +160,9 @@ class Layout:
         return tuple(tuple(d for d in axis if d.extent > 1) for axis in digits) if self.size else ()
 
     def __eq__(self, other: object) -> bool:
-        own = self._element, self.placement
-        return isinstance(other, Layout) and own == (other._element, other.placement)
+        if not isinstance(other, Layout):
+            return False
+        return self._element == other._element and self.placement == other.placement
 
     def __hash__(self) -> int:
         return hash((self._element, self.placement))

@@ -73,8 +73,9 @@ class _Packs(Library):
         return (device, array.shape, str(array.layout.format), array.layout.element.numpy), address
 
     def extend_key(self, array: Array, key: list[Any]) -> int:
-        key += self, array.shape, array.layout.format, array.layout.element
-        return library_of(array.data, "data").extend_key(array.data, key)
+        data, layout = array.data, array.layout
+        key += self, layout.shape, layout.format, layout.element
+        return library_of(data, "data").extend_key(data, key)
 
     def materialize(self, array: Array, argument: str) -> Array:
         data = home_library(array).materialize(array.data, f"{argument}.data")

@@ -38,7 +38,7 @@ struct Channel {
     return {mean, -means.gh * inverse_deviation, bias, scale * inverse_deviation, 1, 1};
   }
 
-  // Whether plain_summary stays in range, for sums that were not shrunk.
+  // Whether plain_summary stays in range, for sums that were not shrunk. | and & avoid branches.
   DEVICE bool is_plain(Real scale, const Means& means) const {
     const auto fits = [&](Real factor) {
       return (factor == 0) | within_range(math::fabs(factor * inverse_deviation));

@@ -191,3 +191,15 @@ def test_results_keep_their_order(host):
 def test_a_plain_subclass_of_an_executor_keeps_its_signature():
     subclass = type("Subclass", (ab.Softmax,), {})
     assert inspect.signature(subclass) == inspect.signature(ab.Softmax)
+
+
+def test_saved_state_and_gradients_are_each_primitives_own(host):
+    x = np.ones((2, 4, 4), np.float32)
+    pooled, pool_saved = ab.pool_forward(x, "max", 2)
+    normalized, norm_saved = ab.layer_norm_forward(x)
+    assert hasattr(pool_saved, "workspace")
+    assert not hasattr(pool_saved, "mean")
+    assert hasattr(norm_saved, "mean")
+    assert not hasattr(norm_saved, "workspace")
+    assert hasattr(ab.layer_norm_backward(normalized, norm_saved), "dscale")
+    assert not hasattr(ab.pool_backward(pooled, pool_saved), "dscale")

@@ -150,3 +150,15 @@ def test_occupancy(architecture, registers, lds_bytes, waves, blocks):
     target = TARGETS[architecture]
     kernel = Kernel("k", target.wave_size, 512, registers, 0, 0, 0, lds_bytes, True, listing())
     assert (kernel.waves_per_simd(target), kernel.resident_blocks(target)) == (waves, blocks)
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize("line", ["eltwise x=f16:8192 op=swish", SOFTMAX])
+def test_a_quick_exponential_does_not_rescale_for_denormals(line):
+    def vector_instructions(*replacement):
+        (kernel,) = compiled(HIPRTC, "gfx942", line, *replacement)[1].values()
+        return kernel.code.count("v_"), kernel.code.count("v_exp_f32")
+
+    own, exponentials = vector_instructions()
+    rescaling, _ = vector_instructions("__builtin_amdgcn_exp2f(x)", "exp2f(x)")
+    assert rescaling >= own + 2 * exponentials > own

@@ -128,9 +128,8 @@ class FromSumsOp(BatchNormBackwardOp):
 
     def declare(self, ports: Ports) -> None:
         super().declare(ports)
-        sums = Layout(
-            (planners.SENT_SUMS_VALUES, self.forward.channels.segments), self.compute_type
-        )
+        shape = planners.SENT_SUMS_VALUES, self.forward.channels.segments
+        sums = Layout(shape, self.compute_type)
         ports.add_inputs(sums.shape, local_sums=sums, all_sums=sums)
         ports.add_input("count", self.count, sums.shape[1:])
 
