@@ -46,18 +46,15 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
   else return dy;
 }
 
-// The columns are summed at this fraction of their size, so that terms near the top of the range
-// can cancel. They cannot be summed again as a row's are, since dx may have replaced dy. The sums
-// keep denormals, so at the bottom of the range they still lose far less than a flush would.
-constexpr Real COLUMN_SCALE = RESCALES ? 0x1p-16 : 1;
-
-// Partial sums of one column's dscale and dshift, times COLUMN_SCALE.
+// Partial sums of one column's dscale and dshift. If the plan RESCALES, they are kept at a fraction
+// of their size, so that terms near the top of the range can cancel: they cannot be summed again as
+// a row's are, since dx may have replaced dy. They keep denormals, which make up for that fraction.
 struct alignas(2 * sizeof(Real)) ColumnSums {
   Real dscale;
   Real dshift;
 
-  DEVICE void add(Real dy, Real h) {
-    const Real term = RESCALES ? exact_product(dy, COLUMN_SCALE) : dy;
+  DEVICE void add(Real dy, Real h, Real fraction) {
+    const Real term = RESCALES ? exact_product(dy, fraction) : dy;
     if constexpr (present<Dscale>) settle(dscale = multiply_add(term, h, dscale));
     if constexpr (present<Dshift>) settle(dshift = exact_sum(dshift, term));
   }
@@ -83,6 +80,7 @@ struct Backward {
   ColumnPartials column_partials;  // [part][column]
   Split column_finish;
   Population population;
+  Real column_fraction;  // a power of two
 
   DEVICE bool is_lost(Real variance) const {
     return REMEASURES && !within_range(variance + population.eps);
@@ -145,8 +143,9 @@ struct Backward {
     const Vec<Real, VEC> h = row.statistics.normalize(x);
     const auto shrunk = [&](int i) { return MAY_BE_SHRUNK ? p.shrunk(dy[i]) : dy[i]; };
     const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale);
+    const auto add_to_column = [&](int i) { columns[i].add(dy[i], h[i], column_fraction); };
     auto total = vec_of<VEC>([&](int i) {
-      if constexpr (PAIRS_FLOATS) columns[i].add(dy[i], h[i]);  // at once, to free dy[i] and h[i]
+      if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
       if constexpr (GLOBAL_STATISTICS) {
         const Real own = unprojected(dy[i], present<Scale> ? widen(scale)[i] : 1, p.gain);
         return present<AddToDx> ? own + widen(addend)[i] : own;
@@ -156,7 +155,7 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
-    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add(dy[i], h[i]);
+    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i);
     UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or it is computed inside the branch
     if (!wanted) return;
     dx.write<CACHING>(at, total);
@@ -164,8 +163,9 @@ struct Backward {
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {
-    dscale.set(column, exact_product(total.dscale, 1 / COLUMN_SCALE));
-    dshift.set(column, exact_product(total.dshift, 1 / COLUMN_SCALE));
+    const Real whole = RESCALES ? reciprocal(column_fraction) : 1;
+    dscale.set(column, exact_product(total.dscale, whole));
+    dshift.set(column, exact_product(total.dshift, whole));
   }
 
   // A column that is all in one part needs no further launch.

@@ -47,7 +47,7 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
     const auto dy = vec_of<UNROLL>([&](int k) { return a.dy.read<1>(at(k))[0]; });
     UNROLLED for (int k = 0; k < UNROLL; ++k) {
       const Real h = statistics[at(k).outer].normalize(x[k]);
-      if (first + k < rows.count) total.add(dy[k], h);
+      if (first + k < rows.count) total.add(dy[k], h, a.column_fraction);
     }
   }
   a.save_parameter_gradients(column, total);

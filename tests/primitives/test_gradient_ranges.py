@@ -90,6 +90,15 @@ def test_columns_whose_terms_and_partial_totals_overflow(device, norm, in_place,
     assert check(line, device, x=x, dy=dy, scale=np.full(width, 1e-3, "f")).ratio <= 1
 
 
+@pytest.mark.parametrize("size", [1.3e-38, 1.3e-37, 1.3e-36, 1.3e-35])
+@pytest.mark.parametrize("rows", [15, 1023, 4096, 300000])
+def test_columns_of_a_tiny_dy_keep_their_digits(device, rows, size):
+    """Every row's dy rounds the same way."""
+    line = f"layer_norm_backward x=f32:{rows}x2 scale=f32:2 shift=f32:2"
+    values = {"dy": np.full((rows, 2), size, "f"), "scale": np.full(2, 1e10, "f")}
+    assert check(line, device, **values).ratio <= 1
+
+
 @pytest.mark.parametrize(("deviation", "size"), [(1e15, 1e20), (1e-15, 1e-25)])
 def test_gradients_under_global_statistics(device, deviation, size):
     x, dy = normal(2, 4, 4), np.float32(normal(2, 4, 4, seed=1) * size)
