@@ -6,11 +6,10 @@
 //
 // add_to_dx is added to dx, and dresidual is that total again.
 #pragma once
+#include "layer_norm/column_sums.h"
 #include "reductions/finish.h"
 #include "reductions/norm/gradient.h"
 #include "reductions/norm/statistics.h"
-
-constexpr bool PARAMETER_GRADIENTS = present<Dscale> || present<Dshift>;
 
 // All that the second pass needs to know of a row.
 struct alignas(16) RowSummary {
@@ -46,24 +45,6 @@ DEVICE Vec<Real, VEC> scaled(const Vec<Real, VEC>& dy, const PackOf<Scale, VEC>&
   else return dy;
 }
 
-// Partial sums of one column's dscale and dshift. If the plan RESCALES, they are kept at a fraction
-// of their size, so that terms near the top of the range can cancel: they cannot be summed again as
-// a row's are, since dx may have replaced dy. They keep denormals, which make up for that fraction.
-struct alignas(2 * sizeof(Real)) ColumnSums {
-  Real dscale;
-  Real dshift;
-
-  DEVICE void add(Real dy, Real h, Real fraction) {
-    const Real term = RESCALES ? exact_product(dy, fraction) : dy;
-    if constexpr (present<Dscale>) settle(dscale = multiply_add(term, h, dscale));
-    if constexpr (present<Dshift>) settle(dshift = exact_sum(dshift, term));
-  }
-
-  DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    return {exact_sum(dscale, other.dscale), exact_sum(dshift, other.dshift)};
-  }
-};
-
 using ColumnPartials = Scratch<ColumnSums>;
 
 struct Backward {
@@ -80,7 +61,6 @@ struct Backward {
   ColumnPartials column_partials;  // [part][column]
   Split column_finish;
   Population population;
-  Real column_fraction;  // a power of two
 
   DEVICE bool is_lost(Real variance) const {
     return REMEASURES && !within_range(variance + population.eps);
@@ -133,17 +113,18 @@ struct Backward {
     return summarize(statistics, {total.sums.sums, total.hh}, total.sums.drop());
   }
 
-  // The second pass over a pack: writes its dx if it is `wanted`, and adds to the columns' sums.
+  // The second pass over a pack: writes its dx if it is `wanted`. It adds to the columns' sums,
+  // unless their terms are `large`, and so are left to the caller.
   template <Caching CACHING, bool MAY_BE_SHRUNK>
   DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
                            const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
-                           const RowSummary& row, Vec<ColumnSums, VEC>& columns,
+                           const RowSummary& row, Vec<ColumnSums, VEC>& columns, bool large,
                            bool wanted = true) const {
     const Projection& p = row.projection;
     const Vec<Real, VEC> h = row.statistics.normalize(x);
     const auto shrunk = [&](int i) { return MAY_BE_SHRUNK ? p.shrunk(dy[i]) : dy[i]; };
     const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale);
-    const auto add_to_column = [&](int i) { columns[i].add(dy[i], h[i], column_fraction); };
+    const auto add_to_column = [&](int i) { columns[i].add_small(large ? 0 : dy[i], h[i]); };
     auto total = vec_of<VEC>([&](int i) {
       if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
       if constexpr (GLOBAL_STATISTICS) {
@@ -163,9 +144,8 @@ struct Backward {
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {
-    const Real whole = RESCALES ? reciprocal(column_fraction) : 1;
-    dscale.set(column, exact_product(total.dscale, whole));
-    dshift.set(column, exact_product(total.dshift, whole));
+    dscale.set(column, value_of_stored(total.dscale));
+    dshift.set(column, value_of_stored(total.dshift));
   }
 
   // A column that is all in one part needs no further launch.

@@ -78,7 +78,7 @@ DEVICE void row_from_memory(const Args& a, RowTeam& team, const HeldRow& row, bo
   row.loop([&](At at) {
     Vec<ColumnSums, VEC> unused{};
     a.write_result<CACHED, true>(at, a.dy.read<VEC>(at), a.x.read<VEC>(at), a.scale.load<VEC>(at),
-                                 a.add_to_dx.load<VEC>(at), summary, unused, left_out);
+                                 a.add_to_dx.load<VEC>(at), summary, unused, false, left_out);
   });
 }
 
@@ -92,6 +92,7 @@ KERNEL row_gradients(const Args a) {
   Shared& shared = shared_memory<Shared>();
   RowTeam team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
+  bool large_terms = false;
 
   // Each of a few rows has a block, and so a compute unit, to itself: the block's tile moves back
   // to start at that row, and the rows end after it.
@@ -129,11 +130,12 @@ KERNEL row_gradients(const Args a) {
 
     // First pass: the sums along the row.
     RowSums total{};
+    row.each([&](int k, At at) {
+      const Vec<Real, VEC> dy = widen(data.dy[k]), h = statistics.normalize(widen(data.x[k]));
+      if constexpr (!GLOBAL_STATISTICS) total.sums.add(scaled(dy, scale(k, at)), h);
+      large_terms |= has_large_term(dy, h);
+    });
     if constexpr (!GLOBAL_STATISTICS) {
-      row.each([&](int k, At at) {
-        const Vec<Real, VEC> g = scaled(widen(data.dy[k]), scale(k, at));
-        total.sums.add(g, statistics.normalize(widen(data.x[k])));
-      });
       if (a.is_lost(data.variance)) {
         row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
       }
@@ -147,10 +149,18 @@ KERNEL row_gradients(const Args a) {
     keep_packed(data.dy);
     if constexpr (PREFETCH && !STASHED && present<Scale>) keep_packed(held_scale);
     if constexpr (!PREFETCH) data.fetch_statistics(a, next_row);
+    if (large_terms) {
+      row.each([&](int k, At) {
+        const Vec<Real, VEC> h = summary.statistics.normalize(widen(data.x[k]));
+        UNROLLED for (int i = 0; i < VEC; ++i) columns[k][i].add_any(widen(data.dy[k])[i], h[i]);
+      });
+    }
+    keep_packed(data.x);
+    keep_packed(data.dy);
     row.each([&](int k, At at) {
       const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
       a.write_result<CACHED, false>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend,
-                                    summary, columns[k], !REMEASURES || tile < left_from);
+                                    summary, columns[k], large_terms, !REMEASURES || tile < left_from);
       if constexpr (!PREFETCH) data.fetch_pack(a, next_row, k);
     });
     if constexpr (PREFETCH) data = next;

@@ -58,13 +58,17 @@ KERNEL column_gradients(const Args a) {
     PackOf<Scale, VEC> scale{};
     if (walk.has_work()) scale = a.scale.load<VEC>(walk.start());
     Vec<ColumnSums, VEC> columns{};
+    bool large_terms = false;
     const auto load = [&](At at) {
       return ColumnPiece{a.x.load<VEC, STREAMING>(at), a.dy.load<VEC, STREAMING>(at),
                          a.add_to_dx.load<VEC, STREAMING>(at), a.summaries[at.outer]};
     };
     walk.each<BACKWARDS>(load, [&](At at, const ColumnPiece& in) {
-      a.write_result<STREAMING, true>(at, widen(in.dy), widen(in.x), scale, in.addend, in.row,
-                                      columns);
+      const Vec<Real, VEC> dy = widen(in.dy), h = in.row.statistics.normalize(widen(in.x));
+      large_terms |= has_large_term(dy, h);
+      if (large_terms) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add_any(dy[i], h[i]);
+      a.write_result<STREAMING, true>(at, dy, widen(in.x), scale, in.addend, in.row, columns,
+                                      large_terms);
     });
     if constexpr (PARAMETER_GRADIENTS) {
       walk.reduce(columns, Add{}, [&](Index column, const ColumnSums& total) {

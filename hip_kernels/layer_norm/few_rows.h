@@ -41,14 +41,18 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
   const Index column = strip * THREADS + Index(threadIdx.x);
   if (column >= rows.width) return;
   ColumnSums total{};
+  bool large = false;
   for (Index first = 0; first < rows.count; first += UNROLL) {
     const auto at = [&](int k) { return At{first + k < rows.count ? first + k : first, column}; };
     const auto x = vec_of<UNROLL>([&](int k) { return a.x.read<1>(at(k))[0]; });
     const auto dy = vec_of<UNROLL>([&](int k) { return a.dy.read<1>(at(k))[0]; });
-    UNROLLED for (int k = 0; k < UNROLL; ++k) {
-      const Real h = statistics[at(k).outer].normalize(x[k]);
-      if (first + k < rows.count) total.add(dy[k], h, a.column_fraction);
-    }
+    const auto h = vec_of<UNROLL>([&](int k) { return statistics[at(k).outer].normalize(x[k]); });
+    const auto each_row = [&](auto add) {
+      UNROLLED for (int k = 0; k < UNROLL; ++k) if (first + k < rows.count) add(k);
+    };
+    large |= has_large_term(dy, h);
+    if (large) each_row([&](int k) { total.add_any(dy[k], h[k]); });
+    else each_row([&](int k) { total.add_small(dy[k], h[k]); });
   }
   a.save_parameter_gradients(column, total);
 }

@@ -90,6 +90,39 @@ def test_columns_whose_terms_and_partial_totals_overflow(device, norm, in_place,
     assert check(line, device, x=x, dy=dy, scale=np.full(width, 1e-3, "f")).ratio <= 1
 
 
+@pytest.mark.parametrize(("rows", "width"), [(4, 3), (40, 600), (2**19, 2), (64, 40000)])
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 1e38), ("f8", 1.7e308)])
+def test_columns_whose_partial_sums_are_far_out_of_range(device, rows, width, dtype, size):
+    """The first half of the rows is cancelled exactly by the second, in every other column."""
+    x, dy = np.resize(np.array([-1, 1, 0.5], dtype), (1, width)), np.ones((rows, width), dtype)
+    dy[:, ::2] = np.repeat([1, -1], rows // 2)[:, None] * 2.0 ** np.floor(np.log2(size))
+    ones = put(device, np.ones(width, dtype))
+    _, saved = ab.layer_norm_forward(put(device, x.repeat(rows, 0)), ones, ones)
+    dy = put(device, dy)
+    grads = ab.layer_norm_backward(dy, saved, out=dy)
+    np.testing.assert_array_equal(get(device, grads.dshift), np.arange(width) % 2 * rows)
+    dscale, h = get(device, grads.dscale), (x[0] - x.mean()) / x.std()
+    np.testing.assert_allclose(dscale[1::2], h[1::2] * rows, 1e-4)
+    assert np.abs(dscale[::2]).max() <= size * (np.finfo(dtype).eps * rows)
+
+
+@pytest.mark.parametrize("size", [1e14, 1.5e26, 1.6e26, -1e33, 1.1e38])
+def test_a_large_column_sum_loses_at_most_its_last_bit(device, size):
+    dy = np.float32([[size, np.inf, -np.inf, np.nan], [2 * size, 1, np.inf, 1]])
+    ones = put(device, np.ones(4, "f"))
+    _, saved = ab.layer_norm_forward(put(device, normal(2, 4)), ones, ones)
+    dshift = get(device, ab.layer_norm_backward(put(device, dy), saved).dshift)
+    np.testing.assert_allclose(dshift, [3 * size, np.inf, np.nan, np.nan], 2.0**-21)
+
+
+def test_columns_of_a_huge_h_under_global_statistics(device):
+    x, dy = np.float32([[1e30], [1e30], [1e30]]), np.float32([[1e10], [-1e10], [1e8]])
+    given = {"mean": put(device, np.zeros(3, "f")), "variance": put(device, np.ones(3, "f"))}
+    _, saved = ab.layer_norm_forward(put(device, x), put(device, np.ones(1, "f")), eps=0, **given)
+    dscale = get(device, ab.layer_norm_backward(put(device, dy), saved).dscale)
+    np.testing.assert_allclose(dscale, [1e38], 1e-4)
+
+
 @pytest.mark.parametrize("size", [1.3e-38, 1.3e-37, 1.3e-36, 1.3e-35])
 @pytest.mark.parametrize("rows", [15, 1023, 4096, 300000])
 def test_columns_of_a_tiny_dy_keep_their_digits(device, rows, size):

@@ -129,11 +129,7 @@ class LayerNormBackwardOp(NormBackwardOp):
 
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts
-        # As small as rounds all the rows' dy by less than the smallest normal number, or than
-        # their sum's own roundings. A few rows need no more than 13 bits.
-        fraction = 2.0 ** -min(max(23 - rows.count.bit_length(), 4), 13)
-        arguments: dict[str, Any] = {"column_fraction": fraction}
-        arguments |= self.views(rows.matrix, "x", "dy", "add_to_dx", "scale", "dx", "dresidual")
+        arguments = self.views(rows.matrix, "x", "dy", "add_to_dx", "scale", "dx", "dresidual")
         arguments |= self.views(rows.per_row, "mean", "variance", axis=0)
         arguments |= self.views(rows.per_column, "dscale", "dshift")
         types = [layouts[name].element for name in ("x", "dy", "add_to_dx") if name in layouts]
