@@ -113,20 +113,17 @@ struct Backward {
     return summarize(statistics, {total.sums.sums, total.hh}, total.sums.drop());
   }
 
-  // The second pass over a pack: writes its dx if it is `wanted`. It adds to the columns' sums,
-  // unless their terms are `large`, and so are left to the caller.
-  template <Caching CACHING, bool MAY_BE_SHRUNK>
+  // The second pass over a pack: writes its dx, and calls add_to_column(i, dy, h) for each element.
+  template <Caching CACHING, bool MAY_BE_SHRUNK, class AddToColumn>
   DEVICE void write_result(At at, const Vec<Real, VEC>& dy, const Vec<Real, VEC>& x,
                            const PackOf<Scale, VEC>& scale, const PackOf<AddToDx, VEC>& addend,
-                           const RowSummary& row, Vec<ColumnSums, VEC>& columns, bool large,
-                           bool wanted = true) const {
+                           const RowSummary& row, AddToColumn add_to_column) const {
     const Projection& p = row.projection;
     const Vec<Real, VEC> h = row.statistics.normalize(x);
     const auto shrunk = [&](int i) { return MAY_BE_SHRUNK ? p.shrunk(dy[i]) : dy[i]; };
     const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale);
-    const auto add_to_column = [&](int i) { columns[i].add_small(large ? 0 : dy[i], h[i]); };
-    auto total = vec_of<VEC>([&](int i) {
-      if constexpr (PAIRS_FLOATS) add_to_column(i);  // at once, which frees dy[i] and h[i]
+    const auto total = vec_of<VEC>([&](int i) {
+      if constexpr (PAIRS_FLOATS) add_to_column(i, dy[i], h[i]);  // at once, which frees them
       if constexpr (GLOBAL_STATISTICS) {
         const Real own = unprojected(dy[i], present<Scale> ? widen(scale)[i] : 1, p.gain);
         return present<AddToDx> ? own + widen(addend)[i] : own;
@@ -136,27 +133,41 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
-    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i);
-    UNROLLED for (int i = 0; i < VEC; ++i) settle(total[i]);  // or it is computed inside the branch
-    if (!wanted) return;
+    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i, dy[i], h[i]);
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
   }
 
   DEVICE void save_parameter_gradients(Index column, const ColumnSums& total) const {
-    dscale.set(column, value_of_stored(total.dscale));
-    dshift.set(column, value_of_stored(total.dshift));
+    dscale.set(column, total.dscale);
+    dshift.set(column, total.dshift);
+  }
+
+  DEVICE void save_stored(Index column, const ColumnSums& total) const {
+    if (!total.is_large()) return save_parameter_gradients(column, total);
+    save_parameter_gradients(column, {value_of_stored(total.dscale), value_of_stored(total.dshift)});
+  }
+
+  DEVICE ColumnSums& partial(Index part, Index column) const {
+    return column_partials[part * column_finish.segments + column];
   }
 
   // A column that is all in one part needs no further launch.
-  DEVICE void save_column(Index part, Index column, const ColumnSums& total) const {
-    if (column_finish.members == 1) save_parameter_gradients(column, total);
-    else column_partials[part * column_finish.segments + column] = total;
-  }
+  DEVICE bool in_one_part() const { return column_finish.members == 1; }
 
+  // A large part makes the total infinite, and then one thread adds the parts again.
   DEVICE void finish_columns() const {
-    finish_partials(column_finish, column_partials, Add{}, [&](Index c, const ColumnSums& total) {
-      save_parameter_gradients(c, total);
+    const auto load = [&](At at) {
+      const ColumnSums part = partial(at.outer, at.inner);
+      return ColumnSums{math::pick(part.is_large(), math::top(), part.dscale), part.dshift};
+    };
+    finish_loaded(column_finish, load, Add{}, [&](Index column, const ColumnSums& total) {
+      if (!total.is_large()) return save_parameter_gradients(column, total);
+      ColumnSums again{};
+      NO_UNROLL for (Index part = 0; part < column_finish.members; ++part) {
+        again = AddStored{}(again, partial(part, column));
+      }
+      save_stored(column, again);
     });
   }
 };

@@ -61,24 +61,53 @@ constexpr int TOTALLED =
 union Shared {
   PackOf<Scale, VEC> scale[STASHED ? PACKS : 1][STASHED ? THREADS : 1];
   ColumnTable<LANES, ColumnSums, TOTALLED> table;
+  ColumnTable<LANES, ColumnSums, 1> narrow_table;
 };
 
-// Writes the dx of a row that the main loop left out. The bits are those that the main loop would
-// give, unless the row's sums are large.
-DEVICE void row_from_memory(const Args& a, RowTeam& team, const HeldRow& row, bool left_out) {
+// Whether the main loop may leave rows out: see row_gradients.
+constexpr bool LEAVES_ROWS = REMEASURES || (RESCALES && PARAMETER_GRADIENTS);
+
+// Adds the terms of rows that were left out to the block's partial sums, a column at a time.
+DEVICE void add_left_columns(const Args& a, const HeldRow& row, const Statistics& statistics,
+                             bool left_out) {
+  NO_UNROLL for (int n = 0; n < PACKS * VEC; ++n) {
+    const int first = n / VEC * LANES * VEC + n % VEC;
+    const At at{row.index, first + Index(threadIdx.x % LANES * VEC)};
+    Vec<ColumnSums, 1> term{};
+    if (left_out && row.exists() && at.inner < a.rows.width) {
+      term[0] = ColumnSums::of(a.dy.read<1>(at)[0], statistics.normalize(a.x.read<1>(at)[0]));
+    }
+    shared_memory<Shared>().narrow_table.reduce(term, AddStored{}, [&](int lane, ColumnSums more) {
+      const Index column = first + lane * VEC;
+      if (column >= a.rows.width) return;
+      ColumnSums& own = a.partial(blockIdx.x, column);
+      own = AddStored{}(own, more);
+      if (a.in_one_part()) a.save_stored(column, own);
+    });
+  }
+}
+
+// Does the work of the rows that the main loop left out. The bits of dx are those that the main
+// loop would give, unless the row's sums are large.
+DEVICE void row_from_memory(const Args& a, RowTeam& team, const HeldRow& row, bool left_out,
+                            bool sums_columns) {
   const Statistics statistics = a.statistics(row.readable_index());
-  RowSums own{};
-  row.loop([&](At at) {
-    const Vec<Real, VEC> h = statistics.normalize(a.x.read<VEC>(at));
-    own.sums.add(scaled(a.dy.read<VEC>(at), a.scale.load<VEC>(at)), h);
-    own.add_squares(h);
-  });
-  const ShrunkRowSums total = team.reduce(a.in_range(own, row, statistics), Add{});
+  ShrunkRowSums total{};
+  if constexpr (!GLOBAL_STATISTICS) {
+    RowSums own{};
+    row.loop([&](At at) {
+      const Vec<Real, VEC> h = statistics.normalize(a.x.read<VEC>(at));
+      own.sums.add(scaled(a.dy.read<VEC>(at), a.scale.load<VEC>(at)), h);
+      own.add_squares(h);
+    });
+    total = team.reduce(a.in_range(own, row, statistics), Add{});
+  }
   const RowSummary summary = a.summarize(statistics, total);
+  if (sums_columns) add_left_columns(a, row, summary.statistics, left_out);
+  if (!left_out) return;
   row.loop([&](At at) {
-    Vec<ColumnSums, VEC> unused{};
     a.write_result<CACHED, true>(at, a.dy.read<VEC>(at), a.x.read<VEC>(at), a.scale.load<VEC>(at),
-                                 a.add_to_dx.load<VEC>(at), summary, unused, false, left_out);
+                                 a.add_to_dx.load<VEC>(at), summary, [](int, Real, Real) {});
   });
 }
 
@@ -92,7 +121,6 @@ KERNEL row_gradients(const Args a) {
   Shared& shared = shared_memory<Shared>();
   RowTeam team;
   Vec<Vec<ColumnSums, VEC>, PACKS> columns{};
-  bool large_terms = false;
 
   // Each of a few rows has a block, and so a compute unit, to itself: the block's tile moves back
   // to start at that row, and the rows end after it.
@@ -112,8 +140,8 @@ KERNEL row_gradients(const Args a) {
     else return PREFETCH ? held_scale[k] : a.scale.load<VEC>(at);
   };
 
-  // Once a row's sums are near overflow, the team skips dx for that row and all its later ones. The
-  // last loop writes them, when registers are free.
+  // Once a row's sums or terms are large, the team leaves out that row and all its later ones. The
+  // last loop does them, when registers are free.
   Index left_from = rows.count;
   for (Index tile = blockIdx.x; tile * TEAMS - back < rows.count; tile += a.row_blocks) {
     const HeldRow row(rows, tile, back), next_row(rows, tile + a.row_blocks, back);
@@ -130,12 +158,14 @@ KERNEL row_gradients(const Args a) {
 
     // First pass: the sums along the row.
     RowSums total{};
+    bool large_terms = false;
     row.each([&](int k, At at) {
       const Vec<Real, VEC> dy = widen(data.dy[k]), h = statistics.normalize(widen(data.x[k]));
       if constexpr (!GLOBAL_STATISTICS) total.sums.add(scaled(dy, scale(k, at)), h);
       large_terms |= has_large_term(dy, h);
     });
-    if constexpr (!GLOBAL_STATISTICS) {
+    if constexpr (!GLOBAL_STATISTICS || LEAVES_ROWS) {
+      if (large_terms) total.sums.gh = math::top();  // which tells the whole team
       if (a.is_lost(data.variance)) {
         row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
       }
@@ -149,41 +179,39 @@ KERNEL row_gradients(const Args a) {
     keep_packed(data.dy);
     if constexpr (PREFETCH && !STASHED && present<Scale>) keep_packed(held_scale);
     if constexpr (!PREFETCH) data.fetch_statistics(a, next_row);
-    if (large_terms) {
-      row.each([&](int k, At) {
-        const Vec<Real, VEC> h = summary.statistics.normalize(widen(data.x[k]));
-        UNROLLED for (int i = 0; i < VEC; ++i) columns[k][i].add_any(widen(data.dy[k])[i], h[i]);
+    if (!LEAVES_ROWS || tile < left_from) {
+      row.each([&](int k, At at) {
+        const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
+        const auto add = [&](int i, Real dy, Real h) { columns[k][i].add_small(dy, h); };
+        a.write_result<CACHED, false>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend,
+                                      summary, add);
+        if constexpr (!PREFETCH) data.fetch_pack(a, next_row, k);
       });
     }
-    keep_packed(data.x);
-    keep_packed(data.dy);
-    row.each([&](int k, At at) {
-      const auto addend = PREFETCH ? data.addend[k] : a.add_to_dx.load<VEC>(at);
-      a.write_result<CACHED, false>(at, widen(data.dy[k]), widen(data.x[k]), scale(k, at), addend,
-                                    summary, columns[k], large_terms, !REMEASURES || tile < left_from);
-      if constexpr (!PREFETCH) data.fetch_pack(a, next_row, k);
-    });
     if constexpr (PREFETCH) data = next;
   }
 
-  if (PARAMETER_GRADIENTS && !few_rows) {
+  const bool sums_columns = PARAMETER_GRADIENTS && !few_rows;
+  if (sums_columns) {
     UNROLLED for (int k = 0; k < PACKS; ++k) {
       UNROLLED for (int start = 0; start < VEC; start += TOTALLED) {
         const auto some = vec_of<TOTALLED>([&](int i) { return columns[k][start + i]; });
         shared.table.reduce(some, Add{}, [&](int offset, const ColumnSums& total) {
           const int skipped = offset / TOTALLED * (VEC - TOTALLED);
           const Index column = k * LANES * VEC + start + skipped + offset;
-          if (column < a.rows.width) a.save_column(blockIdx.x, column, total);
+          if (column >= a.rows.width) return;
+          a.partial(blockIdx.x, column) = total;
+          if (a.in_one_part()) a.save_parameter_gradients(column, total);
         });
       }
     }
   }
 
-  if constexpr (REMEASURES) {
-    const Index start = team.across_teams(left_from, Smallest{}), end = rows.count;
+  if constexpr (LEAVES_ROWS) {
+    const Index start = Team<THREADS>{}.reduce(left_from, Smallest{}), end = rows.count;
     NO_UNROLL for (Index tile = start; tile < end && tile * TEAMS - back < end;
                    tile += a.row_blocks) {
-      row_from_memory(a, team, HeldRow(rows, tile, back), tile >= left_from);
+      row_from_memory(a, team, HeldRow(rows, tile, back), tile >= left_from, sums_columns);
     }
   }
 }

@@ -67,12 +67,13 @@ KERNEL column_gradients(const Args a) {
       const Vec<Real, VEC> dy = widen(in.dy), h = in.row.statistics.normalize(widen(in.x));
       large_terms |= has_large_term(dy, h);
       if (large_terms) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add_any(dy[i], h[i]);
-      a.write_result<STREAMING, true>(at, dy, widen(in.x), scale, in.addend, in.row, columns,
-                                      large_terms);
+      const auto add = [&](int i, Real dy, Real h) { columns[i].add_small(large_terms ? 0 : dy, h); };
+      a.write_result<STREAMING, true>(at, dy, widen(in.x), scale, in.addend, in.row, add);
     });
     if constexpr (PARAMETER_GRADIENTS) {
-      walk.reduce(columns, Add{}, [&](Index column, const ColumnSums& total) {
-        a.save_column(walk.part, column, total);
+      walk.reduce(columns, AddStored{}, [&](Index column, const ColumnSums& total) {
+        if (a.in_one_part()) a.save_stored(column, total);
+        else a.partial(walk.part, column) = total;
       });
     }
   });

@@ -71,21 +71,32 @@ struct alignas(2 * sizeof(Real)) ColumnSums {
   Real dscale;
   Real dshift;
 
-  // A dy of 0 leaves even a large sum as it is.
+  DEVICE static ColumnSums of(Real dy, Real h) {
+    return {present<Dscale> ? stored_product(dy, h) : 0, stored_product(dy, 1)};
+  }
+
   DEVICE void add_small(Real dy, Real h) {
     if constexpr (present<Dscale>) settle(dscale += dy * h);
     if constexpr (present<Dshift>) settle(dshift += dy);
   }
 
   DEVICE void add_any(Real dy, Real h) {
-    if constexpr (present<Dscale>) settle(dscale = stored_sum(dscale, stored_product(dy, h)));
-    if constexpr (present<Dshift>) settle(dshift = stored_sum(dshift, stored_product(dy, 1)));
+    const ColumnSums term = of(dy, h);
+    if constexpr (present<Dscale>) settle(dscale = stored_sum(dscale, term.dscale));
+    if constexpr (present<Dshift>) settle(dshift = stored_sum(dshift, term.dshift));
   }
 
+  // Of sums that are not large.
   DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    const Real reach = math::fabs(dscale) + math::fabs(other.dscale) + math::fabs(dshift) +
-                       math::fabs(other.dshift);
-    if (!is_large(reach)) return {dscale + other.dscale, dshift + other.dshift};
-    return {stored_sum(dscale, other.dscale), stored_sum(dshift, other.dshift)};
+    return {dscale + other.dscale, dshift + other.dshift};
+  }
+
+  DEVICE bool is_large() const { return ::is_large(math::fabs(dscale) + math::fabs(dshift)); }
+};
+
+struct AddStored {
+  DEVICE ColumnSums operator()(const ColumnSums& a, const ColumnSums& b) const {
+    if (!(a.is_large() | b.is_large() | (a + b).is_large())) return a + b;
+    return {stored_sum(a.dscale, b.dscale), stored_sum(a.dshift, b.dshift)};
   }
 };

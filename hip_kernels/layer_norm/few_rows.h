@@ -54,5 +54,5 @@ DEVICE void sum_few_rows(const Backward& a, const Rows& rows, Index strip) {
     if (large) each_row([&](int k) { total.add_any(dy[k], h[k]); });
     else each_row([&](int k) { total.add_small(dy[k], h[k]); });
   }
-  a.save_parameter_gradients(column, total);
+  a.save_stored(column, total);
 }

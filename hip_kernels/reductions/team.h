@@ -54,22 +54,6 @@ class Team {
     return value;
   }
 
-  // Combines a value that is the same within each team, over the teams that must reduce together.
-  // A kernel may call it once.
-  template <class T, class Combine>
-  DEVICE static T across_teams(T value, Combine combine) {
-    UNROLLED for (int mask = LANES; mask < WAVE; mask *= 2) {
-      value = combine(value, shuffle(value, mask));
-    }
-    if constexpr (LANES > WAVE && LANES < THREADS) {
-      auto& slots = shared_memory<Vec<T, THREADS / LANES>>();
-      if (threadIdx.x % LANES == 0) slots[threadIdx.x / LANES] = value;
-      __syncthreads();
-      value = combine_all(slots, combine);
-    }
-    return value;
-  }
-
   // Whether the flag is set in any team of this wave. The teams must branch alike, since they
   // shuffle together.
   DEVICE static bool any_in_wave(bool agreed_in_team) {

@@ -122,7 +122,7 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
     tiles = ceil_div(loop.segments, threads // team.lanes)
     rounds = ceil_div(tiles, target.compute_units * resident)
     blocks = min(ceil_div(tiles, max(rounds, 1)), target.max_blocks)
-    constants, arguments, finish = _column_finish(loop, blocks, threads)
+    constants, arguments, finish = _column_finish(loop, blocks, threads, revisits=True)
     constants |= {**team.constants, "PREFETCH": prefetch, "RESIDENT": resident}
     constants["FEW_ROWS"] = tuning.few_rows
     arguments |= {**loop.rows_argument, "row_blocks": blocks}
@@ -181,11 +181,15 @@ def _row_parts(loop: ReductionLoop, walk: Walk) -> Split:
 
 
 def _column_finish(
-    loop: ReductionLoop, parts: int, threads: int
+    loop: ReductionLoop, parts: int, threads: int, revisits: bool = False
 ) -> tuple[dict[str, int], dict[str, object], Launch]:
-    """Totals the parameter gradients, unless they are unwanted or were in one part all along."""
-    needed = parts != 1 and loop.has("dscale", "dshift")
-    lanes, count = loop.tuning.gradient_finish_lanes, needed * parts * loop.members
+    """Totals the parameter gradients, unless they are unwanted or were in one part all along.
+
+    Even one part has scratch, if its block `revisits` it.
+    """
+    wanted, lanes = loop.has("dscale", "dshift"), loop.tuning.gradient_finish_lanes
+    needed = wanted and parts != 1
+    count = (needed or (wanted and revisits)) * parts * loop.members
     split, constants = loop.finishing(loop.members, parts, threads, lanes)
     arguments = loop.temporary("column_partials", count, _COLUMN_SUMS_VALUES)
     launch = Launch("finish_parameter_gradients", needed * split.tiles)
