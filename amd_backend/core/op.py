@@ -163,12 +163,16 @@ class BackwardOp(Op):
                 "pass"
             )
         self.ports.add_input("dy", layouts["y"] if self.dy is None else self.dy, layouts["y"].shape)
-        for name in self.saved:
+        for name in filter(self.reads, self.saved):
             if name == "workspace":
                 self.ports.read_workspace(forward.ports)
             elif (port := forward.ports.produced.get(name, name)) in layouts:
                 self.ports.add_input(name, layouts[port])
         super().__post_init__()
+
+    def reads(self, name: str) -> bool:
+        """Whether these options need that one of `saved`."""
+        return True
 
     @classmethod
     def forward_type(cls) -> type[Op]:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from typing import Any
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import NUMERIC, S32, U8, DTypeLike, has_full_range
+from amd_backend.core.dtypes import NUMERIC, S32, S64, U8, DTypeLike, has_full_range
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
@@ -19,7 +20,7 @@ from amd_backend.core.saved import Gradients, Saved
 from amd_backend.core.tuning import Settings
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
-from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, each_axis
+from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, WindowAxis, adaptive_axis, each_axis
 from amd_backend.loops.windows.planes import ImageOp, Planes
 from amd_backend.loops.windows.variants import WindowLoop
 
@@ -36,7 +37,7 @@ class PoolTuning(Settings):
 
 
 def whole_images(op: "PoolOp", target: Target) -> Plan | str:
-    if not all(slide.is_whole for slide in op.slides):
+    if not (op.slides and all(slide.is_whole for slide in op.slides)):
         return "its window is not the whole image"
     if op.record:
         return "it must record where each maximum is"
@@ -46,11 +47,14 @@ def whole_images(op: "PoolOp", target: Target) -> Plan | str:
 class PoolOp(ImageOp):
     x: Layout
     op: str
-    kernel: Extents
+    kernel: Extents | None = None
     stride: Extents | None = None
     padding: Padding = 0
     dilation: Extents = 1
     _: KW_ONLY
+    ceil_mode: bool = False
+    output_size: Extents | None = None
+    return_indices: bool = False
     post_ops: Sequence[PostOp] = ()
     training: bool = True
 
@@ -59,8 +63,12 @@ class PoolOp(ImageOp):
     def declare(self, ports: Ports) -> None:
         ports.add_input("x", self.x, types=NUMERIC)
         as_choice("op", self.op, OPS)
-        self.declare_result([slide.outputs for slide in self.slides], NUMERIC)
-        if self.record:
+        self.declare_result(self.outputs, NUMERIC)
+        if as_flag("return_indices", self.return_indices):
+            if self.op != "max":
+                raise ValueError(f'return_indices is given with {self.op!r}; only "max" has them')
+            ports.add_result("indices", self.planes.resized(self.outputs, S64))
+        if self.record and not self.return_indices:
             ports.add_workspace(self.record.element.itemsize, record=self.record.nbytes)
 
     @property
@@ -68,59 +76,106 @@ class PoolOp(ImageOp):
         return self.op != "max"
 
     @cached_property
+    def inputs(self) -> list[int]:
+        return [self.x.shape[axis] for axis in self.planes.axes]
+
+    @cached_property
+    def outputs(self) -> list[int]:
+        if (self.kernel is None) == (self.output_size is None):
+            raise ValueError("give one of kernel and output_size, which adapts the windows to x")
+        if self.output_size is None:
+            return [slide.outputs for slide in self.slides]
+        if (self.stride, self.padding, self.dilation, self.ceil_mode) != (None, 0, 1, False):
+            raise ValueError("output_size is given with stride, padding, dilation or ceil_mode")
+        if min(self.inputs) < 1 or math.prod(self.inputs) > MAX_EXTENT:
+            raise ValueError(
+                f"x has shape {self.x.shape}; for output_size, an image has 1 to 2**30 elements"
+            )
+        return each_axis("output_size", self.output_size, len(self.inputs))
+
+    @cached_property
     def slides(self) -> list[Slide]:
-        return _slides(self.planes, self.kernel, self.stride, self.padding, self.dilation)
+        """Empty if the windows are adaptive, and not all of one size."""
+        if self.kernel is not None:
+            options = self.kernel, self.stride, self.padding, self.dilation
+            return _slides(self.planes, *options, as_flag("ceil_mode", self.ceil_mode))
+        pairs = list(zip(self.inputs, self.outputs, strict=True))
+        even = not any(inputs % outputs for inputs, outputs in pairs)
+        return [Slide(i, i // o, i // o) for i, o in pairs if even]
 
     @cached_property
     def record(self) -> Layout | None:
-        """The workspace, if there is one: which tap each maximum came from."""
-        if not (as_flag("training", self.training) and self.op == "max"):
-            return None
-        small = math.prod(slide.size for slide in self.slides) <= 256
+        """Where each maximum came from, if that is kept: the indices, or else the workspace."""
+        if self.return_indices or not (as_flag("training", self.training) and self.op == "max"):
+            return self.ports.layouts.get("indices")
+        small = self.slides and math.prod(slide.size for slide in self.slides) <= 256
         return self.planes.unblocked(self.ports.layouts["y"].shape, U8 if small else S32)
-
-    @property
-    def constants(self) -> dict[str, bool]:
-        return {
-            "MAXIMUM": self.op == "max",
-            "EXCLUDED": self.op == "avg_exclude_padding",
-            "DILATED": any(slide.dilation > 1 for slide in self.slides),
-            "RESCALES": has_full_range(self.x.element),
-        }
 
     def in_windows(self, target: Target) -> WindowLoop:
         planes, y = self.planes, self.ports.layouts["y"]
         arguments = {"x": planes.view("x", self.x), "y": planes.view("y", y)}
-        arguments |= {"record": planes.view("workspace", self.record)} if self.record else {}
         arguments |= self.epilogue.arguments(planes.matrix(y))
-        loop = planes.loop(self, "pool/forward.hip", "pool", self.constants, arguments)
-        return loop.along([slide.forward() for slide in self.slides], target)
+        return self.pooling_loop(self, arguments).along(self.axes(backward=False), target)
+
+    def pooling_loop(self, op: "PoolOp | PoolBackwardOp", arguments: dict[str, Any]) -> WindowLoop:
+        """With what is the same forward and backward."""
+        backward, port = op is not self, "indices" if self.return_indices else "workspace"
+        constants = {
+            "MAXIMUM": self.op == "max",
+            "EXCLUDED": self.op == "avg_exclude_padding",
+            "DILATED": any(slide.dilation > 1 for slide in self.slides),
+            "OVERHANG": self.op == "avg_include_padding" and any(s.overhang for s in self.slides),
+            "BY_POSITION": bool(self.return_indices) or not self.slides,
+            "BACKWARD": backward,
+            "RESCALES": has_full_range(self.x.element),
+        }
+        arguments |= {"record": self.planes.view(port, self.record)} if self.record else {}
+        file = (
+            f"pool/{'' if self.slides else 'adaptive_'}{'backward' if backward else 'forward'}.hip"
+        )
+        return self.planes.loop(op, file, "pool" + "_gradients" * backward, constants, arguments)
+
+    def axes(self, backward: bool) -> list[WindowAxis]:
+        if not self.slides:
+            extents = (self.inputs, self.outputs) if backward else (self.outputs, self.inputs)
+            return [adaptive_axis(*pair, backward) for pair in zip(*extents, strict=True)]
+        dilated, axes = any(slide.dilation > 1 for slide in self.slides), []
+        for slide in self.slides:
+            axis = slide.backward(dilated) if backward else slide.forward()
+            padded = slide.before + slide.inputs + slide.after - slide.overhang
+            axes.append(axis._replace(fields={**axis.fields, "padded": padded}))
+        return axes
 
 
 class PoolBackwardOp(BackwardOp):
     forward: PoolOp
 
     variants = windows.VARIANTS
-    saved = ("workspace",)
+    saved = ("workspace", "indices")
 
     def declare(self, ports: Ports) -> None:
         ports.add_result("dx", self.forward.x.dense())
 
     def in_windows(self, target: Target) -> WindowLoop:
-        planes, record, constants = self.forward.planes, self.forward.record, self.forward.constants
+        planes, axes = self.forward.planes, self.forward.axes(backward=True)
         arguments = {port: planes.view(port, self.ports.layouts[port]) for port in ("dy", "dx")}
-        axes = [slide.backward(constants["DILATED"]) for slide in self.forward.slides]
-        if record:  # comparing with it takes registers, so a thread takes less on
-            arguments["record"] = planes.view("workspace", record)
+        if self.forward.record:  # comparing with it takes registers, so a thread takes less on
             many = math.prod(axis.taps for axis in axes) > PoolTuning.of(target).max_record_taps
             costly = not (many or planes.run)
-            axes = [a._replace(fixed=a is axes[-1] or not many, costly=costly) for a in axes]
-        loop = planes.loop(self, "pool/backward.hip", "pool_gradients", constants, arguments)
-        return loop.along(axes, target)
+            axes = [
+                a._replace(fixed=a.fixed and (a is axes[-1] or not many), costly=costly)
+                for a in axes
+            ]
+        return self.forward.pooling_loop(self, arguments).along(axes, target)
 
 
 def _slides(
-    planes: Planes, kernel: Extents, stride: Extents | None, padding: Padding, dilation: Extents
+    planes: Planes,
+    kernel: Extents,
+    stride: Extents | None,
+    padding: Padding,
+    dilation: Extents,
+    ceil_mode: bool,
 ) -> list[Slide]:
     rank = len(planes.axes)
     sizes = each_axis("kernel", kernel, rank)
@@ -138,8 +193,9 @@ def _slides(
         Slide(planes.x.shape[axis], *own, *each_axis("padding", pad, 2, least=0))
         for axis, own, pad in zip(planes.axes, options, pads, strict=True)
     ]
+    slides = [slide.rounded_up() for slide in slides] if ceil_mode else slides
     for axis, slide in zip(planes.axes, slides, strict=True):
-        if max(slide.before, slide.after) >= slide.span:
+        if max(slide.before, slide.after - slide.overhang) >= slide.span:
             raise ValueError(
                 f"padding is {padding}; on axis {axis} it must be less than the {slide.span} "
                 "elements that a window spans"
@@ -160,7 +216,7 @@ class PoolForward(PublicExecutor, op=PoolOp):
 class PoolBackward(PublicExecutor, op=PoolBackwardOp):
     """The backward pass of a PoolForward. `dy` has the layout of its y unless given.
 
-    `execute` takes dy, the forward's workspace, and dx.
+    `execute` takes dy, the forward's workspace or indices, and dx.
     """
 
 
@@ -168,16 +224,21 @@ class PoolBackward(PublicExecutor, op=PoolBackwardOp):
 class PoolSaved(Saved):
     workspace: Array | None = None
     """For "max", where each maximum was."""
+    indices: Array | None = None
+    """In its place, under `return_indices`."""
 
 
 def pool(
     x: Array,
     op: str,
-    kernel: Extents,
+    kernel: Extents | None = None,
     stride: Extents | None = None,
     padding: Padding = 0,
     dilation: Extents = 1,
     *,
+    ceil_mode: bool = False,
+    output_size: Extents | None = None,
+    return_indices: bool = False,
     axis: int = 1,
     dtype: DTypeLike = None,
     post_ops: Sequence[PostOp] = (),
@@ -188,26 +249,35 @@ def pool(
     x has a batch axis, channels on `axis`, and 1 to 3 spatial axes. `kernel`, `stride` (by default
     the kernel), `padding` and `dilation` are each an integer or a list with one for each spatial
     axis. In a list, a padding may be a pair: (before, after).
+
+    `ceil_mode` adds a partial window for inputs that are left over. `output_size`, in place of all
+    those, adapts the windows to x. With `return_indices` the result is (y, indices).
     """
-    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype
-    return _inference.run((x,), options, out, post_ops)[0]["y"]
+    extents = map(hashable, (kernel, stride, padding, dilation))
+    options = op, *extents, ceil_mode, hashable(output_size), return_indices, axis, dtype
+    results, _ = _inference.run((x,), options, out, post_ops)
+    return (results["y"], results["indices"]) if return_indices else results["y"]
 
 
 def pool_forward(
     x: Array,
     op: str,
-    kernel: Extents,
+    kernel: Extents | None = None,
     stride: Extents | None = None,
     padding: Padding = 0,
     dilation: Extents = 1,
     *,
+    ceil_mode: bool = False,
+    output_size: Extents | None = None,
+    return_indices: bool = False,
     axis: int = 1,
     dtype: DTypeLike = None,
     post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> tuple[Array, PoolSaved]:
     """`pool`, and what `pool_backward` needs, which does not include x."""
-    options = op, *map(hashable, (kernel, stride, padding, dilation)), axis, dtype
+    extents = map(hashable, (kernel, stride, padding, dilation))
+    options = op, *extents, ceil_mode, hashable(output_size), return_indices, axis, dtype
     outcome = _forward.run((x,), options, out, post_ops)
     return PoolSaved.keep("pool_forward", outcome, out, PoolBackwardOp.saved)
 
@@ -215,7 +285,7 @@ def pool_forward(
 def pool_backward(dy: Array, saved: PoolSaved, *, out: Out = None) -> Gradients:
     """The gradient of `pool_forward`. Of equal maxima, the first takes it all."""
     forward = Saved.forward_op(saved, "pool_forward")
-    return Gradients(**_backward.run((dy, saved.workspace), (forward,), out)[0])
+    return Gradients(**_backward.run((dy, saved.workspace, saved.indices), (forward,), out)[0])
 
 
 _inference = Function(pool, PoolOp, training=False)

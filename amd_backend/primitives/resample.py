@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.axes import Axis, ceil_div, count, next_power_of_two
@@ -12,7 +14,7 @@ from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Divisor, Matrix, pack_for
-from amd_backend.core.options import as_choice, hashable
+from amd_backend.core.options import as_choice, as_flag, as_number, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
@@ -23,9 +25,26 @@ from amd_backend.loops.windows.axes import MAX_EXTENT, WindowAxis, each_axis
 from amd_backend.loops.windows.planes import ImageOp
 from amd_backend.loops.windows.variants import WindowLoop
 
-MODES = ("nearest", "linear")
+MODES = ("nearest", "nearest_floor", "linear")
 _MAX_FIXED_TAPS = 4  # backward they depend on the sizes, and each number needs a module
 _FACTORS = (2, 4, 8)  # a pack must be a whole number of them
+
+
+_MAX_DENOMINATOR = 2**20  # of the fraction that a scale factor is taken for
+
+Size = int | Sequence[int] | None
+Factors = float | Sequence[float] | None
+
+
+class Places(NamedTuple):
+    """Output o takes the input at or before (o * input_step + origin) / output_step.
+
+    A linear blend takes the next one too.
+    """
+
+    input_step: int
+    output_step: int
+    origin: int
 
 
 class ResampleTuning(Settings):
@@ -36,7 +55,7 @@ class ResampleTuning(Settings):
 class _ResampleLoop:
     """Backward, the source is dy."""
 
-    def __init__(self, op: "ResampleOp | ResampleBackwardOp") -> None:
+    def __init__(self, op: "_Resampling") -> None:
         self.op, self.planes, self.result = op, op.planes, op.ports.layouts[op.main_result]
         self.linear, self.backward = op.mode == "linear", op.main_result == "dx"
         self.constants = {"LINEAR": self.linear, "BACKWARD": self.backward}
@@ -48,15 +67,16 @@ class _ResampleLoop:
 
     def scaling(self, axis: int) -> WindowAxis:
         sources, results = self.planes.x.shape[axis], self.result.shape[axis]
-        inputs, outputs = (results, sources) if self.backward else (sources, results)
-        input_step, output_step = (2 * n // math.gcd(inputs, outputs) for n in (inputs, outputs))
+        inputs = results if self.backward else sources
+        input_step, output_step, origin = self.op.places[axis]
         taps = min(1 + self.linear, inputs)
         if self.backward:
-            taps = next_power_of_two(ceil_div((1 + self.linear) * outputs, inputs))
+            taps = next_power_of_two(ceil_div((1 + self.linear) * output_step, input_step))
         fields = {"results": Divisor(results), "sources": sources, "unit": 1 / output_step}
         fields |= {"input_step": Divisor(input_step), "output_step": Divisor(output_step)}
-        reach = (inputs + 1) * output_step + input_step
-        return WindowAxis(fields, taps, taps <= _MAX_FIXED_TAPS, reach, self.backward)
+        reach = (inputs + 1) * output_step + 2 * input_step
+        fixed = taps <= _MAX_FIXED_TAPS
+        return WindowAxis(fields | {"origin": origin}, taps, fixed, reach, self.backward)
 
     def in_windows(self, target: Target) -> WindowLoop:
         planes = self.planes
@@ -68,7 +88,9 @@ class _ResampleLoop:
 def stretched_rows(loop: _ResampleLoop, target: Target) -> Plan | str:
     planes, y, (*others, last) = loop.planes, loop.result, loop.planes.axes
     factor, spare = divmod(y.shape[last], planes.x.shape[last])
-    if planes.run or spare or factor not in _FACTORS:
+    input_step, output_step, _ = loop.op.places[last]
+    evenly = not spare and output_step == factor * input_step and not loop.op.align_corners
+    if planes.run or not evenly or factor not in _FACTORS:
         return "it does not make contiguous rows 2, 4 or 8 times as long"
     pack = max(pack_for(y.element, y.shape[last]), factor)
 
@@ -96,50 +118,104 @@ def whole_images(loop: _ResampleLoop, target: Target) -> Plan | str:
     return loop.planes.reduced(loop.op, "sum", "dy", target)
 
 
-class ResampleOp(ImageOp):
+class _Resampling(ImageOp):
+    """The same forward and backward, where the source is dy and `size` is x's."""
+
+    _: KW_ONLY
+    align_corners: bool = False
+    scale_factor: Factors = None
+
+    size = cast(Size, None)  # a subclass makes these two fields, in their places
+    mode = ""
+
+    def declare_resampling(self, port: str, source: Layout, types: Sequence[DType]) -> None:
+        self.ports.add_input(port, source, types=types)
+        sources = [source.shape[axis] for axis in self.planes.axes]
+        if not 0 < min(sources) <= max(sources) <= MAX_EXTENT:
+            raise ValueError(
+                f"{port} has shape {source.shape}; each spatial extent must be from 1 to 2**30"
+            )
+        as_choice("mode", self.mode, MODES)
+        if as_flag("align_corners", self.align_corners) and self.mode != "linear":
+            raise ValueError(f'align_corners is given with {self.mode!r}; only "linear" has it')
+        if self.size is None and self.scale_factor is not None and port == "x":
+            results = each_axis(
+                "the size that scale_factor gives", self._scaled(sources), len(sources)
+            )
+        else:
+            results = each_axis("size", self.size, len(sources))
+        inputs, outputs = (sources, results) if port == "x" else (results, sources)
+        if self.scale_factor is not None and (scaled := self._scaled(inputs)) != outputs:
+            raise ValueError(
+                f"scale_factor is {self.scale_factor}, which takes {inputs} to {scaled}; it must "
+                f"take them to {outputs}"
+            )
+        self.declare_result(results, types)
+
+    @cached_property
+    def _factors(self) -> list[float]:
+        given, rank = hashable(self.scale_factor), len(self.planes.axes)
+        factors = given if isinstance(given, list | tuple) else [given] * rank
+        if len(factors) != rank:
+            raise ValueError(f"scale_factor is {given}; it must be a number, or a list of {rank}")
+        return [as_number("scale_factor", f, 1 / _MAX_DENOMINATOR, MAX_EXTENT) for f in factors]
+
+    def _scaled(self, inputs: Sequence[int]) -> list[int]:
+        return [math.floor(n * factor) for n, factor in zip(inputs, self._factors, strict=True)]
+
+    @cached_property
+    def places(self) -> dict[int, Places]:
+        """By axis."""
+        source, result = self.planes.x, self.ports.layouts[self.main_result]
+        x, y = (source, result) if self.main_result == "y" else (result, source)
+        found = {}
+        for n, axis in enumerate(self.planes.axes):
+            inputs, outputs = x.shape[axis], y.shape[axis]
+            stretch = Fraction(outputs, inputs)
+            if self.align_corners and min(inputs, outputs) > 1:
+                stretch = Fraction(outputs - 1, inputs - 1)
+            elif self.scale_factor is not None and not self.align_corners:
+                # The factor is rounded, and the outputs must not pass the last input.
+                stretch = max(
+                    Fraction(self._factors[n]).limit_denominator(_MAX_DENOMINATOR), stretch
+                )
+            output_step, input_step = stretch.as_integer_ratio()
+            origin = input_step - output_step * (self.mode == "linear")
+            from_corner = self.align_corners or self.mode == "nearest_floor"
+            found[axis] = Places(2 * input_step, 2 * output_step, 0 if from_corner else origin)
+        return found
+
+    def loop(self, target: Target) -> _ResampleLoop:
+        return _ResampleLoop(self)
+
+
+class ResampleOp(_Resampling):
     x: Layout
-    size: int | Sequence[int]
-    mode: str
+    size: Size = None
+    mode: str = "nearest"
     _: KW_ONLY
     post_ops: Sequence[PostOp] = ()
 
     variants = (stretched_rows, *windows.VARIANTS)
 
     def declare(self, ports: Ports) -> None:
-        _declare(self, "x", self.x, NUMERIC)
+        self.declare_resampling("x", self.x, NUMERIC)
 
     @property
     def blends(self) -> bool:
         return self.mode == "linear"
 
-    def loop(self, target: Target) -> _ResampleLoop:
-        return _ResampleLoop(self)
 
-
-class ResampleBackwardOp(ImageOp):
+class ResampleBackwardOp(_Resampling):
     dy: Layout
-    size: int | Sequence[int]
-    mode: str
+    size: Size = None
+    mode: str = "nearest"
 
     variants = (whole_images, *windows.VARIANTS)
     main_result = "dx"
 
     def declare(self, ports: Ports) -> None:
-        _declare(self, "dy", self.dy, FLOATS)
-
-    def loop(self, target: Target) -> _ResampleLoop:
-        return _ResampleLoop(self)
-
-
-def _declare(
-    op: ResampleOp | ResampleBackwardOp, port: str, x: Layout, types: Sequence[DType]
-) -> None:
-    op.ports.add_input(port, x, types=types)
-    sources = [x.shape[axis] for axis in op.planes.axes]
-    if not 0 < min(sources) <= max(sources) <= MAX_EXTENT:
-        raise ValueError(f"{port} has shape {x.shape}; each spatial extent must be from 1 to 2**30")
-    as_choice("mode", op.mode, MODES)
-    op.declare_result(each_axis("size", op.size, len(sources)), types)
+        self.declare_resampling("dy", self.dy, FLOATS)
 
 
 class Resample(PublicExecutor, op=ResampleOp):
@@ -152,33 +228,39 @@ class ResampleBackward(PublicExecutor, op=ResampleBackwardOp):
 
 def resample(
     x: Array,
-    size: int | Sequence[int],
-    mode: str,
+    size: Size = None,
+    mode: str = "nearest",
     *,
+    scale_factor: Factors = None,
+    align_corners: bool = False,
     axis: int = 1,
     dtype: DTypeLike = None,
     post_ops: Sequence[PostOp] = (),
     out: Out = None,
 ) -> Array:
-    """post_ops of x, stretched to `size` along its spatial axes, by "nearest" or "linear".
+    """post_ops of x, stretched along its spatial axes to `size`, or by `scale_factor`.
 
-    x has a batch axis, channels on `axis`, and 1 to 3 spatial axes. The modes are PyTorch's
-    "nearest-exact", and its linear ones with align_corners=False.
+    x has a batch axis, channels on `axis`, and 1 to 3 spatial axes. The modes are "nearest"
+    (PyTorch's "nearest-exact"), "nearest_floor" (PyTorch's "nearest") and "linear".
     """
-    return _forward.run((x,), (hashable(size), mode, axis, dtype), out, post_ops)[0]["y"]
+    options = hashable(size), mode, hashable(scale_factor), align_corners, axis, dtype
+    return _forward.run((x,), options, out, post_ops)[0]["y"]
 
 
 def resample_backward(
     dy: Array,
     size: int | Sequence[int],
-    mode: str,
+    mode: str = "nearest",
     *,
+    scale_factor: Factors = None,
+    align_corners: bool = False,
     axis: int = 1,
     dtype: DTypeLike = None,
     out: Out = None,
 ) -> Array:
     """The gradient of `resample`. Here too `size` is the result's: the spatial extents of x."""
-    return _backward.run((dy,), (hashable(size), mode, axis, dtype), out)[0]["dx"]
+    options = hashable(size), mode, hashable(scale_factor), align_corners, axis, dtype
+    return _backward.run((dy,), options, out)[0]["dx"]
 
 
 _forward = Function(resample, ResampleOp)

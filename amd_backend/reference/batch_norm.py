@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from amd_backend.reference.norm import Normalized, Values, f64, total
+from amd_backend.reference.norm import Normalized, Values, activated, f64, through_activation, total
 
 
 def normalized_channels(
@@ -16,6 +14,11 @@ def normalized_channels(
 
 def per_channel(channels: Normalized, values: Any, default: float) -> Values:
     return default if values is None else f64(values).reshape(channels.mean.shape)
+
+
+def before_activation(channels: Normalized, scale: Any, shift: Any, residual: Any) -> Values:
+    z = per_channel(channels, scale, 1) * channels.h + per_channel(channels, shift, 0)
+    return z + f64(residual)
 
 
 def batch_norm_forward(
@@ -32,10 +35,9 @@ def batch_norm_forward(
 ) -> dict[str, Values]:
     """y, mean, variance and any running statistics. Options: axis, eps, mean and variance."""
     channels = normalized_channels(x, **options)
-    y = per_channel(channels, scale, 1) * channels.h + per_channel(channels, shift, 0)
-    y = y + f64(residual)
+    y = activated(before_activation(channels, scale, shift, residual), activation)
     mean, variance = channels.mean.ravel(), channels.variance.ravel()
-    results = {"y": np.maximum(y, 0) if activation else y, "mean": mean, "variance": variance}
+    results = {"y": y, "mean": mean, "variance": variance}
     if running_mean is not None:
         step = momentum if channels.count else 0
         unbiased = variance * channels.count / max(channels.count - 1, 1)
@@ -45,11 +47,26 @@ def batch_norm_forward(
 
 
 def batch_norm_backward(
-    dy: Any, x: Any, scale: Any = None, *, relu_result: Any = None, **options: Any
+    dy: Any,
+    x: Any,
+    scale: Any = None,
+    shift: Any = None,
+    *,
+    residual: Any = None,
+    activation: str | None = None,
+    relu_result: Any = None,
+    **options: Any,
 ) -> dict[str, Values]:
-    """dx, dresidual, dscale and dshift. After a ReLU, `relu_result` is the forward pass's y."""
+    """dx, dresidual, dscale and dshift.
+
+    After a ReLU or ReLU6, `relu_result` may be the forward pass's y, which then says what passed.
+    """
     channels = normalized_channels(x, **options)
-    g = f64(dy) if relu_result is None else np.where(f64(relu_result) <= 0, 0, f64(dy))
+    if relu_result is None:
+        z = before_activation(channels, scale, shift, residual)
+    else:
+        z, activation = f64(relu_result), activation or "relu"
+    g = through_activation(f64(dy), z, activation)
     return {
         "dx": per_channel(channels, scale, 1) * channels.input_gradient(g),
         "dresidual": g,

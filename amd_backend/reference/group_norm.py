@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.reference.norm import Normalized, Values, f64, total
+from amd_backend.reference.norm import Normalized, Values, activated, f64, through_activation, total
 
 OVER_THE_BATCH = (0, 3)
 
@@ -40,10 +40,6 @@ class NormalizedGroups(Normalized):
         return self.per_channel(scale, 1) * self.h + self.per_channel(shift, 0)
 
 
-def _sigmoid(z: Values) -> Values:
-    return np.exp(-np.logaddexp(0, -z))
-
-
 def group_norm_forward(
     x: Any,
     groups: int,
@@ -55,9 +51,7 @@ def group_norm_forward(
 ) -> dict[str, Values]:
     """y, mean and variance. The options are axis, eps, mean and variance."""
     norm = NormalizedGroups(x, groups, **options)
-    y = norm.affine(scale, shift)
-    if activation:
-        y = np.maximum(y, 0) if activation == "relu" else np.where(y == -np.inf, 0, y * _sigmoid(y))
+    y = activated(norm.affine(scale, shift), activation)
     return {
         "y": norm.ungrouped(y),
         "mean": norm.mean.squeeze(norm.axes),
@@ -77,11 +71,7 @@ def group_norm_backward(
 ) -> dict[str, Values]:
     """dx, dscale and dshift. The options are those of the forward pass."""
     norm = NormalizedGroups(x, groups, **options)
-    t, z = norm.grouped(dy), norm.affine(scale, shift)
-    if activation == "relu":
-        t = np.where(z <= 0, 0, t)
-    elif activation:
-        t = t * _sigmoid(z) * (1 + np.where(np.isinf(z), 0, z) * _sigmoid(-z))
+    t = through_activation(norm.grouped(dy), norm.affine(scale, shift), activation)
     return {
         "dx": norm.ungrouped(norm.input_gradient(t * norm.per_channel(scale, 1))),
         "dscale": total(t * norm.h, OVER_THE_BATCH).ravel(),

@@ -30,6 +30,28 @@ def in_rows(values: Values, axes: tuple[int, ...]) -> Values:
     return values.transpose([*others, *axes]).copy().reshape(shape)
 
 
+def _sigmoid(z: Values) -> Values:
+    return np.exp(-np.logaddexp(0, -z))
+
+
+def activated(z: Values, activation: str | None) -> Values:
+    if activation in ("relu", "relu6"):
+        return np.clip(z, 0, 6 if activation == "relu6" else np.inf)
+    if activation is None:
+        return z
+    gate = _sigmoid(z) if activation == "silu" else np.clip(z / 6 + 0.5, 0, 1)
+    return np.where(z == -np.inf, 0, z * gate)
+
+
+def through_activation(dy: Values, z: Values, activation: str | None) -> Values:
+    """The gradient at its input z."""
+    if activation == "silu":
+        return dy * _sigmoid(z) * (1 + np.where(np.isinf(z), 0, z) * _sigmoid(-z))
+    if activation == "hardswish":
+        return dy * np.where(z <= -3, 0, np.where(z >= 3, 1, z / 3 + 0.5))
+    return np.where((z <= 0) | ((z >= 6) & (activation == "relu6")), 0, dy) if activation else dy
+
+
 class Normalized:
     """x normalized over `axes`, by its own statistics unless a variance is given."""
 

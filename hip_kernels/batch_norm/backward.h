@@ -1,41 +1,49 @@
-// What the batch-norm backward kernels share. With h the normalized input, g = dy where the ReLU
-// let the result through and E the mean over a channel,
+// What the batch-norm backward kernels share. With h the normalized input, g = dy times the
+// activation's slope and E the mean over a channel,
 //
 //   dx = (g - E[g] - h * E[g * h]) * scale / sqrt(variance + eps)
 //   dscale = sum of g * h,  dshift = sum of g,  dresidual = g
 #pragma once
 #include "batch_norm/channel.h"
-#include "batch_norm/relu.h"
 #include "reductions/walk.h"
 
 struct Inputs {
   PackOf<X, VEC> x;
   PackOf<Dy, VEC> dy;
+  PackOf<Residual, VEC> residual;
   u32 passed;
 
-  DEVICE Vec<Real, VEC> gradient() const { return gate(widen(dy), passed); }
+  DEVICE Vec<Real, VEC> gated_dy() const { return gate(widen(dy), passed); }
 };
 
 struct Backward {
   Dy dy;  // channels by members, or members by channels for channels-last
-  X x;
+  X x;    // which dx does not need under global statistics, unless the activation is SMOOTH
+  Residual residual;  // only a SMOOTH activation needs it
   Dx dx;
   Dresidual dresidual;
   Record record;
   Scale scale;  // from here on, one for each channel; any not given is in scratch
-  WorkspaceMean workspace_mean;
-  WorkspaceInvStd workspace_inv_std;
+  KeptMean kept_mean;
+  KeptInvStd kept_inv_std;
+  KeptBias kept_bias;
+  GivenVariance given_variance;  // with eps, in place of kept_inv_std
   Dscale dscale;
   Dshift dshift;
   Real inverse_count;
+  Real eps;
 
   template <Caching CACHING>
   DEVICE Inputs load(At at) const {
-    return {x.load<VEC, CACHING>(at), dy.load<VEC, CACHING>(at), load_record(record, at)};
+    return {x.load<VEC, CACHING>(at), dy.load<VEC, CACHING>(at), residual.load<VEC, CACHING>(at),
+            load_record(record, at)};
   }
 
   DEVICE Channel channel(Index c) const {
-    return {workspace_mean.get(c), workspace_inv_std.get(c)};
+    const Real mean = kept_mean.get(c);
+    const Real inverse =
+        present<GivenVariance> ? inverse_root(given_variance.get(c) + eps) : kept_inv_std.get(c);
+    return {mean, inverse, ActivationInput<SMOOTH>::of(mean, inverse, scale.get(c), kept_bias.get(c))};
   }
 
   DEVICE ChannelSummary summarize(Index c, const Shrunk<Sums>& total, Real inverse_count) const {
@@ -55,8 +63,10 @@ struct Backward {
   template <int CHANNELS>
   DEVICE static void add(const Inputs& in, const Vec<Channel, CHANNELS>& of,
                          Vec<Sums, CHANNELS>& sums) {
-    const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
-    const Vec<Real, VEC> h = vec_of<VEC>([&](int i) { return of[i].normalize(input[i]); });
+    const Vec<Real, VEC> dy = in.gated_dy(), input = widen(in.x), residual = widen(in.residual);
+    const auto h = vec_of<VEC>([&](int i) { return of[i].normalize(input[i]); });
+    const auto g =
+        vec_of<VEC>([&](int i) { return of[i].through_activation(dy[i], h[i], residual[i]); });
     if constexpr (CHANNELS == 1) sums[0].add(g, h);
     else UNROLLED for (int i = 0; i < VEC; ++i) sums[i].add(g[i], h[i]);
   }
@@ -75,7 +85,9 @@ struct Backward {
         part.loop([&](At at) {
           const Inputs in = load<CACHED>(at);
           UNROLLED for (int i = c; i < VEC; i += CHANNELS) {
-            again.add(in.gradient()[i] * power_of_two(-drop), of[c].normalize(widen(in.x)[i]));
+            const Real dy = in.gated_dy()[i] * power_of_two(-drop);
+            const Real h = of[c].normalize(widen(in.x)[i]);
+            again.add(of[c].through_activation(dy, h, widen(in.residual)[i]), h);
           }
         });
         return again;
@@ -85,9 +97,11 @@ struct Backward {
 
   template <Caching CACHING, int CHANNELS>
   DEVICE void write_result(At at, const Inputs& in, const Vec<ChannelSummary, CHANNELS>& of) const {
-    const Vec<Real, VEC> g = in.gradient(), input = widen(in.x);
-    dresidual.write_if_wanted<CACHING>(at, g);
-    const auto result = [&](int i) { return of[i].template dx<false>(g[i], input[i]); };
+    const Vec<Real, VEC> dy = in.gated_dy(), input = widen(in.x), added = widen(in.residual);
+    const auto slope = vec_of<VEC>(
+        [&](int i) { return of[i].template activation_slope<false>(input[i], added[i]); });
+    dresidual.write_if_wanted<CACHING>(at, SMOOTH ? dy * slope : dy);
+    const auto result = [&](int i) { return of[i].template dx<false>(dy[i], slope[i], input[i]); };
     dx.write<CACHING>(at, vec_of<VEC>(result));
   }
 
@@ -122,10 +136,12 @@ struct Backward {
       const u32 passed = load_record(record, pack);
       NO_UNROLL for (int i = 0; i < VEC; ++i) {
         const At at{pack.outer, pack.inner + i};
-        const Vec<Real, 1> g = gate(dy.read<1>(at), passed >> i);
+        const Vec<Real, 1> gated = gate(dy.read<1>(at), passed >> i);
         const ChannelSummary summary = summary_of(i);
-        const Vec<Real, 1> result{{summary.dx<true>(g[0], x.read<1>(at)[0])}};
-        dresidual.write_if_wanted(at, g);
+        const Real input = x.read<1>(at)[0];
+        const Real slope = summary.activation_slope<true>(input, residual.read<1>(at)[0]);
+        const Vec<Real, 1> result{{summary.dx<true>(gated[0], slope, input)}};
+        dresidual.write_if_wanted(at, gated * slope);
         dx.write(at, result);
       }
     });

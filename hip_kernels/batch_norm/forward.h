@@ -2,7 +2,7 @@
 //
 //   y = convert(post_ops(activation(scale * (x - mean) / sqrt(variance + eps) + shift + residual)))
 #pragma once
-#include "batch_norm/relu.h"
+#include "batch_norm/activation.h"
 #include "batch_norm/running.h"
 #include "common/epilogue.h"
 #include "reductions/norm/affine.h"
@@ -24,10 +24,12 @@ struct Forward {
   GivenVariance given_variance;
   Mean mean;
   Variance variance;
-  WorkspaceMean workspace_mean;
-  WorkspaceInvStd workspace_inv_std;
+  KeptMean kept_mean;  // what backward reads
+  KeptInvStd kept_inv_std;
+  KeptBias kept_bias;  // if SMOOTH: the shift, corrected for the mean's rounding
   RunningMean running_mean;
   RunningVariance running_variance;
+  Batches batches;  // one s64, which counts the calls
   Epilogue epilogue;
   Population population;
   Real momentum;
@@ -48,8 +50,12 @@ struct Forward {
     running_variance.set(channel, blend(old_variance, statistics.variance * unbias, momentum));
     mean.set(channel, statistics.mean);
     variance.set(channel, statistics.variance);
-    workspace_mean.set(channel, statistics.mean);
-    workspace_inv_std.set(channel, statistics.inverse_deviation);
+    kept_mean.set(channel, statistics.mean);
+    kept_inv_std.set(channel, statistics.inverse_deviation);
+    if constexpr (present<KeptBias>) kept_bias.set(channel, affine(channel, statistics).bias);
+    if (present<Batches> && channel == 0) {
+      batches.store({0, 0}, pack_of(unpack(batches.load<1>({0, 0})) + Batches::Element(1)));
+    }
   }
 
   // The pack belongs to one channel, or has one element of each of VEC channels.
@@ -57,8 +63,7 @@ struct Forward {
   DEVICE void write_result(At at, const Inputs& inputs, const Vec<Affine, CHANNELS>& f) const {
     Vec<Real, VEC> values = transformed(widen(inputs.x), f);
     if constexpr (present<Residual>) values = values + widen(inputs.residual);
-    if constexpr (RELU) values = relu<Y::Element>(values, record, at);
-    y.write<CACHING>(at, epilogue(at, values));
+    y.write<CACHING>(at, epilogue(at, activated<Y::Element>(values, record, at)));
   }
 
   // The last pass over a Walk's tile, after which its data is not needed again.

@@ -56,25 +56,29 @@ struct Backward {
   Scale scale;
   Mean mean;  // one for each row
   Variance variance;
+  InvStd inv_std;  // or this, as PyTorch saves. Either is a row's `spread`
   Dscale dscale;  // one for each column
   Dshift dshift;
   ColumnPartials column_partials;  // [part][column]
   Split column_finish;
   Population population;
 
-  DEVICE bool is_lost(Real variance) const {
-    return REMEASURES && !within_range(variance + population.eps);
+  DEVICE Real spread(Index row) const {
+    return present<InvStd> ? inv_std.get(row) : variance.get(row);
   }
 
-  DEVICE Statistics statistics(Real mean, Real variance) const {
-    Statistics result = statistics_from(mean, variance, population.eps);
-    if (is_lost(variance)) result.inverse_deviation = rescuing_scale(variance + population.eps);
+  DEVICE bool is_lost(Real variance) const {
+    return REMEASURES && !present<InvStd> && !within_range(variance + population.eps);
+  }
+
+  DEVICE Statistics statistics(Real mean, Real spread) const {
+    if constexpr (present<InvStd>) return {mean, 0, spread, 0};
+    Statistics result = statistics_from(mean, spread, population.eps);
+    if (is_lost(spread)) result.inverse_deviation = rescuing_scale(spread + population.eps);
     return result;
   }
 
-  DEVICE Statistics statistics(Index row) const {
-    return statistics(mean.get(row), variance.get(row));
-  }
+  DEVICE Statistics statistics(Index row) const { return statistics(mean.get(row), spread(row)); }
 
   // A thread's sums over its `part` of a row (a Walk or a HeldRow), shrunk if they could overflow.
   // An h from a rough deviation may be large, so the limit is one step more than g needs.

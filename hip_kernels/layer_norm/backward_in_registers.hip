@@ -19,15 +19,15 @@ struct RowData {
   Held<Dy> dy;
   Held<AddToDx> addend;
   Real mean;
-  Real variance;
+  Real spread;
 
   DEVICE void fetch_statistics(const Args& a, const HeldRow& row) {
     if constexpr (BRANCH_FREE_LOADS) {
       mean = a.mean.get(row.readable_index());
-      variance = a.variance.get(row.readable_index());
+      spread = a.spread(row.readable_index());
     } else {
       mean = row.exists() ? a.mean.get(row.index) : 0;
-      variance = row.exists() ? a.variance.get(row.index) : 0;
+      spread = row.exists() ? a.spread(row.index) : 0;
     }
   }
 
@@ -149,11 +149,11 @@ KERNEL row_gradients(const Args a) {
 #ifdef ON_AMD
     // Computed before the loads, or clang may pair a value here with the next row's mean in a
     // packed instruction, and wait for that load.
-    const Statistics statistics = a.statistics(data.mean, data.variance);
+    const Statistics statistics = a.statistics(data.mean, data.spread);
 #endif
     if constexpr (PREFETCH) next.fetch(a, next_row);
 #ifndef ON_AMD
-    const Statistics statistics = a.statistics(data.mean, data.variance);
+    const Statistics statistics = a.statistics(data.mean, data.spread);
 #endif
 
     // First pass: the sums along the row.
@@ -166,7 +166,7 @@ KERNEL row_gradients(const Args a) {
     });
     if constexpr (!GLOBAL_STATISTICS || LEAVES_ROWS) {
       if (large_terms) total.sums.gh = math::top();  // which tells the whole team
-      if (a.is_lost(data.variance)) {
+      if (a.is_lost(data.spread)) {
         row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
       }
       total = team.reduce(total, Add{});

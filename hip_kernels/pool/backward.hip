@@ -1,13 +1,10 @@
-// Pooling backward: each input gathers from the windows that it lies in,
-//
-//   dx = sum of dy where it was the maximum  or  sum of dy / n
-//
-// A thread takes one input of several planes. Reads dy and the record, mostly from the caches, and
-// writes dx once.
-#include "windows/sliding.h"
+// Pooling backward (formula in backward.h), with windows that slide.
+#include "pool/backward.h"
+#include "pool/padded.h"
 
 // A Sliding axis seen from its inputs: `results` counts inputs, and `sources` outputs.
 struct Covering : Sliding {
+  Index padded;   // where the padding ends
   Index windows;  // the most windows that one input lies in
 
   struct Window {
@@ -42,37 +39,14 @@ struct Covering : Sliding {
   }
 
   DEVICE Real weight(Index output) const {
-    return rough_reciprocal(Real(EXCLUDED ? inside(output, results.value) : size));
+    return rough_reciprocal(Real(divisor(*this, output, results.value, padded)));
   }
 };
 
-struct Args {
-  Dy dy;
-  Record record;
-  Dx dx;
-  Grid grid;
+struct Args : Backward {
   Covering width;
   Covering height;
   Covering depth;
 };
 
-DEVICE Results won_gradients(const Args& a, const Spot& spot) {
-  Results totals{};
-  each_tap(a, spot, [&](int b, const Tap& tap, At at) {
-    const Vec<Real, VEC> more = totals[b] + a.dy.read<VEC>(at);
-    const auto winners = unpack(a.record.load<VEC>(at));
-    const s32 number = tap.counts ? s32(tap.number) : -1;
-    UNROLLED for (int i = 0; i < VEC; ++i) {
-      totals[b][i] = math::pick(winners[i] == number, more[i], totals[b][i]);
-    }
-  });
-  return totals;
-}
-
-KERNEL pool_gradients(const Args a) {
-  for_each_spot(a.grid, [&](const Spot& spot) {
-    const auto dy = [&](At at) { return a.dy.read<VEC>(at); };
-    const Results dx = MAXIMUM ? won_gradients(a, spot) : sum_over_taps(a, spot, dy);
-    spot.each([&](int b, At at) { a.dx.write(at, dx[b]); });
-  });
-}
+KERNEL pool_gradients(const Args a) { write_gradients(a, a); }

@@ -1,9 +1,9 @@
-// Scaling: one axis of resampling, as taps.h needs it. Of I inputs and O outputs, output o lies at
+// Scaling: one axis of resampling, as taps.h needs it. Output o lies at
 //
-//   (o + 1/2) * I / O - 1/2
+//   (o * input_step + origin) / output_step
 //
-// and takes the nearest input or, if LINEAR, a blend of the two nearest. BACKWARD, each input
-// gathers from the outputs that took it. Places are exact fractions, so the two always agree.
+// and takes the input at or before that or, if LINEAR, a blend of that one and the next. BACKWARD,
+// each input gathers from the outputs that took it. Places are exact, so the two always agree.
 #pragma once
 #include "common/epilogue.h"
 #include "windows/taps.h"
@@ -11,9 +11,10 @@
 struct Scaling {
   Divisor results;
   Index sources;
-  Divisor input_step;   // 2 * I, and...
-  Divisor output_step;  // ...2 * O, over their common factor
-  Real unit;            // 1 / output_step
+  Divisor input_step;
+  Divisor output_step;
+  Index origin;
+  Real unit;  // 1 / output_step
 
   static constexpr Index size = 0;  // only pooling numbers its taps
 
@@ -22,11 +23,9 @@ struct Scaling {
     Index input, past;
   };
 
-  DEVICE Index origin() const { return (input_step.value - LINEAR * output_step.value) / 2; }
-
   DEVICE Place place(Index output) const {
     const Index inputs = BACKWARD ? results.value : sources;
-    const Index signed_units = output * input_step.value + origin();
+    const Index signed_units = output * input_step.value + origin;
     const Index units = signed_units < 0 ? 0 : signed_units, input = output_step.divide(units);
     return {input, LINEAR && input < inputs - 1 ? units - input * output_step.value : 0};
   }
@@ -38,7 +37,7 @@ struct Scaling {
 
   // The first output whose place is at or past this input.
   DEVICE Index first_output(Index input) const {
-    const Index units = input * output_step.value - origin() + input_step.value - 1;
+    const Index units = input * output_step.value - origin + input_step.value - 1;
     return input < 0 ? 0 : input_step.divide(units);
   }
 

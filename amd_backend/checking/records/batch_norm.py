@@ -4,35 +4,51 @@ from functools import partial
 
 from amd_backend import reference
 from amd_backend.checking.dice import Dice, Shape
-from amd_backend.checking.outcome import Expectations, Outcome
+from amd_backend.checking.outcome import Expectations, Outcome, finite
 from amd_backend.checking.record import Record
 from amd_backend.checking.records import norm
 from amd_backend.primitives.batch_norm import functions
-from amd_backend.reference.batch_norm import normalized_channels, per_channel
+from amd_backend.primitives.batch_norm.ops import ACTIVATIONS, SMOOTH
+from amd_backend.reference.batch_norm import before_activation, normalized_channels, per_channel
+from amd_backend.reference.norm import Normalized, Values
 
 _RUNNING = ("running_mean", "running_variance")
+_FORWARD = ("x", "scale", "shift", "residual", "activation", *norm.OPTIONS)
+
+
+def _forward_sizes(channels: Normalized, call: Outcome) -> dict[str, Values]:
+    """The size of y is that of the activation's input, which no activation much magnifies."""
+    scale = per_channel(channels, call.get("scale"), 1)
+    sizes = norm.forward_sizes(channels, scale, per_channel(channels, call.get("shift"), 0))
+    return sizes | {"y": sizes["y"] + abs(call.get("residual", 0))}
 
 
 def _expect_forward(call: Outcome) -> Expectations:
     channels = normalized_channels(**call.pick("x", *norm.OPTIONS))
-    names = ("x", "scale", "shift", "residual", "activation", "momentum", *_RUNNING, *norm.OPTIONS)
-    scale = per_channel(channels, call.get("scale"), 1)
-    sizes = norm.forward_sizes(channels, scale, per_channel(channels, call.get("shift"), 0))
+    sizes = _forward_sizes(channels, call)
     for name, old in call.pick(*_RUNNING).items():
         sizes[name] = abs(old) + sizes[name.removeprefix("running_")]
-    sizes["y"] = sizes["y"] + abs(call.get("residual", 0))
-    results = call.within(reference.batch_norm_forward(**call.pick(*names)), sizes, channels.count)
+    values = reference.batch_norm_forward(**call.pick(*_FORWARD, "momentum", *_RUNNING))
+    results = call.within(values, sizes, channels.count)
     return results | call.stored(results["y"])
 
 
 def _expect_backward(call: Outcome) -> Expectations:
     channels = normalized_channels(**call.pick("x", *norm.OPTIONS))
-    relu_result = call["y"] if call.get("activation") else None
-    inputs = call.pick("dy", "x", "scale", *norm.OPTIONS)
-    values = reference.batch_norm_backward(**inputs, relu_result=relu_result)
+    activation, dy = call.get("activation"), call["dy"]
+    relu_result = call["y"] if activation and activation not in SMOOTH else None
+    values = reference.batch_norm_backward(**call.pick("dy", *_FORWARD), relu_result=relu_result)
+
+    # An error in the activation's input moves a smooth slope by up to half as much, and may take
+    # hardswish's across the jumps at -3 and 3.
+    if activation in SMOOTH:
+        z = before_activation(channels, *map(call.get, ("scale", "shift", "residual")))
+        z_size, error = _forward_sizes(channels, call)["y"], call.roundings(channels.count)
+        jumps = (abs(abs(z) - 3) < z_size * error) & (activation == "hardswish")
+        dy = dy * (1 + finite(z_size) / 2 + jumps / error)
     scale = per_channel(channels, call.get("scale"), 1)
-    sizes = norm.backward_sizes(channels, call["dy"], scale, channels.axes)
-    return call.within(values, sizes | {"dresidual": abs(call["dy"])}, channels.count)
+    sizes = norm.backward_sizes(channels, dy, scale, channels.axes)
+    return call.within(values, sizes | {"dresidual": abs(dy)}, channels.count)
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
@@ -40,7 +56,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     channels = (shape[axis],)
     return [
         f"axis={axis}",
-        f"activation={dice.pick(('None', 'relu'))}",
+        f"activation={dice.pick((None, 'relu', *ACTIVATIONS))}",
         *dice.arrays(channels, 0.7, "scale"),
         *dice.arrays(channels, 0.6, "shift"),
         *dice.arrays(shape, 0.25, "residual"),
@@ -76,6 +92,9 @@ _SAMPLES = (
     "x=f16:4x16x40x40:nhwc scale=f32:16 activation=relu",
     "x=f32:480x64x3x3 scale=f32:64 shift=f32:64 activation=relu",
     "x=f16:6x3x32x32:nhwc shift=f32:3",
+    "x=bf16:4x16x40x40:nhwc scale=f32:16 shift=f32:16 activation=silu",
+    "x=f32:4x8x6x6 scale=f32:8 residual=f32:4x8x6x6 activation=hardswish",
+    "x=bf16:4x24x5x5:nhwc scale=f32:24 shift=f32:24 activation=relu6",
 )
 _TALL = ("x=f16:{n}x5x24x24 scale=f32:5", "x=bf16:{n}x24x5x5:nhwc shift=f32:24")
 

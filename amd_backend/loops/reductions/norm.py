@@ -1,7 +1,8 @@
 """What the norms have in common: their types, their statistics and their gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import (
@@ -47,6 +48,12 @@ def result_type(ports: Ports, dtype: DTypeLike, quantized: bool = False) -> DTyp
 
 def check_eps(eps: float, compute_type: DType) -> float:
     return as_number("eps", eps, 0, value_range(compute_type)[1])
+
+
+def check_activation(activation: Any, choices: Collection[str | None]) -> None:
+    if not (isinstance(activation, str | None) and activation in choices):
+        *others, last = (f'"{choice}"' if choice else "None" for choice in choices)
+        raise ValueError(f"activation is {activation!r}; it must be {', '.join(others)} or {last}")
 
 
 class NormOp(Op):

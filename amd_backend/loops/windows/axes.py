@@ -35,6 +35,8 @@ class Slide(NamedTuple):
     dilation: int = 1
     before: int = 0
     after: int = 0
+    overhang: int = 0
+    """How much of `after` is no padding, but room for a last, partial window."""
 
     @property
     def span(self) -> int:
@@ -49,6 +51,13 @@ class Slide(NamedTuple):
         """Whether its one window is all the inputs, and nothing else."""
         return (self.size, self.dilation, self.before, self.after) == (self.inputs, 1, 0, 0)
 
+    def rounded_up(self) -> "Slide":
+        """With a further window for any inputs that are left over, unless it starts in padding."""
+        left = (self.before + self.inputs + self.after - self.span) % self.stride
+        if not left or self.outputs * self.stride >= self.before + self.inputs:
+            return self
+        return self._replace(after=self.after + self.stride - left, overhang=self.stride - left)
+
     def forward(self) -> WindowAxis:
         return self._axis(self.outputs, self.inputs, self.size, costly=False)
 
@@ -62,6 +71,13 @@ class Slide(NamedTuple):
         fields |= {"stride": Divisor(self.stride), "dilation": Divisor(self.dilation)}
         reach = self.inputs + 2 * (self.span + self.stride)
         return WindowAxis({**fields, "before": self.before}, taps, True, reach, costly)
+
+
+def adaptive_axis(results: int, sources: int, costly: bool) -> WindowAxis:
+    """Windows that share out the sources among the results, forward or backward."""
+    fields = {"results": Divisor(results), "sources": sources, "by_sources": Divisor(sources)}
+    reach = (results + 1) * (sources + 1)
+    return WindowAxis(fields, ceil_div(sources, results) + 1, False, reach, costly)
 
 
 def spatial_axes(name: str, x: Layout, axis: int) -> list[int]:

@@ -10,7 +10,7 @@ from amd_backend.core.function import Function, Out
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.saved import Saved
 from amd_backend.loops.reductions.norm import ResidualNormGradients
-from amd_backend.primitives.batch_norm.ops import BatchNormBackwardOp, BatchNormOp
+from amd_backend.primitives.batch_norm.ops import SMOOTH, BatchNormBackwardOp, BatchNormOp
 
 
 class BatchNormForward(PublicExecutor, op=BatchNormOp):
@@ -26,7 +26,7 @@ class BatchNormBackward(PublicExecutor, op=BatchNormBackwardOp):
     """The backward pass of a BatchNormForward. `dy` has the layout of its y unless given.
 
     `execute` takes dy, the forward's x, scale and workspace, and dx, dscale, dshift and
-    dresidual, the last of which may be left out.
+    dresidual, the last of which may be left out. After "silu" or "hardswish" it takes any residual.
     """
 
 
@@ -39,6 +39,8 @@ class BatchNormSaved(Saved):
     """Biased, and without eps."""
     workspace: Array = None
     """Bytes, as the executor's `partition` describes them."""
+    residual: Array | None = None
+    """Kept only for "silu" and "hardswish"."""
 
 
 def batch_norm(
@@ -59,8 +61,8 @@ def batch_norm(
     """post_ops(activation(scale * (x - mean) / sqrt(variance + eps) + shift + residual)).
 
     `axis` is the channel axis, and `scale`, `shift`, `mean` and `variance` have one value for each
-    channel. The last two are computed from x unless they are given. `activation` is None or "relu".
-    The result is stored in `dtype`.
+    channel. The last two are computed from x unless they are given. `activation` is None, "relu",
+    "relu6", "silu" or "hardswish". The result is stored in `dtype`.
     """
     operands = x, scale, shift, mean, variance, residual
     return _inference.run(operands, (axis, eps, activation, dtype), out, post_ops)[0]["y"]
@@ -91,8 +93,10 @@ def batch_norm_forward(
     """
     operands = x, scale, shift, mean, variance, residual, running_mean, running_variance
     outcome = _forward.run(operands, (axis, eps, activation, dtype, momentum), out, post_ops)
-    read = BatchNormBackwardOp.saved
-    return BatchNormSaved.keep("batch_norm_forward", outcome, out, read, x=x, scale=scale)
+    kept = {"x": x, "scale": scale, "residual": residual if activation in SMOOTH else None}
+    return BatchNormSaved.keep(
+        "batch_norm_forward", outcome, out, BatchNormBackwardOp.saved, **kept
+    )
 
 
 def batch_norm_backward(
@@ -100,7 +104,7 @@ def batch_norm_backward(
 ) -> ResidualNormGradients:
     """The gradients of `batch_norm_forward`. `params=False` skips dscale and dshift."""
     options = Saved.forward_op(saved, "batch_norm_forward"), params
-    operands = dy, saved.x, saved.scale, saved.workspace
+    operands = dy, saved.x, saved.scale, saved.residual, saved.workspace
     return ResidualNormGradients(**_backward.run(operands, options, out)[0])
 
 

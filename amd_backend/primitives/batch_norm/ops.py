@@ -1,7 +1,7 @@
 """The Ops of batch norm, in the flow of oneDNN's MIOpen executor.
 
 1. A missing scale or shift is an f32 buffer in scratch, filled by a memset on the call's stream.
-2. Training writes one workspace: mean[C] | inverse standard deviation[C] | ReLU record.
+2. Training writes one workspace: mean[C] | inverse standard deviation[C] | the activation's part.
 3. Backward partitions the same workspace, and sends unwanted parameter gradients to scratch.
 """
 
@@ -21,10 +21,20 @@ from amd_backend.core.ports import Ports
 from amd_backend.core.tuning import Planner, Variant
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
-from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
+from amd_backend.loops.reductions.norm import (
+    INPUT_TYPES,
+    NormBackwardOp,
+    NormOp,
+    check_activation,
+    population,
+)
 from amd_backend.loops.reductions.reduction import Reduction
 from amd_backend.primitives.batch_norm.variants import BACKWARD, FORWARD
 
+ACTIVATIONS = (None, "relu", "relu6", "silu", "hardswish")
+"""In the order of the kernels' enum."""
+SMOOTH = ("silu", "hardswish")
+"""Backward finds their slopes from x. The others leave a record."""
 _DEFAULTS = {"scale": 1.0, "shift": 0.0}
 
 
@@ -52,10 +62,9 @@ class BatchNormOp(NormOp):
         return Reduction(self.x, [self.channel_axis])
 
     def declare(self, ports: Ports) -> None:
-        x, activation = ports.add_input("x", self.x, types=INPUT_TYPES), self.activation
+        x = ports.add_input("x", self.x, types=INPUT_TYPES)
         statistics = Layout(self.channels.segments, self.compute_type)
-        if not (activation is None or (isinstance(activation, str) and activation == "relu")):
-            raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
+        check_activation(self.activation, ACTIVATIONS)
         running = {"running_mean": self.running_mean, "running_variance": self.running_variance}
         given = require_together(mean=self.mean, variance=self.variance)
         if require_together(**running) and given:
@@ -74,9 +83,15 @@ class BatchNormOp(NormOp):
         self.declare_norm(ports, statistics, quantized=given and x.element == S8)
         if self.training:
             self.save_statistics(ports, statistics)
-            parts = {"mean": statistics.nbytes, "inv_std": statistics.nbytes}
-            parts |= {"relu": math.prod(self._record_shape)} if activation else {}
-            ports.add_workspace(self.compute_type.itemsize, **parts)
+
+    def save_statistics(self, ports: Ports, statistics: Layout) -> None:
+        super().save_statistics(ports, statistics)
+        parts = {"mean": statistics.nbytes, "inv_std": statistics.nbytes}
+        if self.activation in SMOOTH:
+            parts["bias"] = statistics.nbytes
+        elif self.activation:
+            parts["relu"] = math.prod(self._record_shape)
+        ports.add_workspace(self.compute_type.itemsize, **parts)
 
     @property
     def _record_shape(self) -> tuple[int, int]:
@@ -98,10 +113,10 @@ class BatchNormOp(NormOp):
         if members:  # an empty batch has nothing to say about them
             arguments |= self.views(channels.list, "running_mean", "running_variance", axis=axis)
         types = [layout.element for layout in (self.x, self.residual) if layout]
-        return self.channel_loop(target, types, arguments, RELU=self.activation is not None)
+        return self.channel_loop(target, types, arguments)
 
     def channel_loop(
-        self, target: Target, input_types: list[DType], arguments: dict[str, Any], **constants: int
+        self, target: Target, input_types: list[DType], arguments: dict[str, Any]
     ) -> ReductionLoop:
         """Adds the workspace, and scratch for the parameters and gradients that are None."""
         length, fills = self.channels.segments, []
@@ -117,8 +132,8 @@ class BatchNormOp(NormOp):
                 maps = IndexMap((Digit(lines, packs),)), IndexMap((Digit(packs, 1),))
                 arguments["record"] = View(place, U8, *maps)
             else:
-                arguments[f"workspace_{part}"] = View.of_list(place, self.compute_type, length)
-        constants = self.constants | constants
+                arguments[f"kept_{part}"] = View.of_list(place, self.compute_type, length)
+        constants = self.constants | {"ACTIVATION": ACTIVATIONS.index(self.activation)}
         loop = self.channels.loop(target, self.compute_type, input_types, constants, arguments)
         return replace(loop, before=fills)
 
@@ -127,15 +142,20 @@ class BatchNormBackwardOp(NormBackwardOp):
     forward: BatchNormOp
 
     variants: ClassVar[Sequence[Variant | Planner]] = BACKWARD
-    saved: ClassVar[tuple[str, ...]] = ("x", "scale", "workspace")
+    saved: ClassVar[tuple[str, ...]] = ("x", "scale", "residual", "workspace")
+
+    def reads(self, name: str) -> bool:
+        return name != "residual" or self.forward.activation in SMOOTH
 
     def loop(self, target: Target) -> ReductionLoop:
         forward, channels = self.forward, self.forward.channels
         arguments = {
-            **self.views(channels.matrix, "dy", "x", "dx", "dresidual"),
+            **self.views(channels.matrix, "dy", "x", "residual", "dx", "dresidual"),
             **self.views(channels.list, "scale", "dscale", "dshift", axis=forward.channel_axis),
             "inverse_count": 1 / max(channels.members, 1),
+            "eps": float(forward.eps),
         }
-        record = [U8] if forward.activation else []
-        types = [forward.x.element, self.ports.layouts["dy"].element, *record]
+        record = [U8] if "relu" in forward.ports.partition else []
+        large = (self.ports.layouts.get(name) for name in ("x", "dy", "residual"))
+        types = [*(layout.element for layout in large if layout), *record]
         return forward.channel_loop(target, types, arguments)

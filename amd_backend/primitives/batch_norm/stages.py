@@ -70,7 +70,7 @@ class LocalMomentsOp(Op):
         arguments = self.views(channels.matrix, "x", "y") | self.epilogue.arguments(channels.matrix)
         arguments |= _tables(self, "local_moments") | {"momentum": 0.0, "unbias": 0.0}
         arguments["population"] = population(channels.members, eps=0)
-        constants = {**_SENT, "RELU": False}
+        constants = {**_SENT, "ACTIVATION": 0}
         return channels.loop(target, self.compute_type, types, constants, arguments)
 
 

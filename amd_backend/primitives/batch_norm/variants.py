@@ -11,6 +11,7 @@ SENT_SUMS_VALUES = 6
 _AFFINE_VALUES = 4
 _SUMS_VALUES = 4  # with their drop
 _SUMMARY_VALUES = 8  # six, and padding
+_SMOOTH_VALUES = 4  # more in a summary
 _NO_SECOND_PASS = "with global statistics there is no second pass to keep the data for"
 
 
@@ -53,7 +54,7 @@ def _forward(loop: ReductionLoop, target: Target) -> Plan:
     constants, arguments, launches = plans.in_parts(
         loop, target, kernels, summed, moments_values(loop)
     )
-    if given and "workspace_mean" not in loop.arguments:
+    if given and not any(map(loop.arguments.get, ("mean", "kept_mean"))):
         launches = launches[-1:]  # there is nothing to save
     if not loop.has("y"):
         launches = launches[:-1]
@@ -64,12 +65,13 @@ def _forward(loop: ReductionLoop, target: Target) -> Plan:
 
 def _backward(loop: ReductionLoop, target: Target) -> Plan:
     kernels = ("partial_sums", "finish_sums", "input_gradients")
-    summed = 0 if "all_sums" in loop.arguments else 2
+    summed = 0 if "all_sums" in loop.arguments or not loop.has("x") else 2
     constants, arguments, launches = plans.in_parts(loop, target, kernels, summed, _SUMS_VALUES)
     constants["SENT_SUMS_VALUES"] = SENT_SUMS_VALUES
     if not loop.has("dx"):
         launches = launches[:-1]
-    arguments |= loop.temporary("summaries", loop.segments, _SUMMARY_VALUES)
+    values = _SUMMARY_VALUES + _SMOOTH_VALUES * ("kept_bias" in loop.arguments)
+    arguments |= loop.temporary("summaries", loop.segments, values)
     draft = Draft(constants, arguments | loop.fold_argument, launches)
     return loop.plan("batch_norm/backward_split.hip", loop.tuning.threads, draft)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from amd_backend.core import formula
 from amd_backend.core.epilogue import Quantity
@@ -10,11 +10,17 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix, View
 from amd_backend.core.ports import Ports
 from amd_backend.devices import Target
-from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
+from amd_backend.loops.reductions.norm import (
+    INPUT_TYPES,
+    NormBackwardOp,
+    NormOp,
+    check_activation,
+    population,
+)
 from amd_backend.primitives.group_norm.groups import GroupLoop, Groups
 from amd_backend.primitives.group_norm.variants import BACKWARD, FORWARD
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     None: formula.CARRIED,
     "silu": formula.eltwise("swish", (1.0, 0.0)),
     "relu": formula.eltwise("relu", (0.0, 0.0)),
@@ -39,16 +45,18 @@ class GroupNormOp(NormOp):
 
     def declare(self, ports: Ports) -> None:
         ports.add_input("x", self.x, types=INPUT_TYPES)
-        statistics, activation = self.grouped.statistics, self.activation
-        if not (isinstance(activation, str | None) and activation in _ACTIVATIONS):
-            raise ValueError(f'activation is {activation!r}; it must be None, "silu" or "relu"')
+        statistics = self.grouped.statistics
+        check_activation(self.activation, ACTIVATIONS)
         ports.add_inputs((self.grouped.channels,), scale=self.scale, shift=self.shift)
         self.declare_norm(ports, statistics, quantized=self.dst_scale is not None)
         if self.training:
             self.save_statistics(ports, statistics)
-            # What the rounded means and variances do not tell.
-            parts = dict.fromkeys(("mean_offset", "inv_std"), statistics.nbytes)
-            ports.add_workspace(self.compute_type.itemsize, **parts)
+
+    def save_statistics(self, ports: Ports, statistics: Layout) -> None:
+        """The workspace has what the rounded means and variances do not tell."""
+        super().save_statistics(ports, statistics)
+        parts = dict.fromkeys(("mean_offset", "inv_std"), statistics.nbytes)
+        ports.add_workspace(self.compute_type.itemsize, **parts)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -61,7 +69,7 @@ class GroupNormOp(NormOp):
     def loop(self, target: Target) -> GroupLoop:
         def arguments_in(matrix: Matrix) -> dict[str, Any]:
             views = self.views(matrix, "scale", "shift", axis=groups.axis)
-            epilogue = self.epilogue.arguments(matrix, first=_ACTIVATIONS[self.activation])
+            epilogue = self.epilogue.arguments(matrix, first=ACTIVATIONS[self.activation])
             return views | self.views(matrix, "x", "y") | epilogue
 
         groups, constants = self.grouped, {**self.constants, "DYNAMIC": False}
@@ -74,7 +82,7 @@ class GroupNormBackwardOp(NormBackwardOp):
     forward: GroupNormOp
 
     variants = BACKWARD
-    saved = ("x", "scale", "shift", "mean", "variance", "workspace")
+    saved: ClassVar[tuple[str, ...]] = ("x", "scale", "shift", "mean", "variance", "workspace")
 
     def loop(self, target: Target) -> GroupLoop:
         def arguments_in(matrix: Matrix) -> dict[str, Any]:
@@ -82,7 +90,7 @@ class GroupNormBackwardOp(NormBackwardOp):
             return views | self.views(matrix, "dy", "x", "dx")
 
         forward, groups = self.forward, self.forward.grouped
-        arguments = forward.arguments | self.views(groups.per_group, "mean")
+        arguments = self.views(groups.per_group, "mean", "inv_std") | forward.arguments
         arguments |= self.views(groups.per_channel, "dscale", "dshift", axis=groups.axis)
         constants = {"SILU": forward.activation == "silu", "RELU": forward.activation == "relu"}
         types = [self.ports.layouts[name].element for name in ("x", "dy")]

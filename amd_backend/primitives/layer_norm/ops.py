@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from amd_backend.core.axes import count, logical_axes
 from amd_backend.core.dtypes import EIGHT_BIT, F32, DType, arithmetic_type, is_integer, value_range
@@ -121,7 +121,7 @@ class LayerNormBackwardOp(NormBackwardOp):
     add_to_dx: Layout | None = None
 
     variants = BACKWARD
-    saved = ("x", "scale", "mean", "variance")
+    saved: ClassVar[tuple[str, ...]] = ("x", "scale", "mean", "variance")
 
     def declare(self, ports: Ports) -> None:
         ports.add_inputs(self.forward.x.shape, add_to_dx=self.add_to_dx)
@@ -130,7 +130,7 @@ class LayerNormBackwardOp(NormBackwardOp):
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts
         arguments = self.views(rows.matrix, "x", "dy", "add_to_dx", "scale", "dx", "dresidual")
-        arguments |= self.views(rows.per_row, "mean", "variance", axis=0)
+        arguments |= self.views(rows.per_row, "mean", "variance", "inv_std", axis=0)
         arguments |= self.views(rows.per_column, "dscale", "dshift")
         types = [layouts[name].element for name in ("x", "dy", "add_to_dx") if name in layouts]
         return self.forward.row_loop(target, types, arguments)
