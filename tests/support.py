@@ -1,5 +1,6 @@
 """Helpers that many tests share."""
 
+import functools
 import importlib.util
 import os
 import subprocess
@@ -60,9 +61,23 @@ def missing(what):
     pytest.skip(f"needs {what}")
 
 
+@functools.cache
+def _make_torchvision_importable():
+    """Beside a PyTorch for the CPU, PyPI's build loads no operators, and must be told of these."""
+    try:
+        importlib.import_module("torchvision")
+    except RuntimeError:
+        for name in ("nms", "qnms"):
+            schema = "(Tensor boxes, Tensor scores, float threshold) -> Tensor"
+            sys.modules["torch"].library.define(f"torchvision::{name}", schema)
+
+
 def require(module):
-    if importlib.util.find_spec(module) is None:
+    if importlib.util.find_spec(package := module.partition(".")[0]) is None:
         missing(module)
+    uses_torchvision = package in ("diffusers", "timm", "torchvision", "transformers")
+    if uses_torchvision and importlib.util.find_spec("torchvision"):
+        _make_torchvision_importable()
     return importlib.import_module(module)
 
 

@@ -150,9 +150,8 @@ def test_converted_distilgpt2_gives_the_stock_logits(host):
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["torchvision.models", "timm.models"])
 def test_other_libraries_resnet_50_is_fused(host, library):
-    """Neither is among the test requirements: each needs a torchvision built for this PyTorch."""
     torch, abt = require("torch"), require("amd_backend.torch")
-    stock = pytest.importorskip(library).resnet50().double()
+    stock = require(library).resnet50().double()
     ours, x = abt.convert(copy.deepcopy(stock), fuse=True), generated_images()[..., ::3, ::3]
     for training in (True, False):
         with torch.no_grad():

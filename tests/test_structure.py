@@ -32,8 +32,7 @@ def imports():
 
 
 def test_there_is_no_import_circle():
-    """Outside amd_backend.torch, whose SyncBatchNorm has a method that converts models."""
-    graph = {name: others for name, others in imports().items() if name[:17] != "amd_backend.torch"}
+    graph = imports()
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph) > 100
 
 

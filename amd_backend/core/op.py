@@ -167,7 +167,7 @@ class BackwardOp(Op):
             if name == "workspace":
                 self.ports.read_workspace(forward.ports)
             elif (port := forward.ports.produced.get(name, name)) in layouts:
-                self.ports.add_input(name, layouts[port])
+                self.ports.add_input(name, layouts[port], types=None)
         super().__post_init__()
 
     def reads(self, name: str) -> bool:

@@ -1,7 +1,7 @@
 """Ports: the arrays that an executor takes, and the rules that they must obey."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from amd_backend.core.arrays import Array
@@ -187,6 +187,10 @@ class Ports:
             if name not in self.layouts:
                 arrays.pop(name, None)  # callers need not treat a size of 0 as special
         return arrays
+
+    def needed(self, ports: Iterable[str]) -> list[str]:
+        """Those of them that a call cannot leave out."""
+        return [port for port in ports if port not in self._optional]
 
     def require(self, caller: str, ports: Collection[str]) -> None:
         """Refuses a list of ports that has one too many or too few."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import DType, DTypeLike, arithmetic_type
+from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
 from amd_backend.core.epilogue import Quantity
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
@@ -133,6 +133,8 @@ class SoftmaxBackwardOp(Op):
     y: Layout
     axis: int = -1
     log: bool = False
+    _: KW_ONLY
+    dtype: DTypeLike = None
 
     variants = VARIANTS
     main_result = "dx"
@@ -141,7 +143,12 @@ class SoftmaxBackwardOp(Op):
         ports.add_input("y", self.y, ports.add_input("dy", self.dy).shape)
         as_axis(self.axis, len(self.y.shape))
         as_flag("log", self.log)
-        ports.add_result("dx", self.y.dense(), over=["dy"])
+        element = (
+            self.y.element
+            if self.dtype is None
+            else ports.result_type(self.dtype, self.y.element, FLOATS)
+        )
+        ports.add_result("dx", self.y.dense(element), over=["dy"])
 
     @property
     def compute_type(self) -> DType:
@@ -180,10 +187,16 @@ def softmax(
 
 
 def softmax_backward(
-    dy: Array, y: Array, axis: int = -1, log: bool = False, *, out: Out = None
+    dy: Array,
+    y: Array,
+    axis: int = -1,
+    log: bool = False,
+    *,
+    dtype: DTypeLike = None,
+    out: Out = None,
 ) -> Array:
-    """The gradient at x, in y's type and order, where y is softmax(x, axis, log)."""
-    return _backward.run((dy, y), (axis, log), out)[0]["dx"]
+    """The gradient at x, in y's order and by default its type, where y is softmax(x, axis, log)."""
+    return _backward.run((dy, y), (axis, log, dtype), out)[0]["dx"]
 
 
 _forward = Function(softmax, SoftmaxOp)

@@ -1,6 +1,7 @@
-"""PyTorch's norms on this library's kernels, with autograd. See docs/torch.md."""
+"""Any PyTorch model on this library's kernels. See docs/torch.md."""
 
-from amd_backend.torch.conversion import convert
+from amd_backend.torch.conversion import convert, revert
+from amd_backend.torch.dispatcher import disable, enable
 from amd_backend.torch.functional import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from amd_backend.torch.fusion import fusions
 from amd_backend.torch.modules import (
@@ -13,8 +14,9 @@ from amd_backend.torch.modules import (
     InstanceNorm3d,
     LayerNorm,
     RMSNorm,
-    SyncBatchNorm,
 )
+from amd_backend.torch.synchronization import SyncBatchNorm
+from amd_backend.torch.tally import report
 
 __all__ = [
     "BatchNorm1d",
@@ -29,10 +31,14 @@ __all__ = [
     "SyncBatchNorm",
     "batch_norm",
     "convert",
+    "disable",
+    "enable",
     "fusions",
     "group_norm",
     "instance_norm",
     "layer_norm",
+    "report",
+    "revert",
     "rms_norm",
 ]
 

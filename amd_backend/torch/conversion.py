@@ -1,82 +1,134 @@
-"""convert: switches a model's norms to ours."""
+"""convert: switches a model's norms to ours. revert: switches them back."""
 
+import fnmatch
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _NormBase
 
-from amd_backend.torch import fusion
-from amd_backend.torch.mixing import mixed, obstacle, unmixed
-from amd_backend.torch.modules import REPLACEMENTS, SyncBatchNorm
+from amd_backend.torch import fusion, mixing, modules
+from amd_backend.torch.hand_written import HandWritten, reading_of
+from amd_backend.torch.synchronization import SyncBatchNorm
 
-_ARITHMETIC = ("forward", "_apply_instance_norm")
+_REPLACEMENTS: dict[type, type] = {
+    nn.LayerNorm: modules.LayerNorm,
+    nn.RMSNorm: modules.RMSNorm,
+    nn.GroupNorm: modules.GroupNorm,
+    nn.BatchNorm1d: modules.BatchNorm1d,
+    nn.BatchNorm2d: modules.BatchNorm2d,
+    nn.BatchNorm3d: modules.BatchNorm3d,
+    nn.SyncBatchNorm: SyncBatchNorm,
+    nn.InstanceNorm1d: modules.InstanceNorm1d,
+    nn.InstanceNorm2d: modules.InstanceNorm2d,
+    nn.InstanceNorm3d: modules.InstanceNorm3d,
+}
+_ORIGINALS = {ours: stock for stock, ours in _REPLACEMENTS.items()}
+_OURS = (*_ORIGINALS, HandWritten)
 
 
-def convert(model: nn.Module, *, fuse: bool = False, verbose: bool = True) -> nn.Module:
+def convert(
+    model: nn.Module,
+    *,
+    fuse: bool = False,
+    verbose: bool = True,
+    exclude: str | type | nn.Module | Iterable[str | type | nn.Module] = (),
+) -> nn.Module:
     """Switches each norm in the model to this library's kernels, in place, and returns the model.
 
     The modules stay the same objects, with their parameters, buffers, hooks and flags, and a
-    subclass keeps its overrides. One that has a forward of its own, or a parametrization, is left
-    alone.
+    subclass keeps its overrides. With `fuse`, a norm also takes in the add and the activation that
+    follow it, wherever that is proven to change nothing.
 
-    With `fuse`, a batch norm also takes in the add and the ReLU that follow it, wherever that is
-    proven to change nothing. Unless `verbose` is False, this prints what was fused and what not.
+    `exclude` has the names (with wildcards), the classes or the objects of modules to leave alone,
+    with all that they hold. Unless `verbose` is False, this prints what it did and left, and why.
     """
-    _check_module(model)
-    for module in model.modules():
-        for stock, ours in REPLACEMENTS.items():
-            convertible = isinstance(module, stock) and not isinstance(module, ours)
-            if convertible and not _obstacle(module, stock, ours):
-                _reclass(module, ours)
-    if fuse:
-        obstacles = fusion.fuse(model)
-        if verbose:
-            fused = fusion.fusions(model)
-            lines = [f"amd_backend fused {len(fused)} batch norms", *fused, *obstacles]
-            print("\n  ".join(lines))
+    mixing.require_module(model)
+    excluded = _excluded(model, exclude)
+    left: dict[tuple[str, str], list[str]] = {}
+    for name, module in model.named_modules():
+        reason = "it is excluded" if module in excluded else _convert_one(module)
+        if reason and not isinstance(module, _OURS) and _seems_a_norm(module):
+            left.setdefault((type(module).__name__, reason), []).append(name or "the model")
+    obstacles = fusion.fuse(model, excluded) if fuse else None
+    if verbose:
+        print("\n".join(_account(model, left, obstacles)))
     return model
 
 
-def synchronize(model: nn.Module, process_group: Any) -> nn.Module:
-    """Makes each batch norm a SyncBatchNorm. Leaving one out would be wrong, so that is refused."""
-    _check_module(model)
-    norms = {name: m for name, m in model.named_modules() if isinstance(m, _BatchNorm)}
-    pending = {name: m for name, m in norms.items() if not isinstance(m, SyncBatchNorm)}
-    for name, module in pending.items():
-        if isinstance(module, nn.SyncBatchNorm):
-            reason = _obstacle(module, nn.SyncBatchNorm, SyncBatchNorm)
+def revert(model: nn.Module) -> nn.Module:
+    """Gives each converted or fused module its old class again, in place, and returns the model."""
+    mixing.require_module(model)
+    for module in model.modules():
+        kind, written = type(module), mixing.unmixed(type(module))
+        if isinstance(module, SyncBatchNorm) and not issubclass(
+            written, nn.SyncBatchNorm | SyncBatchNorm
+        ):
+            continue  # its old class is not synchronized
+        if isinstance(module, fusion.Fused) and written is not kind:
+            module.__dict__.pop("_rewrite", None)
+        module.__class__ = _ORIGINALS.get(kind, written)
+    return model
+
+
+def _convert_one(module: nn.Module) -> str:
+    """Returns why not, if it is left as it is."""
+    if isinstance(module, _OURS):
+        return ""
+    if stock := next((kind for kind in _REPLACEMENTS if isinstance(module, kind)), None):
+        if not (reason := mixing.norm_obstacle(module, stock, _REPLACEMENTS[stock])):
+            mixing.reclass(module, _REPLACEMENTS[stock])
+        return reason
+    if reason := mixing.obstacle(module, HandWritten):
+        return reason
+    if module._modules or type(module).__module__.startswith("torch."):
+        return "it is not one of the norms that have kernels here"
+    if not (reason := reading_of(module).obstacle):
+        module.__class__ = mixing.mixed(HandWritten, type(module))
+    return reason
+
+
+def _seems_a_norm(module: nn.Module) -> bool:
+    """Only decides whether to mention it."""
+    named = "norm" in type(module).__name__.lower() and not any(module.children())
+    return named or isinstance(module, (*_REPLACEMENTS, _NormBase))
+
+
+def _excluded(model: nn.Module, exclude: Any) -> set[nn.Module]:
+    named, found = dict(model.named_modules(remove_duplicate=False)), set[nn.Module]()
+    chosen: list[nn.Module]
+    for item in [exclude] if isinstance(exclude, str | type | nn.Module) else exclude:
+        if isinstance(item, type):
+            chosen = [module for module in named.values() if isinstance(module, item)]
+        elif isinstance(item, str):
+            chosen = [
+                m for name, m in named.items() if name == item or fnmatch.fnmatchcase(name, item)
+            ]
+        elif isinstance(item, nn.Module):
+            chosen = [module for module in named.values() if module is item]
         else:
-            reason = _obstacle(module, _BatchNorm, SyncBatchNorm, "process_group")
-        if reason:
             raise TypeError(
-                f"{name or 'module'} is a {type(module).__name__}, which cannot be synchronized "
-                f"because {reason}"
+                f"exclude has a {type(item).__name__}; it takes names, classes and modules"
             )
-    for module in pending.values():
-        _reclass(module, SyncBatchNorm)
-    for module in norms.values():
-        module.process_group = process_group
-    for module in model.modules():
-        if isinstance(module, fusion.Fused):
-            fusion.fuse(module)  # its guards name the norms' old classes
-    return model
+        if not chosen and not isinstance(item, type):
+            what = repr(item) if isinstance(item, str) else f"a {type(item).__name__}"
+            raise ValueError(f"exclude has {what}, which is none of the model's modules")
+        found.update(part for module in chosen for part in module.modules())
+    return found
 
 
-def _check_module(model: Any) -> None:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
-
-
-def _obstacle(module: nn.Module, stock: type, ours: type, *added: str) -> str:
-    """Why a norm of one of PyTorch's classes cannot have our arithmetic, if there is a reason."""
-    for name in _ARITHMETIC:
-        known = getattr(stock, name, None), getattr(ours, name, None)
-        if name in vars(module) or getattr(type(module), name, None) not in known:
-            return f"it has its own {name}"
-    return obstacle(module, ours, *added)
-
-
-def _reclass(module: nn.Module, ours: type) -> None:
-    written = unmixed(type(module))
-    plain = written in REPLACEMENTS or written in REPLACEMENTS.values()
-    module.__class__ = ours if plain else mixed(ours, written)
+def _account(
+    model: nn.Module, left: dict[tuple[str, str], list[str]], obstacles: list[str] | None
+) -> Iterator[str]:
+    converted = Counter(type(m).__name__ for m in model.modules() if isinstance(m, _OURS))
+    yield f"amd_backend converted {converted.total()} norms"
+    yield from (f"  {count} {kind}" for kind, count in converted.items())
+    for (kind, reason), (first, *others) in left.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"  not converted: {first}{more} ({kind}), because {reason}"
+    if left or not converted:
+        yield "  enable() serves any module that calls PyTorch's own norms"
+    if obstacles is not None:
+        yield f"amd_backend fused {len(fused := fusion.fusions(model))} norms"
+        yield from (f"  {line}" for line in (*fused, *obstacles))

@@ -1,22 +1,27 @@
-"""torch.nn.functional's norms, with its signatures."""
+"""torch.nn.functional's norms, with its signatures, and the fused forms that the modules call."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from amd_backend.core.libraries.pytorch import address_of, check_readable
-from amd_backend.torch import (
-    batch_norm_operators,
-    group_norm_operators,
-    layer_norm_operators,
-    operators,
-)
-from amd_backend.torch.distributed import SharedBatchNorm
+from amd_backend.torch import compiled, norms, stock
+from amd_backend.torch.autograd import Norm
+from amd_backend.torch.formats import statistics_type
+from amd_backend.torch.launcher import refuse_lost_memory, require
+from amd_backend.torch.running import update_running
+from amd_backend.torch.serving import Served
 
-_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+def _served(norm: Norm, stock: Any) -> Served:
+    return Served(norm.operator, norm, stock, norm.names)
+
+
+_layer_norm = _served(norms.layer_norm, stock.layer_norm)
+_rms_norm = _served(norms.rms_norm, stock.rms_norm)
+_group_norm = _served(norms.group_norm, stock.group_norm)
+fused_batch_norm = _served(norms.batch_norm, stock.batch_norm)
 
 
 def _widens(name: str) -> frozenset[str]:
@@ -30,6 +35,14 @@ _LAYER_NORM_WIDENS, _RMS_NORM_WIDENS = _widens("layer_norm"), _widens("rms_norm"
 _GROUP_NORM_WIDENS = _widens("group_norm")
 
 
+def _widened_type(x: Any, widening: frozenset[str]) -> Any:
+    """The result's type if autocast widens it, or None."""
+    if not isinstance(x, Tensor):
+        return None
+    device = "cuda" if x.is_cuda else "cpu"
+    return statistics_type(x) if device in widening and torch.is_autocast_enabled(device) else None
+
+
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -37,8 +50,18 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    dtype, axis = _result_type(input, _LAYER_NORM_WIDENS), _first_axis(input, normalized_shape)
-    return layer_norm_operators.layer_norm(input, weight, bias, axis, eps, False, dtype)[0]
+    return fused_layer_norm(input, weight, bias, None, normalized_shape, eps)
+
+
+def fused_layer_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Any,
+    shape: Sequence[int],
+    eps: float,
+) -> Any:
+    return _layer_norm(x, weight, bias, residual, shape, eps, _widened_type(x, _LAYER_NORM_WIDENS))
 
 
 def rms_norm(
@@ -47,9 +70,13 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    dtype, axis = _result_type(input, _RMS_NORM_WIDENS), _first_axis(input, normalized_shape)
-    eps = torch.finfo(operators.statistics_type(input)).eps if eps is None else eps
-    return layer_norm_operators.layer_norm(input, weight, None, axis, eps, True, dtype)[0]
+    return fused_rms_norm(input, weight, None, normalized_shape, eps)
+
+
+def fused_rms_norm(
+    x: Tensor, weight: Tensor | None, residual: Any, shape: Sequence[int], eps: float | None
+) -> Any:
+    return _rms_norm(x, weight, None, residual, shape, eps, _widened_type(x, _RMS_NORM_WIDENS))
 
 
 def group_norm(
@@ -59,8 +86,21 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    dtype = _result_type(input, _GROUP_NORM_WIDENS)
-    return group_norm_operators.group_norm(input, weight, bias, num_groups, eps, dtype)[0]
+    return fused_group_norm(input, weight, bias, num_groups, eps, None)
+
+
+def fused_group_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    groups: int,
+    eps: float,
+    activation: str | None,
+) -> Tensor:
+    dtype = _widened_type(x, _GROUP_NORM_WIDENS)
+    if torch.compiler.is_compiling() and compiled.beats_inductor(x, weight, bias):
+        return compiled.group_norm(x, weight, bias, groups, eps, activation, dtype)[0]
+    return _group_norm(x, weight, bias, None, groups, eps, activation, dtype)
 
 
 def batch_norm(
@@ -73,53 +113,24 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    return fused_batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    statistics = running_mean, running_var, None
+    return fused_batch_norm(
+        input, weight, bias, None, *statistics, training, momentum, eps, None, None
+    )
 
 
-def fused_batch_norm(
-    x: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float | Tensor,
-    eps: float,
-    residual: Tensor | None = None,
-    relu: bool = False,
-    group: Any = None,
-) -> Tensor:
-    """relu(batch_norm(x) + residual), over the batches of all the processes in `group`."""
-    _check_channels(x, running_mean, running_var, needed=not training)
-    if not training:
-        tracked = torch.is_grad_enabled() and any(
-            t is not None and t.requires_grad for t in (x, weight, bias, residual)
-        )
-        tracked = tracked or torch.jit.is_tracing()  # whose graph must serve either mode
-        arguments = x, weight, bias, residual, running_mean, running_var, eps, relu, tracked
-        return batch_norm_operators.batch_norm(*arguments)[0]
-
-    count, counts = x.shape[0] * math.prod(x.shape[2:]), None
-    if group is not None:
-        y, counts, mean, variance = SharedBatchNorm.apply(
-            x, weight, bias, residual, eps, relu, group
-        )
-    elif count == 1:
-        raise ValueError(
-            f"Expected more than 1 value per channel when training, got input size {x.shape}"
-        )
-    else:
-        arguments = x, weight, bias, residual, None, None, eps, relu, True
-        if _can_update_in_passing(x, running_mean, running_var, momentum):
-            running = running_mean, running_var
-            return batch_norm_operators.batch_norm.eager(*arguments, running, momentum)[0]
-        y, mean, variance, _ = batch_norm_operators.batch_norm(*arguments)
-    if running_mean is not None:
-        number, tensor = (0.0, momentum) if isinstance(momentum, Tensor) else (momentum, None)
-        batch_norm_operators.update_running(
-            running_mean, running_var, mean, variance, count, number, counts, tensor
-        )
+def _averaging_batch_norm(x: Tensor, *arguments: Any) -> Tensor:
+    """For a momentum of None. The norm's own kernels take only a number."""
+    weight, bias, residual, mean, variance, batches, _, _, *options = arguments
+    found = _statistics(x, x.shape[1:2])
+    y = norms.batch_norm(x, weight, bias, residual, None, None, None, True, 0.0, *options, *found)
+    update_running(found, mean, variance, batches, x.numel() // x.shape[1], None)
     return y
+
+
+averaging_batch_norm = Served(
+    norms.batch_norm.operator, _averaging_batch_norm, stock.batch_norm, norms.batch_norm.names
+)
 
 
 def instance_norm(
@@ -132,79 +143,31 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """A batch norm in which each sample's channels are channels of their own."""
-    _check_channels(input, running_mean, running_var, needed=not use_input_stats)
-    x = input if input.is_contiguous() else operators.contiguous(input)
+    options = use_input_stats, momentum, eps
+    return _instance_norm(input, weight, bias, running_mean, running_var, *options)
+
+
+def _normalize_instances(x: Tensor, *arguments: Any) -> Tensor:
+    """A group norm in which each channel is a group."""
+    weight, bias, mean, variance, use_input_stats, momentum, eps = arguments
     if not use_input_stats:
-        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
-    samples, channels, count = x.shape[0], x.shape[1], math.prod(x.shape[2:])
-    if count == 1:
-        raise ValueError(
-            f"Expected more than 1 spatial element when training, got input size {x.shape}"
-        )
-    for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is not None and parameter.shape != (channels,):
-            shape = tuple(parameter.shape)
-            raise ValueError(f"{name} has shape {shape}; it must have shape {(channels,)}")
-        if parameter is not None and operators.is_eager(input):
-            check_readable(parameter, name)  # before PyTorch's repeat reads it
-    weights, biases = (None if p is None else p.repeat(samples) for p in (weight, bias))
-    y, mean, variance, _ = batch_norm_operators.batch_norm(
-        x.view(1, samples * channels, count), weights, biases, None, None, None, eps, False, True
-    )
-    if running_mean is not None and samples > 0:
-        statistics = mean.view(samples, channels), variance.view(samples, channels)
-        batch_norm_operators.update_running(
-            running_mean, running_var, *statistics, count, momentum, None, None
-        )
-    return y.view(x.shape)
+        given = mean, variance, None, False, 0.0, eps, None, None
+        return norms.instance_norm_of_running(x, weight, bias, None, *given)
+    require(x.dim() > 2 and x.shape[2:].numel() > 1, "an instance has only one value")
+    found = () if mean is None and variance is None else _statistics(x, x.shape[:2])
+    if weight is not None and x.requires_grad and torch.is_grad_enabled():
+        refuse_lost_memory([("input", x), ("weight", weight)])
+        weight = weight.clone()  # as in PyTorch, it may then change before the backward pass
+    y = norms.instance_norm(x, weight, bias, None, x.shape[1], eps, None, None, *found)
+    if found:
+        update_running(found, mean, variance, None, x.shape[2:].numel(), momentum)
+    return y
 
 
-def _can_update_in_passing(x: Tensor, mean: Any, variance: Any, momentum: float | Tensor) -> bool:
-    """Whether the batch norm's own kernels can update the running statistics, saving a launch."""
-    if mean is None or isinstance(momentum, Tensor) or not operators.is_eager(x):
-        return False
-    return 0 <= momentum <= 1 and not (address_of(mean) | address_of(variance)) % mean.itemsize
+_NAMES = ("input", "weight", "bias", "running_mean", "running_var")
+_instance_norm = Served("instance_norm", _normalize_instances, stock.instance_norm, _NAMES)
 
 
-def _check_float(input: Tensor) -> None:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"input is a {type(input).__name__}; it must be a tensor")
-    if input.dtype not in _FLOATS:
-        raise TypeError(f"input has type {input.dtype}; it must be f64, f32, f16 or bf16")
-
-
-def _check_channels(
-    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, needed: bool
-) -> None:
-    _check_float(input)
-    if input.dim() < 2:
-        raise ValueError(f"input has shape {tuple(input.shape)}; it needs at least 2 axes")
-    for name, running in (("running_mean", running_mean), ("running_var", running_var)):
-        if running is None:
-            if needed or running_mean is not None or running_var is not None:
-                raise ValueError(
-                    f"{name} is None; give both running statistics, as evaluation must"
-                )
-        elif running.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"{name} needs a gradient; running statistics cannot have one")
-        elif running.is_meta and not input.is_meta:
-            raise TypeError(f"{name} is a meta tensor; it must be on {input.device}")
-        elif type(running) is not Tensor and operators.is_eager(input):
-            check_readable(running, name)  # a subclass would take over update_running
-
-
-def _result_type(input: Tensor, widening: frozenset[str]) -> Any:
-    _check_float(input)
-    device = input.device.type
-    widens = device in widening and torch.is_autocast_enabled(device)
-    return operators.statistics_type(input) if widens else input.dtype
-
-
-def _first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:
-    shape = tuple(normalized_shape)
-    if not shape or tuple(input.shape[-len(shape) :]) != shape:
-        raise ValueError(
-            f"normalized_shape is {shape}; input's shape must end so, but is {tuple(input.shape)}"
-        )
-    return int(input.dim()) - len(shape)
+def _statistics(x: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    """For a mean and a variance."""
+    return [x.new_empty(shape, dtype=statistics_type(x)) for _ in range(2)]

@@ -1,17 +1,19 @@
-"""Gives a module a forward in which batch norms are fused, to run while its guards hold."""
+"""Gives a module a forward in which norms are fused, to run while its guards hold."""
 
 import contextlib
-from typing import Any
+from collections.abc import Container
+from typing import Any, cast
 
 from torch import nn
 
-from amd_backend.torch import mixing, modules, patterns, tracing
+from amd_backend.torch import mixing, patterns, tracing
 
 
 class Fused(nn.Module):
     """Mixed into the class of a module that has a rewrite. Pickles name it, so it must stay."""
 
-    _rewrite: Any = None  # one, or one for training and one for evaluation
+    # One, or one for training and one for evaluation. TorchScript would refuse an annotation.
+    _rewrite = cast(Any, None)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         for fused in self._rewrite or ():
@@ -37,12 +39,12 @@ def _fuse_one(module: nn.Module) -> tracing.Tracer:
     return programs[0]
 
 
-def fuse(model: nn.Module) -> list[str]:
+def fuse(model: nn.Module, excluded: Container[nn.Module] = ()) -> list[str]:
     """Rewrites the model's modules, inner ones first. Returns why any norm is not fused."""
-    obstacles, ends_in_norm = [], {m for m in model.modules() if isinstance(m, modules.BatchNorm)}
+    obstacles, ends_in_norm = [], {m for m in model.modules() if isinstance(m, tracing.FUSABLE)}
     tested = mixing.open_to_class_tests(model)
     for name, module in sorted(model.named_modules(), key=lambda m: len(list(m[1].modules()))):
-        if ends_in_norm.isdisjoint(module.children()):
+        if module in excluded or ends_in_norm.isdisjoint(module.children()):
             continue
         try:
             if module in tested:
@@ -50,7 +52,7 @@ def fuse(model: nn.Module) -> list[str]:
             if mixing.overrides(type(module), "forward"):  # unlike a ModuleList
                 program = _fuse_one(module)
                 obstacles += [f"{name}.{obstacle}".lstrip(".") for obstacle in program.obstacles]
-                if "BatchNorm" not in [step.operation for step in program.steps[-1].inputs]:
+                if tracing.NORM not in [step.operation for step in program.steps[-1].inputs]:
                     continue
             ends_in_norm.add(module)
         except Exception as error:  # a forward can fail in any way on a stand-in
@@ -59,7 +61,7 @@ def fuse(model: nn.Module) -> list[str]:
 
 
 def fusions(model: nn.Module) -> list[str]:
-    """Each fused batch norm and what it takes in, such as "layer1.0.bn3 + add + relu"."""
+    """Each fused norm and what it takes in, such as "layer1.0.bn3 + add + relu"."""
     found: dict[str, str] = {}
     for name, module in model.named_modules():  # an outer rewrite comes first, and has the say
         rewrites = module._rewrite if isinstance(module, Fused) else ()

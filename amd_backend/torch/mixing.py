@@ -5,12 +5,13 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from torch import nn
 
 _ASKING = ("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__")
+_ARITHMETIC = ("forward", "_apply_instance_norm")
 _mixtures: dict[tuple[type, type], type] = {}
 
 
@@ -29,6 +30,27 @@ def obstacle(module: nn.Module, ours: type, *added: str) -> str:
         return "its forward has been replaced"
     taken = [name for name in added if name in dir(module) and not isinstance(module, ours)]
     return f"it has its own {taken[0]}" if taken else ""
+
+
+def norm_obstacle(module: nn.Module, stock: type, ours: type, *added: str) -> str:
+    """Why a norm of one of PyTorch's classes cannot have our arithmetic, if there is a reason."""
+    for name in _ARITHMETIC:
+        known = getattr(stock, name, None), getattr(ours, name, None)
+        if name in vars(module) or getattr(type(module), name, None) not in known:
+            return f"it has its own {name}"
+    return obstacle(module, ours, *added)
+
+
+def reclass(module: nn.Module, ours: type) -> None:
+    """Gives a norm our class, or a mixture if its own is a user's."""
+    written = unmixed(type(module))
+    plain = written.__module__.startswith(("torch.nn.modules.", "amd_backend.torch"))
+    module.__class__ = ours if plain else mixed(ours, written)
+
+
+def require_module(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
 
 
 def open_to_class_tests(model: nn.Module) -> set[nn.Module]:
@@ -89,14 +111,21 @@ def mixed(ours: Any, original: Any) -> type:
     names |= {"__reduce_ex__": reduce, "_mixed_from": original}
     if ours.__bases__ == (nn.Module,):
         bases = ours, original
-        # Tools read the signature.
-        names["forward"] = functools.wraps(original.forward)(lambda *a, **k: ours.forward(*a, **k))
+        names["forward"] = _disguised(lambda *a, **k: ours.forward(*a, **k), original.forward)
     elif issubclass(original, nn.SyncBatchNorm):  # which ours does not subclass
         bases = original, type(ours.__name__, (ours, nn.SyncBatchNorm), {})
     else:
         bases = original, ours
     mixture = type(original)(original.__name__, (_shield(original), *bases), names)
     return _mixtures.setdefault((ours, original), mixture)
+
+
+def _disguised(wrapper: Any, forward: Any) -> Any:
+    """Tools read the forward's signature, and TorchScript its source and its global variables."""
+    scope = inspect.unwrap(forward).__globals__
+    return functools.wraps(forward)(
+        FunctionType(wrapper.__code__, scope, closure=wrapper.__closure__)
+    )
 
 
 def _shield(original: Any) -> type:

@@ -3,99 +3,122 @@
 They keep no state of their own, so `convert` has only to change a module's class.
 """
 
-from typing import Any
+import inspect
+import warnings  # noqa: F401 (TorchScript looks up the names in PyTorch's source here)
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
-import torch
+import torch  # noqa: F401
 from torch import Tensor, distributed, nn
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx import Proxy
+from torch.nn import functional as F  # noqa: F401, N812
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
-from torch.utils._device import DeviceContext
 
+from amd_backend.loops.reductions.norm import check_activation
+from amd_backend.primitives.batch_norm.ops import ACTIVATIONS as BATCH_ACTIVATIONS
+from amd_backend.primitives.group_norm.ops import ACTIVATIONS as GROUP_ACTIVATIONS
 from amd_backend.torch import functional
-from amd_backend.torch.operators import statistics_type
+from amd_backend.torch.distributed import shared_batch_norm
 
-# Any other subclass may have its own add or ReLU. The last two are what tracers pass.
-_PLAIN_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _scripted_as(stock: Callable[..., Any]) -> Callable[[_Method], _Method]:
+    """Has TorchScript, which follows __wrapped__, compile PyTorch's source in place of ours."""
+
+    def decorate(method: _Method) -> _Method:
+        vars(method).update(__signature__=inspect.signature(method), __wrapped__=stock)
+        return method
+
+    return decorate
+
+
+def _as_leaf(module: nn.Module, x: Proxy, **options: Any) -> Any:
+    """torch.fx records a call of the module, as it does for PyTorch's own."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return x.tracer.create_proxy("call_module", x.tracer.path_of_module(module), (x,), given)
+
+
+def _is_leaf(module: nn.Module, x: Any) -> bool:
+    return isinstance(x, Proxy) and module is not x.tracer.root
 
 
 class LayerNorm(nn.LayerNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+    @_scripted_as(nn.LayerNorm.forward)
+    def forward(self, input: Tensor, *, residual: Any = None) -> Any:
+        """With a residual, the result is (layer_norm(input + residual), input + residual)."""
+        if _is_leaf(self, input):
+            return _as_leaf(self, input, residual=residual)
+        options = residual, self.normalized_shape, self.eps
+        return functional.fused_layer_norm(input, self.weight, self.bias, *options)
 
 
 class RMSNorm(nn.RMSNorm):
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+    @_scripted_as(nn.RMSNorm.forward)
+    def forward(self, x: Tensor, *, residual: Any = None) -> Any:
+        """With a residual, the result is (rms_norm(x + residual), x + residual)."""
+        if _is_leaf(self, x):
+            return _as_leaf(self, x, residual=residual)
+        return functional.fused_rms_norm(x, self.weight, residual, self.normalized_shape, self.eps)
 
 
 class GroupNorm(nn.GroupNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+    @_scripted_as(nn.GroupNorm.forward)
+    def forward(self, input: Tensor, *, activation: str | None = None) -> Tensor:
+        """activation(group_norm(input)), where `activation` is None, "silu" or "relu"."""
+        if activation is not None:
+            check_activation(activation, GROUP_ACTIVATIONS)
+        if _is_leaf(self, input):
+            return _as_leaf(self, input, activation=activation)
+        options = self.num_groups, self.eps, activation
+        return functional.fused_group_norm(input, self.weight, self.bias, *options)
 
 
 class BatchNorm(_BatchNorm):
     """What the batch norms share."""
 
+    @_scripted_as(_BatchNorm.forward)
     def forward(
         self, input: Tensor, *, residual: Any = None, activation: str | None = None
     ) -> Tensor:
-        """activation(batch_norm(input) + residual), where `activation` is None or "relu"."""
-        if activation not in (None, "relu"):
-            raise ValueError(f'activation is {activation!r}; it must be None or "relu"')
+        """activation(batch_norm(input) + residual).
+
+        `activation` is None, "relu", "relu6", "silu" or "hardswish".
+        """
+        if activation is not None:
+            check_activation(activation, BATCH_ACTIVATIONS)
+        if _is_leaf(self, input):
+            return _as_leaf(self, input, residual=residual, activation=activation)
         self._check_input_dim(input)
-        if residual is None or _is_like(residual, input):
-            return _normalize(self, input, residual, activation is not None)
-        total = _normalize(self, input, None, False) + residual  # which broadcasts or promotes
-        return total if activation is None else total.relu()
+        training, momentum = self.training, self.momentum
+        run: Callable[..., Tensor] = functional.fused_batch_norm
+        mean = variance = batches = None
+        if self.track_running_stats or not training:
+            mean, variance = self.running_mean, self.running_var
+            batches = self.num_batches_tracked if training else None
+        if momentum is None and (batches is None or mean is None):
+            momentum = 0.0
+        if training and isinstance(self, Synchronized) and (group := _group(self)):
+            run = partial(shared_batch_norm, group)
+        elif momentum is None:
+            run = functional.averaging_batch_norm
+        training = training or (mean is None and variance is None)
+        options = training, momentum, self.eps, activation, None
+        return run(input, self.weight, self.bias, residual, mean, variance, batches, *options)
 
 
-# Functions and not methods, so that they cannot collide with the names in a user's subclass.
+class Synchronized(BatchNorm):
+    """The arithmetic of SyncBatchNorm."""
 
 
-def _normalize(norm: BatchNorm, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-    momentum = 0.0 if norm.momentum is None else norm.momentum
-    if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
-        norm.num_batches_tracked.add_(1)
-        if norm.momentum is None:  # a plain average, with no wait for the count
-            momentum = norm.num_batches_tracked.to(x.device, statistics_type(x)).reciprocal()
-    uses_running = norm.track_running_stats or not norm.training
-    mean, variance = (norm.running_mean, norm.running_var) if uses_running else (None, None)
-    training = norm.training or (mean is None and variance is None)
-    options = training, momentum, norm.eps, residual, relu, _group(norm)
-    return functional.fused_batch_norm(x, mean, variance, norm.weight, norm.bias, *options)
-
-
-def _group(norm: BatchNorm) -> Any:
-    """The processes that share the batch, if there are several."""
-    shares = norm.training and isinstance(norm, SyncBatchNorm)
-    if not (shares and distributed.is_available() and distributed.is_initialized()):
+def _group(norm: Synchronized) -> Any:
+    """The processes that share the batch, if there are several. No user's method can hide this."""
+    if not (distributed.is_available() and distributed.is_initialized()):
         return None
     group = norm.process_group or distributed.group.WORLD
     return group if distributed.get_world_size(group) > 1 else None
-
-
-def can_take_in(x: Tensor, *residual: Tensor) -> bool:
-    """Whether a norm of x that adds and rectifies is, for this call, the same as separate steps.
-
-    A sum's strides depend on the order of its operands, and a frozen norm saves nothing for a
-    residual's gradient. A mode may change any operator, unless it only sets the default device.
-    """
-    modes = torch.overrides._get_current_function_mode_stack()
-    watched = not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack()
-    if type(x) not in _PLAIN_TENSORS or watched or any(type(m) is not DeviceContext for m in modes):
-        return False
-    return all(
-        _is_like(r, x) and r.stride() == x.stride() and (x.requires_grad or not r.requires_grad)
-        for r in residual
-    )
-
-
-def _is_like(other: Any, x: Tensor) -> bool:
-    """Whether the kernel's add of it is PyTorch's: it is dense, and is not broadcast or cast."""
-    dense = type(other) in _PLAIN_TENSORS and other.layout == torch.strided and not other.is_nested
-    return dense and other.shape == x.shape and other.dtype == x.dtype and other.device == x.device
 
 
 class BatchNorm1d(BatchNorm, nn.BatchNorm1d):
@@ -110,44 +133,14 @@ class BatchNorm3d(BatchNorm, nn.BatchNorm3d):
     pass
 
 
-class SyncBatchNorm(BatchNorm):
-    """In training, the statistics are those of the batches of all the processes in the group.
-
-    It is no torch.nn.SyncBatchNorm, which DistributedDataParallel refuses on the CPU.
-    """
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        process_group: Any = None,
-        device: Any = None,
-        dtype: Any = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            num_features, eps, momentum, affine, track_running_stats, device, dtype, **options
-        )
-        self.process_group = process_group
-
-    @classmethod
-    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
-        """Makes each batch norm in the module one of these, in place, as `convert` would."""
-        from amd_backend.torch.conversion import synchronize
-
-        return synchronize(module, process_group)
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        if input.dim() < 2:
-            raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
-
-
 class InstanceNorm(_InstanceNorm):
     """What the instance norms share."""
 
+    @_scripted_as(_InstanceNorm.forward)
+    def forward(self, input: Tensor) -> Tensor:
+        return _as_leaf(self, input) if _is_leaf(self, input) else super().forward(input)
+
+    @_scripted_as(_InstanceNorm._apply_instance_norm)
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
         return functional.instance_norm(
             input,
@@ -171,17 +164,3 @@ class InstanceNorm2d(InstanceNorm, nn.InstanceNorm2d):
 
 class InstanceNorm3d(InstanceNorm, nn.InstanceNorm3d):
     pass
-
-
-REPLACEMENTS: dict[type, type] = {
-    torch.nn.LayerNorm: LayerNorm,
-    torch.nn.RMSNorm: RMSNorm,
-    torch.nn.GroupNorm: GroupNorm,
-    torch.nn.BatchNorm1d: BatchNorm1d,
-    torch.nn.BatchNorm2d: BatchNorm2d,
-    torch.nn.BatchNorm3d: BatchNorm3d,
-    torch.nn.SyncBatchNorm: SyncBatchNorm,
-    torch.nn.InstanceNorm1d: InstanceNorm1d,
-    torch.nn.InstanceNorm2d: InstanceNorm2d,
-    torch.nn.InstanceNorm3d: InstanceNorm3d,
-}

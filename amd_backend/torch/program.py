@@ -17,6 +17,8 @@ class Step:
     recheck: tuple[str, ...] = ()  # guards that an earlier call may have broken
     module: Any = None  # the one that it looks up, and its dotted name
     path: str = ""
+    operands: tuple[Any, ...] = ()  # steps and plain values, starting with any method's owner
+    keywords: Any = None
 
 
 class Rewrite(NamedTuple):

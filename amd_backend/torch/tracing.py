@@ -10,10 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from amd_backend.torch.mixing import overrides, unmixed
-from amd_backend.torch.modules import BatchNorm
+from amd_backend.torch.modules import BatchNorm, GroupNorm
 from amd_backend.torch.program import LITERALS, Program, Step
 from amd_backend.torch.stand_ins import StandIn, check
 
+FUSABLE = (BatchNorm, GroupNorm)
+NORM = "a fusable norm"
+"""The operation of a step that calls one of those."""
+_ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.SiLU, nn.Hardswish)
 _PLAIN = (*LITERALS, type(None), type(...), torch.dtype, torch.memory_format)
 _BUILTINS = (enumerate, float, int, max, min, range, zip)
 _CONTAINERS = (nn.Sequential, nn.ModuleList)
@@ -53,8 +57,11 @@ class Tracer(Program):
         name, kind = f"v{len(self.steps)}", "" if "out" in kw else kind
         source = f"{name} = {callee}({words})" if callee else f"return {words}"
         direct = not kw and all(isinstance(x, StandIn) for x in args)
-        self.steps.append(Step(name, source, kind, (*inputs,), direct, (*self.guards[self._late],)))
-        return self._value(self.steps[-1])
+        step = Step(name, source, kind, (*inputs,), direct, (*self.guards[self._late],))
+        step.operands = (*inputs[: bool(owner)], *map(_operand, args))
+        step.keywords = {key: _operand(x) for key, x in kw.items()}
+        self.steps.append(step)
+        return self._value(step)
 
     def _apply(self, function: Any, /, *args: Any, **kw: Any) -> Any:
         return self._record(function.__name__, self.constant(function), None, *args, **kw)
@@ -110,7 +117,7 @@ class Tracer(Program):
         if (value := inspect.getattr_static(module, name, self)) is self:
             value = getattr(module, name)  # a submodule, a parameter or a buffer
         late = isinstance(value, nn.Module | Tensor) and name not in self._tested_for_none
-        if self._unproven and not late and kind is not nn.ReLU:
+        if self._unproven and not late and kind not in _ACTIVATIONS:
             raise TypeError(f"it reads {name} after calling {self._unproven}, which may set it")
         if isinstance(value, nn.Module):
             return self._submodule(owner, name, expression, value)
@@ -161,13 +168,17 @@ class Tracer(Program):
             self.expect(f"type({name}).forward", kind.forward)
             self.guards.append(f"{self.constant(_is_plain_call)}({name})")
             run, layer = self._forward(callee), _layer_name(callee.module)
-            if kind is nn.ReLU:  # it stays a call, named for the one operation that it comes to
+            if (
+                kind in _ACTIVATIONS
+            ):  # it stays a call, named for the one operation that it comes to
                 [only] = {run(*args, **kw)._traced_step, *self.steps[len(before[0]) :]}
-                layer, self.steps = only.operation, before[0][:]
+                layer, self.steps = operation_of(only), before[0][:]
+            if not (layer or callee.module._modules or kind is unmixed(kind)):
+                raise TypeError("it is a hand-written norm, whose forward is ours")
             if layer or not self._unproven:
                 return self._record(layer, name, callee, *args, **kw) if layer else run(*args, **kw)
         except Exception as error:  # a forward can fail in any way on a stand-in
-            if issubclass(kind, BatchNorm | nn.ReLU):
+            if issubclass(kind, (*FUSABLE, *_ACTIVATIONS)):
                 self.obstacles.append(f"{callee.path}, because {error}")
         self.steps, self.guards = before
         self._unproven, self._late = callee.path, slice(len(self.guards), None)
@@ -189,7 +200,20 @@ def _layer_name(module: nn.Module) -> str:
         return ""
     homes = kind.__module__, kind.forward.__globals__["__name__"]
     known = all(home.startswith(("torch.nn.modules.", "amd_backend.torch")) for home in homes)
-    return "BatchNorm" if kind.forward is BatchNorm.forward else kind.__name__ if known else ""
+    fusable = any(kind.forward is norm.forward for norm in FUSABLE)
+    return NORM if fusable else kind.__name__ if known else ""
+
+
+def _operand(value: Any) -> Any:
+    return value._traced_step if isinstance(value, StandIn) else value
+
+
+def operation_of(step: Step) -> str:
+    """Its operation, except that a hardtanh from 0 to 6 is relu6."""
+    if step.operation not in ("hardtanh", "hardtanh_"):
+        return step.operation
+    given = dict(zip(("min_val", "max_val"), step.operands[1:], strict=False)) | step.keywords
+    return "relu6" if (given.get("min_val"), given.get("max_val")) == (0, 6) else step.operation
 
 
 @lru_cache(256)

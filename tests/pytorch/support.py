@@ -1,12 +1,13 @@
 """Small models, and comparisons of a converted one with the stock one."""
 
+import contextlib
 import copy
 
 import pytest
 import torch
 from torch import nn
 
-from amd_backend.torch import convert
+from amd_backend.torch import convert, report, tally
 
 only_on_gpu = pytest.mark.parametrize("place", ["gpu"], indirect=True)
 
@@ -60,7 +61,23 @@ def results_of(model, x, run=None):
     return {"y": y, "dx": x.grad, **gradients, **model.state_dict()}
 
 
-def assert_same(stock, ours, x, run=None, **tolerances):
-    found, wanted = results_of(ours, x, run), results_of(stock, x)
+@contextlib.contextmanager
+def counting():
+    """Gives a dict, which is then filled with the rows of `report` for the calls within."""
+    tally.start_again()
+    yield (rows := {})
+    rows.update({row.operator: row for row in report()})
+
+
+def declined(rows):
+    return {reason for row in rows.values() for reason in row.reasons}
+
+
+def assert_same(stock, ours, x, run=None, declines=False, **tolerances):
+    """Unless it `declines`, every call must run on our kernels."""
+    with counting() as rows:
+        found = results_of(ours, x, run)
+    assert declines or not declined(rows)
+    wanted = results_of(stock, x)
     torch.testing.assert_close(found, wanted, **({"rtol": 2e-4, "atol": 2e-4} | tolerances))
     return found, wanted

@@ -7,11 +7,16 @@ import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from amd_backend.torch import batch_norm_operators as batch
-from amd_backend.torch import distributed, operators
-from amd_backend.torch import group_norm_operators as group
-from amd_backend.torch import layer_norm_operators as layer
-from tests.pytorch.support import assert_same, only_on_gpu, resnet, with_converted
+import amd_backend.torch as abt
+from amd_backend.torch import compiled, distributed
+from tests.pytorch.support import (
+    assert_same,
+    counting,
+    declined,
+    only_on_gpu,
+    resnet,
+    with_converted,
+)
 
 
 def every_norm():
@@ -25,33 +30,22 @@ def samples(place):
     def tensor(*shape):
         return torch.randn(shape, device=place, requires_grad=True)
 
-    x, w, b, row = tensor(4, 8, 6, 6), tensor(8), tensor(8), tensor(6)
+    x, w, b = tensor(4, 8, 6, 6), tensor(8), tensor(8)
     last = x.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
-    plain, weight, ones = last.detach(), w.detach(), torch.ones(8, device=place)
-    _, mean, variance, workspace = batch.batch_norm(plain, *[None] * 5, 1e-5, True, True)
-    rows = layer.layer_norm(plain, None, None, 3, 1e-5, False, x.dtype)[1:]
-    groups = group.group_norm(plain, None, None, 2, 1e-5, x.dtype)[1:]
+    plain, weight, other = last.detach(), w.detach(), torch.randn_like(last)
+    groups = compiled.group_norm(plain, None, None, 2, 1e-5, None, None)[1:]
     moments = distributed.local_moments(plain)[None]
-    kept = plain, plain, weight, None, workspace, None, None, None
+    normalizing = plain, weight, None, other, moments, 1e-5, True
+    *_, workspace, count = distributed.batch_norm_from_moments(*normalizing)
+    sums = distributed.local_sums(other, plain, workspace, True)
     return [
-        (layer.layer_norm, (x, row, tensor(6), 3, 1e-5, False, torch.float32)),
-        (layer.layer_norm, (last, row, None, 3, 1e-5, True, torch.float32)),
-        (
-            layer.layer_norm_backward,
-            (plain, plain, row.detach(), None, *rows, 3, 1e-5, False, True),
-        ),
-        (group.group_norm, (x, w, b, 2, 1e-5, torch.float32)),
-        (group.group_norm, (last, None, None, 2, 1e-5, torch.float64)),
-        (group.group_norm_backward, (plain, plain, weight, None, *groups, 2, 1e-5, True)),
-        (batch.batch_norm, (x, w, b, None, None, None, 1e-5, False, True)),
-        (batch.batch_norm, (last, w, b, x, None, None, 1e-5, True, True)),
-        (batch.batch_norm, (plain, weight, None, None, mean, variance, 1e-5, True, False)),
-        (batch.batch_norm_backward, (*kept, False, True, True, True)),
-        (batch.update_running, (ones, ones.clone(), mean, variance, 9, 0.1, None, None)),
-        (distributed.local_moments, (plain,)),
-        (distributed.batch_norm_from_moments, (plain, weight, None, plain, moments, 1e-5, True)),
-        (distributed.local_sums, (plain, plain, workspace, True)),
-        (operators.contiguous, (last,)),
+        ("group_norm", (x, w, b, 2, 1e-5, "silu", None)),
+        ("group_norm", (last, None, None, 2, 1e-5, None, torch.float64)),
+        ("group_norm_backward", (other, *groups, plain, weight, None, 2, 1e-5, None)),
+        ("local_moments", (plain,)),
+        ("batch_norm_from_moments", normalizing),
+        ("local_sums", (other, plain, workspace, True)),
+        ("gradients_from_sums", (other, plain, weight, workspace, sums, sums, count, True, True)),
     ]
 
 
@@ -59,9 +53,43 @@ def samples(place):
 def test_opcheck(place):
     cases = samples(place)
     everything = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("amd_backend::")}
-    assert {operator.registered._qualname for operator, _ in cases} == everything
-    for operator, arguments in cases:
-        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
+    assert {f"amd_backend::{name}" for name, _ in cases} == everything
+    for name, arguments in cases:
+        operator = getattr(torch.ops.amd_backend, name).default
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def operators_in_graph(model, x):
+    found = set()
+
+    def backend(graph, _):
+        found.update(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    torch.compiler.reset()
+    torch.compile(model, fullgraph=True, backend=backend)(x)
+    return {name for name in found if name.startswith("amd_backend")}
+
+
+@pytest.mark.slow
+def test_only_a_large_group_norm_is_kept_from_inductor(place, monkeypatch):
+    stock, ours = with_converted(
+        every_norm().append(nn.GroupNorm(2, 8)).append(nn.SiLU()).to(place), fuse=True
+    )
+    x = torch.randn(4, 3, 6, 6, device=place)
+    with counting() as rows:
+        assert not operators_in_graph(copy.deepcopy(ours), x)
+    assert declined(rows) == {"it is compiled or exported"}
+    monkeypatch.setattr(compiled, "is_large", lambda x: True)
+    assert operators_in_graph(copy.deepcopy(ours), x) == {"amd_backend.group_norm.default"}
+    run = torch.compile(ours, fullgraph=True, backend="aot_eager", dynamic=True)
+    assert_same(stock, ours, x, run, declines=True, rtol=2e-3, atol=2e-3)
+    assert {"native_group_norm", "native_group_norm_backward"} == {
+        r.operator for r in abt.report() if r.served
+    }
+    assert (
+        "amd_backend" not in torch.export.export(ours.eval(), (x,), strict=True).graph_module.code
+    )
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -73,17 +101,17 @@ def test_a_whole_graph(place, dynamic):
         every_norm().to(place, memory_format=torch.channels_last), fuse=True
     )
     backend = "aot_eager" if place == "cpu" else "inductor"
-    compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend=backend)
+    run = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend=backend)
     for step, batch_size in enumerate((4, 5) if dynamic else (4, 4)):
         x = torch.randn(batch_size, 3, 6, 6, device=place)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
-            assert_same(stock, ours, x, compiled, rtol=2e-3, atol=2e-3)
+            assert_same(stock, ours, x, run, declines=True, rtol=2e-3, atol=2e-3)
     if not dynamic:
         with torch.no_grad():
-            torch.testing.assert_close(compiled.eval()(x), stock.eval()(x), rtol=2e-3, atol=2e-3)
+            torch.testing.assert_close(run.eval()(x), stock.eval()(x), rtol=2e-3, atol=2e-3)
 
 
-def test_tracers_see_the_operators(place):
+def test_tracers_see_pytorchs_operators(place):
     _, ours = with_converted(every_norm().to(place).eval())
     x, other = torch.randn(2, 4, 3, 6, 6, device=place)
     with torch.no_grad():

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import amd_backend.torch as abt
 from tests.pytorch.blocks import Preset
+from tests.pytorch.spelt_out import Llama
 from tests.pytorch.support import Block, assert_same, resnet, transformer, with_converted
 
 
@@ -48,11 +49,72 @@ def test_subclasses(host):
     assert_same(stock, abt.convert(ours), images("cpu"))
 
 
-def test_a_group_norm_is_swapped_and_not_fused(host):
-    stock, ours = with_converted(nn.Sequential(nn.GroupNorm(2, 8), nn.ReLU()), fuse=True)
-    assert type(ours[0]) is abt.GroupNorm
-    assert not abt.fusions(ours)
+def test_it_says_what_it_converted_and_what_it_left(capsys):
+    norms = nn.LayerNorm(6), Doubling(6), nn.LazyBatchNorm2d(), Doubling(6), nn.LocalResponseNorm(2)
+    abt.convert(nn.Sequential(*norms, Block(8, 8), nn.Linear(6, 6)), exclude="5.bn2")
+    assert capsys.readouterr().out.splitlines() == [
+        "amd_backend converted 2 norms",
+        "  1 LayerNorm",
+        "  1 BatchNorm2d",
+        "  not converted: 1 and 1 more (Doubling), because it has its own forward",
+        "  not converted: 2 (LazyBatchNorm2d), because it is lazy and has not run yet",
+        "  not converted: 4 (LocalResponseNorm), because it is not one of the norms that have "
+        "kernels here",
+        "  not converted: 5.bn2 (BatchNorm2d), because it is excluded",
+        "  enable() serves any module that calls PyTorch's own norms",
+    ]
+    abt.convert(resnet(), fuse=True, verbose=False)
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("exclude", "converted"),
+    [
+        (lambda m: "3", ["1", "4.bn1", "4.bn2", "4.downsample.1"]),
+        (lambda m: ["*.bn?", "1"], ["4.downsample.1"]),
+        (lambda m: (Block, nn.GroupNorm), ["1"]),
+        (lambda m: m[4], ["1", "3.bn1", "3.bn2"]),
+        (lambda m: m, []),
+    ],
+)
+def test_exclude(exclude, converted):
+    model = resnet()
+    abt.convert(model, fuse=True, exclude=exclude(model))
+    assert [n for n, m in model.named_modules() if isinstance(m, abt.BatchNorm2d)] == converted
+    assert {fusion.partition(" ")[0] for fusion in abt.fusions(model)} <= {*converted}
+
+
+@pytest.mark.parametrize(
+    ("error", "item"), [(ValueError, "3.bn"), (ValueError, nn.ReLU()), (TypeError, 3)]
+)
+def test_a_mistaken_exclusion_is_refused_before_any_change(error, item):
+    model = resnet()
+    with pytest.raises(error, match="exclude has"):
+        abt.convert(model, exclude=["1", item])
+    assert type(model[3].bn1) is nn.BatchNorm2d
+
+
+def test_revert_leaves_no_trace(host):
+    def parts(model):
+        return [(type(module), sorted(vars(module))) for module in model.modules()]
+
+    others = Preset(), nn.SiLU(), Strict(8), nn.SyncBatchNorm(8), nn.InstanceNorm2d(8), Llama(6)
+    stock, ours = with_converted(nn.Sequential(Block(8, 8), *others), fuse=True)
+    assert sum(a[0] is not b[0] for a, b in zip(parts(ours), parts(stock), strict=True)) == 9
+    assert abt.revert(ours) is ours
+    assert parts(ours) == parts(stock)
+    assert b"amd_backend" not in pickle.dumps(ours)
     assert_same(stock, ours, images("cpu"))
+    assert not abt.report()
+
+
+def test_revert_keeps_norms_synchronized():
+    model = abt.SyncBatchNorm.convert_sync_batchnorm(
+        nn.Sequential(nn.BatchNorm2d(8), Preset()), "group"
+    )
+    first, second = abt.revert(model)
+    assert (type(first), first.process_group) == (nn.SyncBatchNorm, "group")
+    assert isinstance(second, abt.SyncBatchNorm)
 
 
 def test_what_is_no_module_is_refused():

@@ -33,7 +33,10 @@ SCALE, collected = 1.0, []
 def test_fusion_says_what_it_did_and_does_it(place, capsys):
     stock = resnet().to(place, memory_format=torch.channels_last)
     ours = abt.convert(copy.deepcopy(stock), fuse=True)
-    assert capsys.readouterr().out.strip().split("\n  ")[1:] == RESNET_FUSIONS
+    assert (
+        capsys.readouterr().out.strip().partition("fused 5 norms")[2].split("\n  ")[1:]
+        == RESNET_FUSIONS
+    )
     assert isinstance(ours[3], Block)
     x = torch.randn(4, 3, 6, 6, device=place).contiguous(memory_format=torch.channels_last)
     assert relus_run(ours, x) == 0
@@ -64,6 +67,19 @@ def test_each_style_of_resnet(place, make, fused):
         assert_same(stock.train(training), ours.train(training), images(place))
         assert abt.fusions(ours) == fused
     assert relus_run(ours, images(place)) == 0
+
+
+def test_each_activation_module(place):
+    after_batch = nn.ReLU6(True), nn.SiLU(), nn.Hardswish(True), nn.GELU()
+    after_group = nn.SiLU(True), nn.ReLU(), nn.ReLU6()
+    layers = [m for activation in after_batch for m in (nn.BatchNorm2d(8), activation)]
+    layers += [m for activation in after_group for m in (nn.GroupNorm(2, 8), activation)]
+    stock, ours = with_converted(nn.Sequential(*layers).to(place), fuse=True)
+    assert abt.fusions(ours) == ["0 + relu6", "2 + silu", "4 + hardswish", "8 + silu", "10 + relu"]
+    assert_same(stock, ours, images(place))
+    stock[1].max_val = ours[1].max_val = 1.0
+    assert_same(stock, ours, images(place))
+    assert not abt.fusions(ours)
 
 
 # --- What is proven, and what is not ---
@@ -161,6 +177,12 @@ class Reversal(torch.autograd.Function):
         (lambda m, x: m.bn(x).relu() * (2 if m.conv.training else 3), "bn + relu"),
         (lambda m, x: m.bn(x).relu() * torch.is_grad_enabled(), "bn + relu"),
         (lambda m, x: (-2) ** (x > 9) * m.bn(x).relu().clamp(max=float("inf")), "bn + relu"),
+        (lambda m, x: functional.relu6(m.bn(x * 9) + x * 9), "bn + add + relu6"),
+        (lambda m, x: functional.hardtanh(m.bn(x), max_val=6, min_val=0), "bn + relu6"),
+        (lambda m, x: functional.silu(m.bn(x) + x, inplace=True), "bn + add + silu"),
+        (lambda m, x: functional.hardswish(m.bn(x)), "bn + hardswish"),
+        (lambda m, x: functional.hardtanh(m.bn(x), 0, 1), ""),
+        (lambda m, x: functional.hardtanh(m.bn(x), 0), ""),
         (_aliased, "bn + relu"),
         (_aliased_size, "bn + relu"),
         (_loops, "bn + relu"),

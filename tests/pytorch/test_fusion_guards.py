@@ -105,9 +105,10 @@ def test_equal_blocks_compile_fused_and_only_once():
     stock, ours = with_converted(nn.Sequential(*(Block(8, 8) for _ in range(3))), fuse=True)
     for block in ours:
         block.compile(fullgraph=True, backend=backend)
-    assert_same(stock, ours, images())
+    assert_same(stock, ours, images(), declines=True)
     assert len(graphs) == 1
-    assert not [node for node in graphs[0].graph.nodes if "relu" in str(node.target)]
+    relus = {node.target for node in graphs[0].graph.nodes if "relu" in str(node.target)}
+    assert relus == {torch.relu}  # the norm's, where nn.ReLU would call torch.nn.functional's
 
 
 def test_hooks_undo_a_fusion_while_they_last():

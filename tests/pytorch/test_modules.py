@@ -1,5 +1,6 @@
 """Each module, and so each function, beside PyTorch's own."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -10,11 +11,12 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import amd_backend as ab
 import amd_backend.torch as abt
-from amd_backend.torch.batch_norm_operators import new_workspace
-from tests.pytorch.support import assert_same, results_of, with_converted
+from amd_backend.torch.distributed import new_workspace
+from tests.pytorch.support import assert_same, counting, declined, results_of, with_converted
 
 IMAGES, TRACKED = (4, 8, 6, 6), {"affine": True, "track_running_stats": True}
 MODULES = {
@@ -78,21 +80,126 @@ def test_gradcheck(place, name, training):
     assert torch.autograd.gradcheck(call, (x, *parameters))
 
 
-@pytest.mark.parametrize("activation", [None, "relu"])
-def test_gradcheck_with_a_residual(place, activation):
-    module = abt.BatchNorm2d(8, device=place, dtype=torch.float64)
-    x, residual = torch.randn(2, 2, 8, 1, 6, dtype=torch.float64, device=place).requires_grad_()
-    assert torch.autograd.gradcheck(
-        lambda x, residual: module(x, residual=residual, activation=activation), (x, residual)
-    )
+class Fusing(nn.Module):
+    """A norm with what it takes in, or the same in steps."""
+
+    def __init__(self, norm, adds, activation, dtype=None):
+        super().__init__()
+        self.norm, self.adds, self.activation, self.dtype = norm, adds, activation, dtype
+
+    def forward(self, x):
+        norm, residual = self.norm, (x * 3).sin().to(self.dtype) if self.adds else None
+        if type(norm).__module__ == "amd_backend.torch":
+            options = {"residual": residual, "activation": self.activation}
+            y = norm(x, **{name: value for name, value in options.items() if value is not None})
+        elif isinstance(norm, nn.LayerNorm | nn.RMSNorm):
+            y = norm(total := x + residual), total
+        else:
+            y = norm(x) + residual if self.adds else norm(x)
+            y = getattr(nn.functional, self.activation)(y) if self.activation else y
+        return y[0] + y[1].cos() if isinstance(y, tuple) else y
+
+
+FUSED = [
+    *(
+        ("batch 2d", adds, a)
+        for adds in (False, True)
+        for a in ("relu", "relu6", "silu", "hardswish")
+    ),
+    *((name, True, None) for name in ("batch 2d", "layer", "rms")),
+    *(("group", False, activation) for activation in ("silu", "relu")),
+]
+
+
+def fusing(name, adds, activation, place, **options):
+    stock, ours, x = pair(name, place)
+    for norm in (stock, ours):
+        norm.weight.data *= 4  # to reach ReLU6's and hardswish's bounds
+    return *(Fusing(norm, adds, activation, **options) for norm in (stock, ours)), x
+
+
+@pytest.mark.parametrize(("name", "adds", "activation"), FUSED)
+def test_what_a_norm_takes_in(place, name, adds, activation):
+    stock, ours, x = fusing(name, adds, activation, place)
+    assert_same(stock, ours, x)
+    with torch.no_grad():
+        torch.testing.assert_close(ours.eval()(x), stock.eval()(x), rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(("name", "adds", "activation"), FUSED)
+def test_what_a_channels_last_norm_takes_in(place, name, adds, activation, training):
+    stock, ours, x = fusing(name, adds, activation, place)
+    x = x.contiguous(memory_format=torch.channels_last)
+    assert_same(stock.train(training), ours.train(training), x, declines=name == "rms")
+
+
+@pytest.mark.parametrize("name", ["batch 2d", "layer", "rms"])
+def test_a_residual_of_another_type_is_pytorchs(place, name):
+    stock, ours, x = fusing(name, True, None, place, dtype=torch.bfloat16)
+    assert_same(stock, ours, x, declines=True)
+
+
+def test_only_the_sum_of_a_layer_norm_may_be_used(place):
+    _, ours, x = pair("layer", place)
+    residual = x.clone().requires_grad_()
+    ours(x.requires_grad_(), residual=residual)[1].backward(x.detach())
+    assert ours.weight.grad is None
+    assert torch.equal(x.grad, x)
+    assert torch.equal(residual.grad, x)
+
+
+def with_penalty(model):
+    def run(x):
+        (dx,) = torch.autograd.grad(model(x).sin().sum(), x, create_graph=True)
+        return dx.square()
+
+    return run
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("case", [*MAIN, *FUSED], ids=str)
+def test_second_derivatives(place, case, training):
+    stock, ours, x = pair(case, place) if case in MAIN else fusing(*case, place)
+    with counting() as rows:
+        found, wanted = (results_of(m.train(training), x, with_penalty(m)) for m in (ours, stock))
+    torch.testing.assert_close(found, wanted, rtol=2e-3, atol=2e-3)
+    assert declined(rows) == {"its own gradient may be wanted"}
 
 
 @pytest.mark.parametrize("name", MAIN)
-def test_a_second_derivative_is_refused(place, name):
-    _, ours, x = pair(name, place)
-    (dx,) = torch.autograd.grad(ours(x.requires_grad_()).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        (dx.square().sum() + x.sum()).backward()
+@pytest.mark.parametrize("way", ["kernels", "pytorch"])
+def test_parameters_of_another_type(place, name, way):
+    stock, ours, x = pair(name, place)
+    with FlopCounterMode(display=False) if way == "pytorch" else contextlib.nullcontext():
+        found = results_of(ours.double(), x)
+    torch.testing.assert_close(found, results_of(stock, x), rtol=2e-4, atol=2e-4, check_dtype=False)
+    assert found["y"].dtype == torch.float32
+
+
+def test_batches_are_counted_with_no_operator_of_pytorchs(place):
+    _, ours, x = pair("batch 2d", place)
+    for shape in (x.shape, (64, 8, 48, 48)):
+        for memory_format in (torch.contiguous_format, torch.channels_last):
+            ours(images := torch.randn(shape, device=place).to(memory_format=memory_format))
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run:
+                ours(images)
+            assert not [event.name for event in run.events() if "aten::" in event.name]
+    assert ours.num_batches_tracked == 8
+
+
+def test_a_frozen_batch_norm_does_not_keep_its_input(place):
+    stock, ours, x = pair("batch 2d", place)
+
+    def overwriting(x):
+        y = ours(own := x.clone())
+        own.zero_()
+        return y
+
+    assert_same(
+        stock.eval().requires_grad_(False), ours.eval().requires_grad_(False), x, overwriting
+    )
 
 
 @pytest.mark.parametrize("name", ["layer", "batch 2d", "instance 2d"])
@@ -145,7 +252,7 @@ def test_state_that_is_mapped_at_an_odd_address(host):
     for tensor in (ours.weight, ours.running_mean, ours.running_var):
         odd = torch.frombuffer(bytearray(34), dtype=torch.float32, offset=2)
         tensor.data = odd.copy_(tensor.detach())
-    assert_same(stock, ours, x)
+    assert_same(stock, ours, x, declines=True)
 
 
 def test_frozen_statistics(place):
@@ -158,11 +265,11 @@ def test_frozen_statistics(place):
 @pytest.mark.parametrize("name", ["layer", "group", "batch 2d"])
 def test_an_empty_batch(place, name):
     stock, ours, x = pair(name, place)
-    assert_same(stock, ours, x[:0])
+    assert_same(stock, ours, x[:0], declines=True)
 
 
 def test_the_workspace_is_large_enough_for_every_plan(host):
-    """The operators size it by a formula of their own."""
+    """A synchronized norm sizes it by a formula of their own."""
     sizes = [1, 2, 3, 8, 12, 49, 64, 1001]
     types = [torch.float16, torch.float64]
     for n, c, w, dtype in itertools.product([1, 3, 512], sizes, sizes, types):

@@ -254,8 +254,8 @@ NORMS = {
     "batch_eval": lambda: nn.BatchNorm1d(8).eval(),
     "instance": lambda: nn.InstanceNorm1d(8, affine=True, track_running_stats=True),
 }
-# With a dispatch mode, a call goes through the registered operator.
-WAYS = {"eager": contextlib.nullcontext, "operator": lambda: FlopCounterMode(display=False)}
+# With a dispatch mode, a call goes to PyTorch's operators.
+WAYS = {"kernels": contextlib.nullcontext, "operator": lambda: FlopCounterMode(display=False)}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -267,10 +267,10 @@ def test_modules_take_lazy_gradients(place, norm, way, loss):
 
     def gradients(module):
         leaf = x.clone().requires_grad_()
-        with WAYS[way]():
-            y = module.to(place)(leaf)
+        y = module.to(place)(leaf)
         total = y.sgn() if loss == "sgn" else (torch.complex(x, y).conj() * factor).real
-        return torch.autograd.grad(total.sum(), [leaf, *module.parameters()])
+        with WAYS[way]():
+            return torch.autograd.grad(total.sum(), [leaf, *module.parameters()])
 
     found = gradients(abt.convert(NORMS[norm]()))
     # PyTorch's own group norm gives uninitialized memory for a lazy zero.
@@ -304,7 +304,7 @@ def test_modules_refuse_it_in_any_parameter_or_statistic(place, norm, kind):
 
 @pytest.mark.parametrize("kind", ["meta", "freed_view"])
 @pytest.mark.parametrize("norm", ["layer", "group", "batch", "batch_eval"])
-def test_the_registered_operators_refuse_it_too(place, norm, kind):
+def test_it_is_refused_on_the_way_to_pytorchs_operators_too(place, norm, kind):
     module, x = abt.convert(NORMS[norm]()).to(place), torch.randn(4, 8, 6, device=place)
     cause, spoil = UNREADABLE[kind]
     state = {"weight": spoil(module.weight.detach())}

@@ -52,8 +52,8 @@ def test_sums_of_dy_may_overflow_in_one_process_or_in_their_total(place):
     *_, workspace, count = from_moments(x, x.chunk(2))
     parts = list(zip(dy.chunk(2), x.chunk(2), strict=True))
     sums = [distributed.local_sums(*part, workspace, False) for part in parts]
-    kept = x[:20], None, None, workspace, sums[0], sums[0] + sums[1], count
-    dx = distributed.gradients(dy[:20], kept, False, False, [True, *[False] * 6])[0]
+    kept = x[:20], None, workspace, sums[0], sums[0] + sums[1], count
+    dx = distributed.gradients_from_sums(dy[:20], *kept, False, False)[0]
     wide = x.double().requires_grad_()
     nn.functional.batch_norm(wide, None, None, training=True).backward(dy.double())
     unit = dy.abs().amax((0, 2), keepdim=True)
@@ -67,8 +67,8 @@ def test_a_narrow_process_takes_a_wide_ones_large_sums(place):
     *_, workspace, count = from_moments(x, parts)
     own = distributed.local_sums(dy[:20].half(), parts[0], workspace, False)
     total = own + distributed.local_sums(dy[20:], parts[1], workspace, False)
-    kept = parts[0], weight, None, workspace, own, total, count
-    dx = distributed.gradients(dy[:20].half(), kept, False, False, [True, *[False] * 6])[0]
+    kept = parts[0], weight, workspace, own, total, count
+    dx = distributed.gradients_from_sums(dy[:20].half(), *kept, False, False)[0]
     wide = x.double().requires_grad_()
     nn.functional.batch_norm(wide, None, None, weight.double(), training=True).backward(dy.double())
     torch.testing.assert_close(dx, wide.grad[:20].half())

@@ -90,10 +90,10 @@ def test_modules_are_traced(place, tracer):
 
 def test_modules_under_selective_checkpointing(place):
     stock, ours = with_converted(norms()[1:].to(place))
-    kept = [torch.ops.amd_backend.group_norm.default]
+    kept = [torch.ops.aten.native_group_norm.default]
     contexts = functools.partial(checkpoint.create_selective_checkpoint_contexts, kept)
     run = functools.partial(checkpoint.checkpoint, ours, use_reentrant=False, context_fn=contexts)
-    assert_same(stock, ours, torch.randn(4, 8, 6, device=place), run)
+    assert_same(stock, ours, torch.randn(4, 8, 6, device=place), run, declines=True)
 
 
 @pytest.mark.parametrize(

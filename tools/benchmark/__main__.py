@@ -56,10 +56,10 @@ class Run:
         for row in host_times(self.gpu, with_torch):
             self.add("host_time", row)
 
-    def models(self) -> None:
-        from tools.benchmark.models import model_steps
+    def models(self, names: list[str]) -> None:
+        from tools.benchmark.model_steps import model_steps
 
-        for row in model_steps():
+        for row in model_steps(names):
             self.add("models", row)
             print(f"{row['time'] / 1000:8.1f} ms  {row['model']}: {row['conversion']}", flush=True)
 
@@ -119,7 +119,12 @@ def main(arguments: list[str] | None = None) -> int:
                 raise ValueError(f"{options.report} has no cases for --chart to draw")
             present(stored, options.chart, every_case=True)
             return 0
-        groups = matching(sweep_problems() if options.sweep else families(), options.match)
+        if options.models:
+            from tools.benchmark.models import matching_models
+
+            models = matching_models(options.match)
+        else:
+            groups = matching(sweep_problems() if options.sweep else families(), options.match)
         run = Run(gpu_device(library=options.library), options)
         peer_names = choose_peers(options, run.gpu)
     except re.error as error:
@@ -130,7 +135,7 @@ def main(arguments: list[str] | None = None) -> int:
     if options.sweep:
         run.sweep(groups)
     elif options.models:
-        run.models()
+        run.models(models)
     elif not options.host_time:
         run.cases(groups, peer_names)
     if not (options.sweep or options.models or options.match):

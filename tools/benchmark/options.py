@@ -19,7 +19,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     mode.add_argument(
         "--models",
         action="store_true",
-        help="time training steps, stock and converted; needs torchvision and transformers",
+        help="time whole models, stock and on our kernels; needs torchvision and transformers",
     )
     mode.add_argument(
         "--sweep",
@@ -46,7 +46,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         "--match",
         default="",
         metavar="REGEX",
-        help="run only the cases whose line, family or series has a match",
+        help="run only the cases whose line, family, series or model has a match",
     )
     parser.add_argument(
         "--json", type=_output, metavar="FILE", help="write the microseconds here, after every case"
@@ -67,7 +67,7 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
         "report": ("match", "json", "jobs", "peers", "no_peers", "library"),
         "sweep": ("peers", "chart"),
         "host_time": ("match", "chart"),
-        "models": ("match", "chart", "jobs", "peers", "no_peers"),
+        "models": ("chart", "jobs", "peers", "no_peers"),
     }
     for mode, flags in ignored.items():
         for flag in flags:

@@ -26,7 +26,7 @@ def report(results: Results, every_case: bool = True) -> str:
         "Where a peer is faster": behind(results),
         "Where a peer has no time": failures(results),
         "Host time": host_time(results),
-        "Training steps": models(results),
+        "Whole models": models(results),
         "Every case": cases(results) if every_case else "",
         "Sweep": sweep(results),
         "Errors": "\n".join(f"- `{e['problem']}`: {e['reason']}" for e in results["errors"]),
@@ -109,7 +109,7 @@ def models(results: Results) -> str:
         for name, rows in grouped(results["models"], "model").items()
         for row in rows
     ]
-    heading = ["Model", "Conversion", "Step, ms", "Speed-up", "Peak GiB", "Beyond stock"]
+    heading = ["Model", "Way", "Step, ms", "Speed-up", "Peak GiB", "Beyond stock"]
     return _table(heading, lines, text_columns=2)
 
 

@@ -39,12 +39,12 @@ class PyTorch(Library):
             if (type(array) is Tensor or _is_plain(array)) and not (watched and _tracer()):
                 shape, strides, dtype = array.shape, array.stride(), array.dtype
                 address, size = array.data_ptr(), dtype.itemsize
-                start, span = array.storage_offset() * size, _span(shape, strides) * size
+                start, reach = array.storage_offset() * size, span(shape, strides) * size
                 # With no memory at all, the address is 0 or the offset from 0.
-                backed = address > start and start + span <= array.untyped_storage().nbytes()
+                backed = address > start and start + reach <= array.untyped_storage().nbytes()
                 lazy = array.is_neg() or (dtype.is_complex and array.is_conj())
                 may_be_tracked = array.requires_grad or forward_ad._current_level >= 0
-                if (backed or not span) and not (lazy or (may_be_tracked and _tracked(array))):
+                if (backed or not reach) and not (lazy or (may_be_tracked and _tracked(array))):
                     if array.is_cuda:
                         key += array.get_device(), shape, strides, dtype
                     else:
@@ -57,15 +57,15 @@ class PyTorch(Library):
 
     def materialize(self, array: Array, argument: str) -> Array:
         check_readable(array, argument)
-        return array.clone() if _laziness(array) else array
+        return array.clone() if laziness(array) else array
 
     def check_usable(self, array: Array, argument: str) -> None:
-        if laziness := _laziness(array):
+        if kind := laziness(array):
             raise TypeError(
-                f"{argument} is a {laziness} tensor, whose memory does not hold its values; it "
+                f"{argument} is a {kind} tensor, whose memory does not hold its values; it "
                 "cannot be written or given to an executor, so use its clone()"
             )
-        _check_storage(array, argument)
+        check_storage(array, argument)
         if _tracked(array):
             raise ValueError(
                 f"{argument} needs a gradient, which this function would lose; use "
@@ -93,7 +93,7 @@ class PyTorch(Library):
             address = address_of(tensor)
             if nbytes and not address:
                 raise RuntimeError(
-                    f"the result would be a {_oddity(tensor)} tensor, with no memory to write; "
+                    f"the result would be a {oddity(tensor)} tensor, with no memory to write; "
                     "make this call outside the torch.func transform or mode that is active"
                 )
             return tensor, address
@@ -129,7 +129,7 @@ def address_of(tensor: Any) -> int:
 def check_readable(tensor: Any, argument: str) -> None:
     """Refuses a tensor whose values a kernel can get neither directly nor from a copy."""
     _check_ordinary(tensor, argument)
-    _check_storage(tensor, argument)
+    check_storage(tensor, argument)
 
 
 def is_intercepted() -> bool:
@@ -158,17 +158,17 @@ def _check_ordinary(tensor: Any, argument: str) -> None:
             f"{argument} is a tensor under {tracer}, which cannot trace this call's kernels; use "
             "amd_backend.torch, or make the call inside a torch.library.custom_op"
         )
-    if oddity := _oddity(tensor):
+    if kind := oddity(tensor):
         raise TypeError(
-            f"{argument} is a {oddity} tensor; it must be an ordinary one, on a GPU or the CPU"
+            f"{argument} is a {kind} tensor; it must be an ordinary one, on a GPU or the CPU"
         )
 
 
-def _check_storage(tensor: Any, argument: str) -> None:
-    if not (span := _span(tensor.shape, tensor.stride())) or tensor._is_zerotensor():
+def check_storage(tensor: Any, argument: str) -> None:
+    if not (reach := span(tensor.shape, tensor.stride())) or tensor._is_zerotensor():
         return
     start = tensor.storage_offset() * tensor.itemsize
-    needed = start + span * tensor.itemsize
+    needed = start + reach * tensor.itemsize
     held = tensor.untyped_storage().nbytes() if tensor.data_ptr() > start else 0
     if held < needed:
         raise ValueError(
@@ -178,7 +178,7 @@ def _check_storage(tensor: Any, argument: str) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     """The number of elements from the first to the last. A tensor has no negative strides."""
     reach = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
     return 0 if 0 in shape else reach + 1
@@ -189,7 +189,7 @@ def _is_plain(tensor: Any) -> bool:
     return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
 
 
-def _oddity(tensor: Any) -> str | None:
+def oddity(tensor: Any) -> str | None:
     """Its kind, if that is not one whose elements lie at strides in memory that we can reach."""
     if not _is_plain(tensor):
         return type(tensor).__name__
@@ -206,7 +206,7 @@ def _oddity(tensor: Any) -> str | None:
     return None if torch._C._has_storage(tensor) else "vmap or grad wrapper"
 
 
-def _laziness(tensor: Any) -> str | None:
+def laziness(tensor: Any) -> str | None:
     """Its kind, if PyTorch works out its values only when an operator reads them."""
     if tensor.is_neg() or tensor.is_conj():
         return "lazily negated or conjugated"

@@ -1,0 +1,128 @@
+"""enable: puts our kernels behind PyTorch's own operators, underneath autograd."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from amd_backend.torch import tally
+from amd_backend.torch.aten import TABLE
+from amd_backend.torch.launcher import DeclinedError, Launcher, hidden_from_dynamo
+
+Names = str | Iterable[str]
+
+
+class _Choice(NamedTuple):
+    key: str
+    """The dispatcher's name for the device. ROCm's is CUDA too."""
+    primitives: tuple[str, ...]
+
+
+class _Installation:
+    """What this process has in the dispatcher."""
+
+    def __init__(self) -> None:
+        self.choice: _Choice | None = None
+        self._library: Any = None
+        self._changing = threading.Lock()
+
+    def change(self, choice: _Choice | None) -> None:
+        with self._changing:
+            if self._library:
+                self._library._destroy()
+            self.choice, self._library = choice, choice and _install(choice)
+
+
+_installation = _Installation()
+
+
+class Enabled:
+    """Leaving this context puts back what was enabled before."""
+
+    def __init__(self, before: _Choice | None) -> None:
+        self._before = before
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _installation.change(self._before)
+
+
+def enable(*, only: Names | None = None, skip: Names = (), device: Any = None) -> Enabled:
+    """Serves PyTorch's operators from this library's kernels, in the whole process.
+
+    `only` and `skip` name primitives. `device` is the GPUs, or "cpu" for tests. It replaces any
+    earlier choice, and is also a context manager. `report` tells what was served.
+    """
+    if not hasattr(torch.library, "get_kernel"):
+        raise RuntimeError(f"PyTorch is {torch.__version__}; enable needs 2.9, so use convert")
+    key = {"None": "CUDA", "cuda": "CUDA", "cpu": "CPU"}.get(str(device))
+    if key is None:
+        raise ValueError(f'device is {device!r}; it must be None or "cuda", for all GPUs, or "cpu"')
+    wanted = TABLE.keys() if only is None else _primitives("only", only)
+    context = Enabled(_installation.choice)
+    _installation.change(_Choice(key, tuple(wanted - _primitives("skip", skip))))
+    tally.start_again()
+    return context
+
+
+def disable() -> None:
+    """Gives every operator back to PyTorch's own kernel."""
+    _installation.change(None)
+
+
+def _primitives(argument: str, names: Names) -> set[str]:
+    named = {names} if isinstance(names, str) else set(names)
+    for name in named - TABLE.keys():
+        raise ValueError(f"{argument} has {name!r}; the primitives are {', '.join(TABLE)}")
+    return named
+
+
+def _install(choice: _Choice) -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    planners = {name: plan for each in choice.primitives for name, plan in TABLE[each].items()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, plan in planners.items():
+            kernel = _serving(name, Launcher(plan), _stock_kernel(name, choice.key))
+            library.impl(name, kernel, choice.key, allow_override=True)
+    return library
+
+
+def _stock_kernel(name: str, key: str) -> Callable[..., Any]:
+    """The one that the dispatcher has now."""
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    try:
+        boxed = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+    except RuntimeError:  # such as cuDNN's on the CPU
+        return lambda *arguments: _decomposed(name, key, arguments)
+    return lambda *arguments: boxed(keys, *arguments)
+
+
+def _decomposed(name: str, key: str, arguments: tuple[Any, ...]) -> Any:
+    """Serving RMS norm on the CPU calls for a backward operator that has no kernel there."""
+    if name != "_fused_rms_norm_backward":
+        raise NotImplementedError(f"Could not run 'aten::{name}' with the '{key}' backend")
+    return torch._decomp.decomposition_table[torch.ops.aten._fused_rms_norm_backward.default](
+        *arguments
+    )
+
+
+def _serving(name: str, launcher: Launcher, stock: Callable[..., Any]) -> Callable[..., Any]:
+    counts = tally.tally_of(name.partition(".")[0])
+
+    def serve(*arguments: Any) -> Any:
+        try:
+            _, results = launcher(*arguments)
+        except DeclinedError as declined:
+            counts.reasons[declined.args[0]] += 1
+        else:
+            counts.served += 1
+            return tuple(results) if len(results) > 1 else results[0]
+        return stock(*arguments)
+
+    hidden_from_dynamo(serve)
+    return serve

@@ -1,0 +1,250 @@
+"""Launcher: runs an Op on tensors, at the least cost to the host that Python allows.
+
+A planner sees a call's arguments once, and returns a Recipe or declines. Later calls like it only
+pass one of Dynamo's tensor guards, allocate and launch.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import gt
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch._C._dynamo import eval_frame, guards
+
+from amd_backend.core.executor import Executor
+from amd_backend.core.layout import Layout
+from amd_backend.core.libraries import pytorch
+from amd_backend.core.operands import VECTOR_BYTES
+from amd_backend.devices import BackendError, Device, gpu_device, host_device
+from amd_backend.primitives.reorder import ReorderOp
+
+ORDINARY = (Tensor, nn.Parameter)
+MAX_CACHED_CALLS = 1024
+"""For each launcher. When there are more, it forgets them all."""
+
+Results = list[Any]
+
+
+class DeclinedError(Exception):
+    """The call is left to PyTorch. If we found it invalid, the cause is our own error."""
+
+
+def require(condition: Any, reason: str) -> None:
+    if not condition:
+        raise DeclinedError(reason)
+
+
+class Recipe(NamedTuple):
+    op: Any
+    inputs: Mapping[str, Tensor | None]
+    """The planner's arguments, by port. One that is not laid out as the Op expects is copied."""
+    results: Mapping[str, Tensor | Layout | None]
+    """What each is to be like, in order. One that is not a port's is left uninitialized."""
+    backward: Any = None
+    """For the Call to keep, if autograd will ask for its gradients."""
+
+
+def layout_of(tensor: Any) -> Any:
+    """Or None for None."""
+    return None if tensor is None else Layout(tensor.shape, tensor.dtype, strides=tensor.stride())
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> None:
+    """Keeps torch.compile from tracing the function and all that it calls, at no cost to a call."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+
+
+class Call:
+    """A recipe, ready for tensors like those that it was made for."""
+
+    def __init__(self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool) -> None:
+        self.backward, self._place = recipe.backward, tensors[0].device
+        self._executor = executor = Executor(recipe.op, _device_of(tensors[0]))
+        ports = executor.ports
+        port_of = {id(t): port for port, t in recipe.inputs.items() if port in ports.layouts}
+        inputs = [port_of.get(id(tensor), "") for tensor in tensors]
+        self._copies = [
+            (position, copy)
+            for position, (port, tensor) in enumerate(zip(inputs, tensors, strict=True))
+            if port and (copy := _copier(tensor, ports.layouts[port], port in ports.written))
+        ]
+        self._counted = [n for n, p in enumerate(inputs) if counts_writes and p in ports.written]
+
+        results = {ports.produced.get(name, name): like for name, like in recipe.results.items()}
+        needed = ports.needed(ports.produced.values())
+        unwanted = {port: ports.layouts[port] for port in needed if port not in inputs}
+        new = {**results, **{p: layout for p, layout in unwanted.items() if results.get(p) is None}}
+        self._dropped = [
+            n for n, port in enumerate(results) if results[port] is None and port in unwanted
+        ]
+        self._storages, self._count = [_storage(like) for like in new.values()], len(results)
+        self._order = (*inputs, *(port for port, like in new.items() if like is not None))
+        self._queue = executor.program.queue(executor.runs_on, self._order, (), False)
+
+        on_gpu = self._place.type == "cuda"
+        self._empty = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
+        self._has_other_gpus = on_gpu and torch.cuda.device_count() > 1
+        self._stream = (
+            partial(torch._C._cuda_getCurrentRawStream, self._place.index) if on_gpu else int
+        )
+
+    def __call__(self, tensors: list[Tensor]) -> Results:
+        if self._has_other_gpus and torch._C._cuda_getDevice() != self._place.index:
+            with torch.cuda.device(self._place):
+                return self(tensors)
+        for position, copy in self._copies:
+            tensors[position] = copy(tensors[position])
+        addresses, queue = [*map(Tensor.data_ptr, tensors)], self._queue
+        for address in addresses:
+            if address % VECTOR_BYTES or not address:
+                queue = self._unusual_queue(addresses)
+                break
+        results, empty = [], self._empty
+        for storage in self._storages:
+            if storage:
+                results.append(tensor := empty(*storage))
+                addresses.append(tensor.data_ptr())
+            else:
+                results.append(None)
+        queue(addresses, self._stream())
+        if self._counted:
+            torch._C._increment_version(map(tensors.__getitem__, self._counted))
+        for position in self._dropped:
+            results[position] = None
+        return results[: self._count]
+
+    def _unusual_queue(self, addresses: list[int]) -> Any:
+        named = {port: at for port, at in zip(self._order, addresses, strict=False) if port}
+        require(all(named.values()), "a tensor has no memory")
+        layouts, program = self._executor.ports.layouts, self._executor.program
+        aligned = not any(at % layouts[port].element.word for port, at in named.items())
+        require(aligned, "a tensor's address is not a multiple of its element's size")
+        return program.queue(self._executor.runs_on, self._order, program.misaligned(named), False)
+
+
+class Launcher:
+    """Takes a planner's arguments, and gives its Call and that one's results.
+
+    `names` are those of the arguments, for errors. With them it is strict: it refuses storage that
+    was freed, lets a compiler's failure through, and tells autograd of what it overwrites. Under
+    the dispatcher those are for PyTorch.
+    """
+
+    def __init__(self, plan: Callable[..., Recipe], names: Sequence[str] = ()) -> None:
+        self._plan, self._names = plan, names
+        self._calls: dict[tuple[Any, ...], list[tuple[Any, Any, list[int]]]] = {}
+
+    def __call__(self, *arguments: Any) -> tuple[Call, Results]:
+        tensors, key = [], []
+        for argument in arguments:
+            if type(argument) in ORDINARY and not argument.is_nested:
+                tensors.append(argument)
+                key.append(Tensor)
+            else:
+                key.append(tuple(argument) if type(argument) is list else argument)
+        try:
+            first = tensors[0]
+            known = self._calls[first.shape, first.is_cpu and host_device(), *key]
+        except (IndexError, KeyError, RuntimeError, TypeError):
+            known = []
+        for matches, call, spans in known:
+            if matches(*tensors):
+                if spans and any(map(gt, spans, map(_room, tensors))):
+                    self._check(arguments)
+                return call, call(tensors)
+        return self._first_call(arguments, tensors, key)
+
+    def _first_call(
+        self, arguments: tuple[Any, ...], tensors: list[Tensor], key: list[Any]
+    ) -> tuple[Call, Results]:
+        self._check(arguments)
+        if len({*map(id, tensors)}) < len(tensors):  # which the guard does not accept
+            return self(*(a.detach() if isinstance(a, Tensor) else a for a in arguments))
+        try:
+            call: Any = Call(self._plan(*arguments), tensors, bool(self._names))
+        except (DeclinedError, TypeError, ValueError, BackendError) as error:
+            if self._names and isinstance(error, BackendError):
+                raise
+            call = partial(_decline, type(error), str(error))
+            if not isinstance(error, DeclinedError | BackendError):
+                call(tensors)  # an invalid argument may not be fit for a key
+        if len(self._calls) >= MAX_CACHED_CALLS:
+            self._calls.clear()
+        guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        spans = [pytorch.span(t.shape, t.stride()) for t in tensors] if self._names else []
+        first = tensors[0]
+        known = self._calls.setdefault((first.shape, first.is_cpu and host_device(), *key), [])
+        known[_MAX_VARIETIES:] = []
+        known.insert(0, (guard.check, call, spans))
+        return call, call(tensors)
+
+    def _check(self, arguments: tuple[Any, ...]) -> None:
+        """Declines tensors that a kernel cannot read."""
+        names = self._names or ["an argument"] * len(arguments)
+        named = [(n, a) for n, a in zip(names, arguments, strict=False) if isinstance(a, Tensor)]
+        if self._names:
+            refuse_lost_memory(named)
+        for name, tensor in named:
+            kind = pytorch.oddity(tensor) if type(tensor) in ORDINARY else type(tensor).__name__
+            if kind == "functional" and self._names:  # PyTorch's kernel would read no memory
+                raise TypeError(f"{name} is a functional tensor, outside torch.func.functionalize")
+            if kind:
+                _decline(TypeError, f"{name} is a {kind} tensor; it must be an ordinary one")
+            if tensor.device != (place := named[0][1].device):
+                _decline(ValueError, f"{name} is on {tensor.device}; it must be on {place}")
+        require(named[0][1].numel(), "its input is empty")
+
+
+hidden_from_dynamo(Launcher.__call__)
+_MAX_VARIETIES = 15  # of one shape and options, which differ in strides, types or the like
+
+
+def refuse_lost_memory(named: Sequence[tuple[str, Tensor]]) -> None:
+    """Refuses what would crash PyTorch's own kernels too, or give uninitialized results."""
+    for name, tensor in named:
+        if type(tensor) in ORDINARY and not pytorch.oddity(tensor):
+            pytorch.check_storage(tensor, name)
+        elif tensor.is_meta and not named[0][1].is_meta:
+            raise TypeError(f"{name} is a meta tensor; it must be on {named[0][1].device}")
+
+
+def _decline(kind: type[Exception], message: str, tensors: Any = None) -> NoReturn:
+    cause = kind(message) if kind in (TypeError, ValueError) else None
+    raise DeclinedError(message.partition("\n")[0]) from cause
+
+
+def _room(tensor: Tensor) -> int:
+    """The elements from the tensor's first to the end of its storage."""
+    room: int = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
+    return room
+
+
+def _device_of(tensor: Tensor) -> Device:
+    return gpu_device(tensor.get_device(), "torch") if tensor.is_cuda else host_device()
+
+
+def _storage(like: Any) -> tuple[Any, ...] | None:
+    """What allocating one like it takes."""
+    if isinstance(like, Layout):
+        return like.shape, like.strides, getattr(torch, like.element.numpy.name)
+    return None if like is None else (tuple(like.shape), like.stride(), like.dtype)
+
+
+def _copier(tensor: Tensor, wanted: Layout, written: bool) -> Callable[[Tensor], Tensor] | None:
+    """What makes a tensor like this one fit, unless it does. Axes of extent 1 do not matter."""
+    lazy = pytorch.laziness(tensor)
+    if not lazy and layout_of(tensor.view(wanted.shape)) == wanted:
+        return None
+    require(not written, "a tensor that it updates does not hold its values")
+    return lambda t: _copy(t.clone() if lazy else t, wanted)[1][0]
+
+
+def _plan_copy(x: Tensor, wanted: Layout) -> Recipe:
+    op = ReorderOp(layout_of(x.view(wanted.shape)), out=wanted)
+    return Recipe(op, {"x": x}, {"y": wanted})
+
+
+_copy = Launcher(_plan_copy)

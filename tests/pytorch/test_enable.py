@@ -1,0 +1,258 @@
+"""enable, disable and report. PyTorch's own samples are in test_opinfo.py."""
+
+import copy
+import threading
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import amd_backend.torch as abt
+from amd_backend.torch.aten import TABLE
+from tests.pytorch.support import only_on_gpu, results_of
+
+aten = torch.ops.aten
+
+
+class Subclass(nn.LayerNorm):
+    def forward(self, x):
+        return functional.layer_norm(x, self.normalized_shape, self.weight * 2, self.bias)
+
+
+def every_primitive():
+    norms = nn.BatchNorm2d(8), nn.GroupNorm(2, 8), Subclass(12), nn.RMSNorm(12)
+    return nn.Sequential(nn.Upsample(scale_factor=2), *norms, nn.MaxPool2d(2), nn.Softmax(-1))
+
+
+def served():
+    return {row.operator: row.served for row in abt.report() if row.served}
+
+
+def kernels():
+    names = [name for planners in TABLE.values() for name in planners]
+    return [torch._C._dispatch_dump(f"aten::{name}") for name in names]
+
+
+def assert_as_stock(place, function, *inputs, may_decline=False):
+    """In values, types and strides, forward and backward."""
+
+    def outcome():
+        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        y, *others = results if isinstance(results := function(*leaves), tuple) else (results,)
+        dy = torch.empty_like(y).copy_(torch.arange(y.numel()).sin().view(y.shape))
+        return y, *others, *torch.autograd.grad(y, leaves, dy, allow_unused=True)
+
+    with abt.enable(device=place):
+        found = outcome()
+    assert may_decline or (served() and not any(row.declined for row in abt.report()))
+    torch.testing.assert_close(
+        found, outcome(), check_stride=True, equal_nan=True, rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.fixture(autouse=True)
+def _every_size(monkeypatch):
+    """Tensors this small would go to PyTorch on a GPU."""
+    monkeypatch.setattr("amd_backend.torch.aten.checks.decline_if_slower", lambda *_: None)
+
+
+def test_any_model_is_served_forward_and_backward(place):
+    model, x = every_primitive().to(place), torch.randn(4, 8, 6, 6, device=place)
+    wanted = results_of(copy.deepcopy(model), x)
+    with warnings.catch_warnings(action="error"), abt.enable(device=place):
+        found = results_of(model, x)
+    torch.testing.assert_close(found, wanted, rtol=2e-4, atol=2e-4)
+    assert [row[1:] for row in abt.report()] == [(1, 0, {})] * 2 * len(TABLE)
+
+
+def test_disable_leaves_no_trace(host):
+    before, x = kernels(), torch.randn(4, 8)
+    abt.enable(device="cpu"), abt.enable(device="cpu")
+    x.softmax(1)
+    assert kernels() != before
+    abt.disable(), abt.disable()
+    x.softmax(1)
+    assert kernels() == before
+    assert served() == {"_softmax": 1}
+
+
+def test_a_context_puts_back_what_was_enabled(host):
+    x = torch.randn(4, 8)
+    with abt.enable(only="softmax", device="cpu"):
+        with pytest.raises(ZeroDivisionError), abt.enable(skip=["softmax"], device="cpu"):
+            x.softmax(1), functional.layer_norm(x, (8,)), 1 / 0
+        assert served() == {"native_layer_norm": 1}
+        x.softmax(1), functional.layer_norm(x, (8,))
+    x.softmax(1)
+    assert served() == {"native_layer_norm": 1, "_softmax": 1}
+
+
+def test_the_default_leaves_the_cpu_alone():
+    with abt.enable():
+        torch.randn(4, 8).softmax(1)
+    assert not abt.report()
+
+
+def test_a_backward_pass_may_be_served_without_its_forward_pass_and_the_reverse(place):
+    model, x = every_primitive().to(place), torch.randn(4, 8, 6, 6, device=place).requires_grad_()
+    if place == "cpu":
+        del model[4]  # PyTorch has no kernel there for the backward operator of RMS norm
+    first = model(x).sin().sum()
+    wanted = torch.autograd.grad(first, x, retain_graph=True)
+    with abt.enable(device=place):
+        second, found = model(x).sin().sum(), torch.autograd.grad(first, x)
+    torch.testing.assert_close(
+        [found, torch.autograd.grad(second, x)], [wanted] * 2, rtol=2e-4, atol=2e-5
+    )
+
+
+def test_every_thread_is_served(place):
+    x = torch.randn(4, 8, device=place)
+    with abt.enable(device=place):
+        (thread := threading.Thread(target=x.softmax, args=(1,))).start()
+        thread.join()
+    assert served() == {"_softmax": 1}
+
+
+def test_report_counts_each_reason(host):
+    x = torch.randn(2, 3, 4, 4)
+    with abt.enable(device="cpu"):
+        for divisor in (None, 3, 3):
+            functional.avg_pool2d(x, 2, divisor_override=divisor)
+        functional.avg_pool2d(x.long(), 2)
+    [row] = abt.report()
+    assert (row.operator, row.served, row.declined) == ("avg_pool2d", 1, 3)
+    assert row.reasons == {"it has a divisor_override": 2, "its type is torch.int64": 1}
+    assert str(abt.report()).splitlines() == [
+        "operator    served  declined",
+        "avg_pool2d       1         3",
+        "                           2  it has a divisor_override",
+        "                           1  its type is torch.int64",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"only": "batchnorm"}, "only has 'batchnorm'; the primitives are batch_norm, "),
+        ({"skip": ["pool", "relu"]}, "skip has 'relu'"),
+        ({"device": "cuda:1"}, "device is 'cuda:1'"),
+    ],
+)
+def test_a_mistaken_option_changes_nothing(options, message):
+    before = kernels()
+    with pytest.raises(ValueError, match=message):
+        abt.enable(**options)
+    assert kernels() == before
+
+
+def _batch(training, x):
+    statistics = torch.full((2, 8), 0.5, device=x.device)
+    weight = torch.linspace(1, 2, 8, device=x.device)
+    return functional.batch_norm(x, *statistics, weight, weight, training), statistics
+
+
+CALLS = {
+    "batch": lambda x: _batch(True, x),
+    "batch, evaluating": lambda x: _batch(False, x),
+    "instance": functional.instance_norm,
+    "group": lambda x: functional.group_norm(x, 2),
+    "layer": lambda x: functional.layer_norm(x, x.shape[-1:]),
+    "softmax": lambda x: x.log_softmax(1),
+    "max": lambda x: getattr(functional, f"max_pool{x.dim() - 2}d")(
+        x, 3, 2, 1, return_indices=True
+    ),
+    "average": lambda x: getattr(functional, f"avg_pool{x.dim() - 2}d")(x, 3, 2, 1, True),
+    "adaptive": lambda x: getattr(functional, f"adaptive_avg_pool{x.dim() - 2}d")(x, 3),
+    "adaptive max": lambda x: getattr(functional, f"adaptive_max_pool{x.dim() - 2}d")(x, 3),
+    "nearest": lambda x: functional.interpolate(x, scale_factor=2),
+    "linear": lambda x: functional.interpolate(
+        x, 7, mode=["", "bi", "tri"][x.dim() - 3] + "linear"
+    ),
+}
+ARRANGEMENTS = {
+    "channels-last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
+    "sliced channels-last": lambda x: (
+        torch.cat([x, x], 1).movedim(1, -1).contiguous().movedim(-1, 1)[:, 1:9]
+    ),
+    "transposed": lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
+    "expanded": lambda x: x[:1].expand(x.shape),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("name", CALLS)
+def test_strides_are_pytorchs(place, name, rank):
+    """The host must compile for each, so it takes the other ranks only when channels-last."""
+    x = torch.randn(2, 8, *(4, 5, 4)[:rank], device=place)
+    for kind, arrange in ARRANGEMENTS.items():
+        if place == "cuda" or rank == 2 or kind == "channels-last":
+            try:
+                assert_as_stock(place, CALLS[name], arrange(x), may_decline=kind != "channels-last")
+            except AssertionError as error:
+                error.add_note(kind)
+                raise
+
+
+@pytest.mark.parametrize("name", ["max", "adaptive max", "softmax", "nearest"])
+def test_ties_infinities_and_nans(place, name):
+    x = torch.randint(3, (2, 8, 7, 7), device=place).float()
+    x[0, 0], x[0, 1, 2:5, 1::2], x[0, 2, 3, 3], x[1, :, 0, 0] = (
+        -torch.inf,
+        torch.nan,
+        torch.inf,
+        -torch.inf,
+    )
+    assert_as_stock(place, CALLS[name], x)
+
+
+def test_one_tensor_as_several_arguments(place):
+    x = torch.randn(8, device=place)
+    assert_as_stock(place, lambda x: functional.layer_norm(x, (8,), x, x), x)
+
+
+@pytest.mark.parametrize("name", ["miopen", "cudnn"])
+def test_a_vendors_batch_norm(place, name):
+    """Whichever this build has, it is judged by the native operator."""
+    x, dy = torch.randn(2, 4, 8, 6, 6, device=place)
+    weight, bias, *running = torch.rand(4, 8, device=place)
+    copies = [statistic.clone() for statistic in running]
+    y, *saved = aten.native_batch_norm(x, weight, bias, *copies, True, 0.25, 1e-5)
+    gradients = aten.native_batch_norm_backward(
+        dy, x, weight, *copies, *saved, True, 1e-5, [True] * 3
+    )
+    with abt.enable(device=place):
+        found, *kept = getattr(aten, f"{name}_batch_norm")(
+            x, weight, bias, *running, True, 0.25, 1e-5
+        )
+        backward = getattr(aten, f"{name}_batch_norm_backward")
+        found_gradients = backward(x, dy, weight, *running, *kept[:2], 1e-5, *kept[2:])
+    assert len(served()) == 2
+    torch.testing.assert_close(
+        (found, kept[:2], running, found_gradients), (y, saved, copies, gradients)
+    )
+
+
+@only_on_gpu
+def test_a_step_in_a_graph(place):
+    model, x = (
+        every_primitive().to(place),
+        torch.randn(4, 8, 6, 6, device=place, requires_grad=True),
+    )
+
+    def step():
+        return torch.autograd.grad(model(x).sin().sum(), x)
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with abt.enable():
+        with torch.cuda.stream(stream):
+            step()
+        with torch.cuda.graph(graph, stream=stream):
+            found = step()
+    x.data.normal_()
+    graph.replay()
+    torch.testing.assert_close(found, step(), rtol=2e-4, atol=2e-5)
