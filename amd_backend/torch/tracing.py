@@ -83,18 +83,22 @@ class Tracer(Program):
         if type(value) is tuple:
             self.guards.append(f"type({expression}) is tuple and len({expression}) == {len(value)}")
             return tuple(self._admit(name, f"{expression}[{n}]", x) for n, x in enumerate(value))
+        plain = type(value) in _PLAIN or any(value is builtin for builtin in _BUILTINS)
+        namespace = any(value is each for each in (torch, nn, nn.functional))
+        native = type(value) is BuiltinFunctionType and value.__module__ in _HOMES
+        if not (plain or namespace or native or type(value) is FunctionType):
+            self.expect(f"type({expression})", type(value))
+            raise TypeError(f"it uses {name}, a {type(value).__name__}")
         self.expect(expression, value)
-        if type(value) in _PLAIN or any(value is builtin for builtin in _BUILTINS):
+        if plain:
             return value
         known = self.constant(value)
-        if any(value is namespace for namespace in (torch, nn, nn.functional)):
+        if namespace:
             return StandIn(getattr=lambda a: self._admit(a, f"{known}.{a}", getattr(value, a)))
-        if type(value) is FunctionType:
+        if not native:
             self.expect(f"{known}.__code__", value.__code__)
             if value.__globals__.get("__name__") not in _HOMES:
                 return StandIn(call=partial(self._run, value))
-        elif type(value) is not BuiltinFunctionType or value.__module__ not in _HOMES:
-            raise TypeError(f"it uses {name}, a {type(value).__name__}")
         return StandIn(call=partial(self._apply, value))
 
     def _run(self, function: FunctionType, /, *args: Any, **kw: Any) -> Any:

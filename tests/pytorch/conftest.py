@@ -22,7 +22,7 @@ def place(request):
     request.getfixturevalue("any_gpu")
     if not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")
-    torch.backends.cudnn.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)  # importing PyTorch's own tests locks the public flag
     return "cuda"
 
 

@@ -39,6 +39,12 @@ def with_frozen_norms():
     return image_model(require("torchvision").models.resnet18(num_classes=4, norm_layer=layer))
 
 
+def small_convnext():
+    """Its block has modules that hold lists."""
+    block = require("torchvision").models.convnext.CNBlock(8, 1.0, 0.0)
+    return image_model(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 4, 4), block))
+
+
 def from_diffusers(name, **options):
     sizes = {"block_out_channels": (16, 16), "norm_num_groups": 4, "layers_per_block": 1}
     model, images = getattr(require("diffusers"), name)(**sizes, **options), torch.randn(2, 3, 8, 8)
@@ -68,6 +74,7 @@ MODELS = {
         BATCH,
         34,
     ),
+    "torchvision convnext": (small_convnext, "convert", LAYER, 1),
     "convnext": (lambda: from_timm("test_convnext"), "enable", LAYER, 14),
     "vit": (lambda: from_timm("test_vit", img_size=32), "enable", LAYER, 13),
     "efficientnet": (lambda: from_timm("test_efficientnet"), "enable", BATCH, 13),

@@ -35,11 +35,11 @@ def kernels():
     return [torch._C._dispatch_dump(f"aten::{name}") for name in names]
 
 
-def assert_as_stock(place, function, *inputs, may_decline=False):
+def assert_as_stock(place, function, *inputs, may_decline=False, values_from=None):
     """In values, types and strides, forward and backward."""
 
-    def outcome():
-        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    def outcome(device=place):
+        leaves = [x.detach().to(device).requires_grad_(x.is_floating_point()) for x in inputs]
         y, *others = results if isinstance(results := function(*leaves), tuple) else (results,)
         dy = torch.empty_like(y).copy_(torch.arange(y.numel()).sin().view(y.shape))
         return y, *others, *torch.autograd.grad(y, leaves, dy, allow_unused=True)
@@ -47,8 +47,11 @@ def assert_as_stock(place, function, *inputs, may_decline=False):
     with abt.enable(device=place):
         found = outcome()
     assert may_decline or (served() and not any(row.declined for row in abt.report()))
+    wanted = outcome()
+    if values_from:
+        wanted = [t.detach().copy_(v) for t, v in zip(wanted, outcome(values_from), strict=True)]
     torch.testing.assert_close(
-        found, outcome(), check_stride=True, equal_nan=True, rtol=1e-4, atol=1e-4
+        found, wanted, check_stride=True, equal_nan=True, rtol=1e-4, atol=1e-4
     )
 
 
@@ -188,13 +191,35 @@ ARRANGEMENTS = {
 def test_strides_are_pytorchs(place, name, rank):
     """The host must compile for each, so it takes the other ranks only when channels-last."""
     x = torch.randn(2, 8, *(4, 5, 4)[:rank], device=place)
+    # On a GPU, PyTorch 2.11's gradient of a padded average is wrong for channels-last tensors.
+    values_from = "cpu" if name == "average" and rank < 3 else None
     for kind, arrange in ARRANGEMENTS.items():
         if place == "cuda" or rank == 2 or kind == "channels-last":
             try:
-                assert_as_stock(place, CALLS[name], arrange(x), may_decline=kind != "channels-last")
+                options = {"may_decline": kind != "channels-last", "values_from": values_from}
+                assert_as_stock(place, CALLS[name], arrange(x), **options)
             except AssertionError as error:
                 error.add_note(kind)
                 raise
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_a_single_pixel_is_stretched_in_its_own_format(place, memory_format):
+    x = torch.empty(2, 8, 1, 1, device=place, memory_format=memory_format).normal_()
+    assert_as_stock(place, lambda x: functional.interpolate(x, 4), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_backward_pass_may_run_on_the_other_side_of_enable(place, dtype):
+    norm, found = nn.BatchNorm2d(8).to(place), []
+    x, dy = torch.randn(2, 4, 8, 6, 6, device=place, dtype=dtype)
+    x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
+    for forward, backward in (([], []), (["batch_norm"], []), ([], ["batch_norm"])):
+        with abt.enable(only=forward, device=place):
+            y = norm(x)
+        with abt.enable(only=backward, device=place):
+            found.append(torch.autograd.grad(y, x, dy)[0])
+    torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=8 * torch.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("name", ["max", "adaptive max", "softmax", "nearest"])

@@ -31,8 +31,10 @@ class Planes:
         self.x, self.axes = x, axes
         reduction = Reduction(x, set(range(len(x.shape))) - set(axes), may_fold=False)
         self.planes = reduction.list.inner
-        self._pack = reduction.matrix.pack if reduction.across else 1
-        self.run = reduction.matrix.view("x", x).inner.digits[0].extent * reduction.across
+        # A single pixel's planes are always side by side, though a larger result's may not be.
+        across = reduction.across and bool(x.format.blocks or x.format.order[-1] not in axes)
+        self._pack = reduction.matrix.pack if across else 1
+        self.run = reduction.matrix.view("x", x).inner.digits[0].extent * across
         """How many planes are side by side in memory, or 0 if the positions are instead."""
 
     def resized(self, extents: Sequence[int], element: DType) -> Layout:
