@@ -34,7 +34,7 @@ def require_eps(eps: float) -> None:
 
 
 def decline_if_slower(x: Tensor, slower: bool, case: str) -> None:
-    """The CPU is for tests, and serves all that it can."""
+    """As measured on an H100. The CPU is for tests, and serves all that it can."""
     require(not (slower and x.is_cuda), f"PyTorch is faster on {case}")
 
 

@@ -1,5 +1,6 @@
 """Max, average and adaptive pooling, in 2 and 3 dimensions. PyTorch makes 1 of 2."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from amd_backend.core.axes import ceil_div
 from amd_backend.core.layout import Layout
 from amd_backend.primitives.pool import PoolBackwardOp, PoolOp
 from amd_backend.torch.aten import checks
@@ -14,6 +16,8 @@ from amd_backend.torch.formats import HALVES, ROW_MAJOR, new, suggested_format
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 Extents = Sequence[int]
+_MANY_WINDOWS = (100, 25)
+"""Over one input, whose gradient asks each for its index: when row-major, and channels-last."""
 
 
 def _pooling(rank: int, x: Tensor, keeps_format: bool, op: str, **options: Any) -> Recipe:
@@ -94,7 +98,11 @@ def _gradient(forward: Recipe, dy: Tensor, x: Tensor, indices: Tensor | None = N
 
 
 def _max_backward(rank: int, dy: Tensor, x: Tensor, *options: Any) -> Recipe:
-    return _gradient(_max(rank, x, *options[:-1]), dy, x, options[-1])
+    forward = _max(rank, x, *options[:-1])
+    overlap = math.prod(map(ceil_div, forward.op.kernel, forward.op.stride))
+    slower = overlap >= _MANY_WINDOWS[suggested_format(x) != ROW_MAJOR]
+    checks.decline_if_slower(x, slower, "windows that overlap so much")
+    return _gradient(forward, dy, x, options[-1])
 
 
 def _average_backward(rank: int, dy: Tensor, x: Tensor, *options: Any) -> Recipe:

@@ -1,5 +1,6 @@
 """Nearest and linear upsampling, in 1 to 3 dimensions."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from amd_backend.primitives.resample import Places, ResampleBackwardOp, ResampleOp
 from amd_backend.torch.aten import checks
-from amd_backend.torch.formats import new, suggested_format
+from amd_backend.torch.formats import ROW_MAJOR, new, suggested_format
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 Extents = Sequence[int]
+_MANY_OUTPUTS = (64, 1024)
+"""Of one channels-last input, whose gradient one thread sums: when nearest, and linear."""
 
 
 def _options(mode: str, inputs: Extents, outputs: Extents, given: Sequence[Any]) -> dict[str, Any]:
@@ -75,6 +78,9 @@ def _backward(
     # Which of these keep channels-last depends on PyTorch's version, so its meta kernel is asked.
     blank = torch.empty_strided(dy.shape, dy.stride(), device="meta")
     memory_format = suggested_format(getattr(torch.ops.aten, name)(blank, size, shape, *given))
+    pixels = math.prod(shape[2:])
+    slower = math.prod(size) >= pixels * _MANY_OUTPUTS[mode == "linear"] and pixels > 1
+    checks.decline_if_slower(dy, slower and memory_format != ROW_MAJOR, "so great a stretch")
     options = _options(mode, shape[2:], size, given)
     op = ResampleBackwardOp(layout_of(new(dy, memory_format)), list(shape[2:]), **options)
     _require_same_inputs(op, shape[2:], size)
