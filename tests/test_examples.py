@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT, require, run_python
 
 each_example = pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+    "example", sorted((ROOT / "examples").glob("0[1-5]*.py")), ids=lambda path: path.stem
 )
 # A page's blocks make one program: each may use the names of those before it.
 PAGES = sorted(
@@ -53,3 +53,9 @@ def test_the_code_of_a_page_runs(page):
 def test_the_code_of_the_pytorch_page_runs():
     require("torch")
     assert "1 + relu" in run_python("-c", "\n".join(python_blocks("docs/torch.md")))
+
+
+@pytest.mark.slow
+def test_the_pytorch_example_runs():
+    require("torch")
+    assert "1 + silu" in run_python(ROOT / "examples" / "06_pytorch_model.py")

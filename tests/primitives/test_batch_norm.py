@@ -4,7 +4,8 @@ import pytest
 import amd_backend as ab
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from tests.support import FLOATS, check, get, normal, plan, put
+from tests.primitives.windows import agree, trained
+from tests.support import FLOATS, check, get, normal, plan, put, require
 
 
 @pytest.mark.parametrize("tag", ["abx", "axb"])
@@ -131,6 +132,26 @@ def test_add_and_relu(device, tag, statistics):
     for way, more in (("forward", ""), ("backward", "dy=f16:3x20x4x4:chwn")):
         arguments = f"x=f32:3x20x4x4:{tag} residual=bf16:3x20x4x4 scale=f32:20 {statistics} {more}"
         assert check(f"batch_norm_{way} {arguments} activation=relu", device).ratio <= 1
+
+
+@pytest.mark.parametrize("activation", ["relu6", "silu", "hardswish"])
+def test_an_activation_agrees_with_pytorch(device, functional, activation):
+    torch, shape = require("torch"), (5, 4, 3, 2)
+    scale, shift, residual = (
+        np.arange(2.0, 6),
+        np.arange(-1.0, 3),
+        normal(*shape, dtype=float)[::-1],
+    )
+
+    def theirs(x):
+        y = functional.batch_norm(x, None, None, torch.tensor(scale), torch.tensor(shift), True)
+        return getattr(functional, activation)(y + torch.tensor(residual.copy()))
+
+    options = {"residual": put(device, residual.copy()), "activation": activation}
+    passes = ab.batch_norm_forward, ab.batch_norm_backward
+    agree(
+        device, shape, trained(*passes, put(device, scale), put(device, shift), **options), theirs
+    )
 
 
 def test_the_residual_is_added_after_normalizing(device):

@@ -74,3 +74,42 @@ def test_padding_takes_no_time(device, op, dilation, stride):
         np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
     line = f"x=f32:2x64x9 op={op} kernel={40 // dilation} padding=20"
     assert check(f"pool_backward {line} stride={stride} dilation={dilation}", device).ratio <= 1
+
+
+@pytest.mark.parametrize("op", ["max", "avg_include_padding", "avg_exclude_padding"])
+def test_ceil_mode_adds_only_windows_that_start_before_the_padding(device, functional, op):
+    window, theirs = ([3, 2], 2, 1), getattr(functional, f"{op[:3]}_pool2d")
+    options = {"ceil_mode": True} | ({} if op == "max" else {"count_include_pad": "include" in op})
+    ours = pooling(op, *window, ceil_mode=True)
+    agree(device, (2, 3, 8, 5), ours, lambda x: theirs(x, *window, **options))
+
+
+@pytest.mark.parametrize(("op", "channels_last"), [("max", False), ("avg_include_padding", True)])
+def test_adaptive_windows_agree_with_pytorch(device, functional, op, channels_last):
+    theirs = partial(getattr(functional, f"adaptive_{op[:3]}_pool2d"), output_size=(4, 5))
+    agree(device, (2, 4, 9, 3), pooling(op, output_size=(4, 5)), theirs, channels_last)
+
+
+def test_indices_count_through_an_image_and_serve_backward(device):
+    x = put(device, [[[[1, 9, 2, 2], [3, 4, 2, 2]], [[0, 0, 5, 6], [8, 0, 7, 1]]]], np.float32)
+    y, saved = ab.pool_forward(x, "max", 2, return_indices=True)
+    indices = get(device, ab.pool(x, "max", 2, return_indices=True)[1])
+    assert indices.dtype == np.int64
+    assert indices.tolist() == get(device, saved.indices).tolist() == [[[[1, 2]], [[4, 6]]]]
+    dx = get(device, ab.pool_backward(y, saved).dx).reshape(2, 8)
+    assert dx.tolist() == [[0, 9, 2, 0, 0, 0, 0, 0], [0, 0, 0, 0, 8, 0, 7, 0]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "one of kernel and output_size"),
+        ({"kernel": 2, "output_size": 2}, "one of kernel and output_size"),
+        ({"output_size": 2, "padding": 1}, "output_size is given with"),
+        ({"output_size": 0}, "output_size is 0"),
+        ({"kernel": 2, "return_indices": True}, 'only "max" has them'),
+    ],
+)
+def test_options_that_do_not_go_together(options, message):
+    with pytest.raises(ValueError, match=message):
+        ab.pool(normal(1, 2, 4), "avg_include_padding", **options)

@@ -41,3 +41,43 @@ def test_places_stay_exact_where_their_products_pass_32_bits(device, name):
     line = f"{name}=f32:1x1x70001 size=50021 mode=linear"
     assert plan(line, device).plan.kernels[0].index_bits == 64
     assert check(line, device).ratio <= 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("nearest_floor", {"size": (7, 4)}),
+        ("nearest_floor", {"scale_factor": (1.75, 0.75)}),
+        ("linear", {"scale_factor": 1.3}),
+        ("linear", {"size": (9, 1), "align_corners": True}),
+    ],
+)
+def test_pytorchs_other_places(device, functional, mode, options):
+    def ours(x):
+        y, again = ab.resample(x, mode=mode, **options), options | {"size": (5, 6)}
+        return y, lambda dy: ab.resample_backward(dy, mode=mode, **again)
+
+    name = "bilinear" if mode == "linear" else "nearest"
+    agree(device, (2, 3, 5, 6), ours, partial(functional.interpolate, mode=name, **options))
+
+
+@pytest.mark.parametrize(
+    ("tag", "variant"), [("nchw", "plane_by_plane"), ("nhwc", "planes_in_packs")]
+)
+def test_a_single_pixel_is_planned_for_its_results_order(host, tag, variant):
+    x = ab.Layout((8, 256, 1, 1), "f32", tag)
+    assert ab.Resample(x, 63, device="host").plan.variant == variant
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size": 8, "align_corners": True}, 'only "linear" has it'),
+        ({"size": 9, "scale_factor": 2}, r"takes \[4\] to \[8\]"),
+        ({"scale_factor": (2, 2)}, "a list of 1"),
+        ({"scale_factor": 0.1}, "the size that scale_factor gives"),
+    ],
+)
+def test_options_that_do_not_go_together(options, message):
+    with pytest.raises(ValueError, match=message):
+        ab.resample(np.ones((1, 2, 4), np.float32), **options)

@@ -99,3 +99,9 @@ def test_scales_apply_to_the_result(device):
 def test_bad_input(host, error, message, call):
     with pytest.raises(error, match=message):
         call(normal(4, 8))
+
+
+def test_the_gradient_may_have_another_type(device):
+    y, dy = put(device, [0.25, 0.75], np.float32), put(device, [4, 0], np.float32)
+    dx = get(device, ab.softmax_backward(dy, y, dtype="f16"))
+    assert (dx.dtype, dx.tolist()) == (np.float16, [0.75, -0.75])
