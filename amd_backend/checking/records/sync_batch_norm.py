@@ -104,7 +104,7 @@ def sync_batch_norm_forward(
 
 def sync_batch_norm_backward(dy: Any, saved: BatchNormSaved, out: Out = None) -> NormGradients:
     options = (Saved.forward_op(saved, "sync_batch_norm_forward"),)
-    operands = dy, saved.x, saved.scale, saved.workspace
+    operands = dy, saved.x, saved.scale, saved.residual, saved.workspace
     return NormGradients(**_backward.run(operands, options, out)[0])
 
 
