@@ -27,7 +27,7 @@ _ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "sqrt": lambda a: a**_HALF,
     "square": lambda a: a**2,
 }
-_CASTS = ("float", "double", "to", "type", "type_as")
+_CASTS = ("float", "to", "type", "type_as")
 _VIEWS = {
     "getitem": operator.getitem,
     **{n: getattr(Tensor, n) for n in ("reshape", "view", "unsqueeze")},
@@ -57,31 +57,28 @@ class _Value(NamedTuple):
 
 class _Evaluation:
     def __init__(self, module: nn.Module, x: Step, steps: Sequence[Step]) -> None:
-        self._module, self._types = module, {torch.float32, torch.float64}
+        self._module, self._types = module, {torch.float32}
         self.shapes: set[tuple[int, ...]] = set()
         self.values: dict[Step, Any] = {x: _Value(_X)}
         for step in steps:
             self.values[step] = self._evaluate(step)
 
+    def _operand(self, operand: Any) -> Any:
+        return self.values.get(operand, operand) if isinstance(operand, Step) else operand
+
     def _evaluate(self, step: Step) -> Any:
-        name, keywords = step.operation, step.keywords
-        first, *others = [
-            self.values.get(o, o) if isinstance(o, Step) else o for o in step.operands
-        ]
+        name, (first, *others) = step.operation, map(self._operand, step.operands)
+        keywords = {key: self._operand(operand) for key, operand in step.keywords.items()}
         if name == "getattr":
             return self._attribute(first, *others)
         if name in _ARITHMETIC and not keywords:
             return self._combine(_ARITHMETIC[name], first, *others)
         if isinstance(first, _Value):
             if name in _CASTS and keywords.keys() <= {"dtype"}:
-                return self._cast(
-                    first, *others, *map(self.values.get, keywords.values(), keywords.values())
-                )
-            if name in _VIEWS and first.shape and not keywords:
-                return _view(
-                    first,
-                    tuple(_VIEWS[name](torch.empty(first.shape, device="meta"), *others).shape),
-                )
+                return self._cast(first, *others, *keywords.values())
+            if name in _VIEWS and first.shape and not keywords and _keeps_values(name, others):
+                viewed = _VIEWS[name](torch.empty(first.shape, device="meta"), *others)
+                return _view(first, tuple(viewed.shape))
             if name in ("mean", "var") and not first.shape:
                 return _Value(
                     (_mean if name == "mean" else _variance)(first.formula, *others, **keywords)
@@ -101,7 +98,7 @@ class _Evaluation:
 
     def _cast(self, value: _Value, *types: Any) -> _Value:
         if not all(isinstance(each, _Value) or each in self._types for each in types):
-            raise TypeError("it casts to a type that is not its input's or its parameters'")
+            raise TypeError("it casts to a type that is not f32, its input's or its parameters'")
         return value
 
     def _combine(self, function: Callable[..., Any], *operands: Any) -> _Value:
@@ -114,6 +111,14 @@ class _Evaluation:
             return _Value(function(*formulas), *shapes)
         self.shapes |= shapes
         return _Value(function(*formulas))
+
+
+def _keeps_values(view: str, arguments: Sequence[Any]) -> bool:
+    """Unlike an index that picks elements, or a view as another type."""
+    items = [item for a in arguments for item in (a if type(a) in (tuple, list) else [a])]
+    if view == "getitem":
+        return all(item in (None, ..., slice(None)) for item in items)
+    return all(type(item) is int for item in items)
 
 
 def _view(value: _Value, shape: tuple[int, ...]) -> _Value:

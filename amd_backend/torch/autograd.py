@@ -89,7 +89,9 @@ class _Backward:
         """Among the forward pass's arguments, followed by its results."""
         self._launch = Launcher(self._plan, ("the gradient", "its sum's", "", *self._saved))
         # A residual's gradient is written only if an activation sets it apart from dy and dx.
-        self._shares = wanted[3] and not getattr(forward.op, "activation", None)
+        activates = bool(getattr(forward.op, "activation", None))
+        self._shares = wanted[3] and not activates
+        self.depends_on_bias = activates and "shift" in positions
         self._written = (wanted[0] or self._shares, *wanted[1:3], wanted[3] and not self._shares)
 
     def _plan(self, dy: Tensor, dsum: Tensor | None, written: Wanted, *saved: Tensor) -> Recipe:
@@ -113,6 +115,11 @@ class _Backward:
                     gradients[3] = gradients[0] if self._norm.returns_sum else dy
                 return gradients
         tally.reasons[reason] += 1
+        if self.depends_on_bias and ctx.bias._version != ctx.bias_version:
+            raise RuntimeError(
+                "a fused norm's bias has been modified by an inplace operation, and this backward "
+                "pass needs it as it was"
+            )
         return self._by_pytorch(saved, ctx.bias, ctx.options, (dy, dsum))
 
     def _by_pytorch(
@@ -160,6 +167,7 @@ class AmdBackendNorm(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         # Saving the bias would forbid changing it, which PyTorch's batch norm allows.
         ctx.differentiate, ctx.bias, ctx.options = call.backward, bias, options
+        ctx.bias_version = bias._version if call.backward.depends_on_bias else None
         return (*results[:2],) if norm.returns_sum and residual is not None else results[0]
 
     @staticmethod

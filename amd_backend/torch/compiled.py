@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from amd_backend.torch import norms
-from amd_backend.torch.formats import FLOATS, new, statistics_type
+from amd_backend.torch.formats import FLOATS, format_of, new, statistics_type
 from amd_backend.torch.launcher import ORDINARY, DeclinedError, Launcher, Recipe
 from amd_backend.torch.tally import tally_of
 
@@ -90,11 +90,11 @@ def group_norm_backward(
 def _fake(x: Tensor, weight: Any, bias: Any, groups: int, *options: Any) -> list[Tensor]:
     mean = new(x, shape=(x.shape[0], groups), dtype=statistics_type(x))
     workspace = new(x, shape=(2 * mean.numel() * mean.itemsize,), dtype=torch.uint8)
-    return [norms.group_norm.like(x, options[-1]), mean, workspace]
+    return [new(x, format_of(x), dtype=options[-1]), mean, workspace]
 
 
 def _fake_backward(dy: Tensor, mean: Any, workspace: Any, x: Tensor, *rest: Any) -> list[Tensor]:
-    return [norms.group_norm.like(x, None), *(new(p) for p in rest[:2] if p is not None)]
+    return [new(x, format_of(x)), *(new(p) for p in rest[:2] if p is not None)]
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:

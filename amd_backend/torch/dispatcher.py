@@ -1,7 +1,10 @@
 """enable: puts our kernels behind PyTorch's own operators, underneath autograd."""
 
+import functools
+import math
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
@@ -9,9 +12,49 @@ import torch
 
 from amd_backend.torch import tally
 from amd_backend.torch.aten import TABLE
-from amd_backend.torch.launcher import DeclinedError, Launcher, hidden_from_dynamo
+from amd_backend.torch.launcher import (
+    MAX_CACHED_CALLS,
+    UNNAMED,
+    Call,
+    DeclinedError,
+    Key,
+    Launcher,
+    Results,
+    hidden_from_dynamo,
+    require,
+)
 
 Names = str | Iterable[str]
+FREE_PLANS = 128
+"""For each operator, at each `enable`: enough for the shapes of any model."""
+CALLS_TO_REPAY_A_PLAN = 256
+"""More than a model has layers, since each step of decoding has one new shape in all of them."""
+
+
+class _ThriftyLauncher(Launcher):
+    """A plan takes a millisecond, so once the free ones are spent it waits for a shape to recur."""
+
+    def __init__(self, plan: Callable[..., Any]) -> None:
+        super().__init__(plan, UNNAMED, strict=False)
+        self.free_plans, self._sightings = math.inf, Counter[Key]()
+
+    def first_call(
+        self, key: Key, arguments: tuple[Any, ...], tensors: list[torch.Tensor]
+    ) -> tuple[Call, Results]:
+        if self.free_plans <= 0:
+            if len(self._sightings) >= MAX_CACHED_CALLS:
+                self._sightings.clear()
+            self._sightings[key] += 1
+            require(self._sightings[key] >= CALLS_TO_REPAY_A_PLAN, "its shapes keep changing")
+        outcome = super().first_call(key, arguments, tensors)
+        self.free_plans -= 1
+        return outcome
+
+
+@functools.cache
+def _launcher(plan: Callable[..., Any], key: str) -> _ThriftyLauncher:
+    """Its plans outlast `disable`, so that a context round each step is cheap."""
+    return _ThriftyLauncher(plan)
 
 
 class _Choice(NamedTuple):
@@ -76,8 +119,8 @@ def disable() -> None:
 
 def _primitives(argument: str, names: Names) -> set[str]:
     named = {names} if isinstance(names, str) else set(names)
-    for name in named - TABLE.keys():
-        raise ValueError(f"{argument} has {name!r}; the primitives are {', '.join(TABLE)}")
+    if unknown := [*(named - TABLE.keys())]:
+        raise ValueError(f"{argument} has {unknown[0]!r}; the primitives are {', '.join(TABLE)}")
     return named
 
 
@@ -87,7 +130,9 @@ def _install(choice: _Choice) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, plan in planners.items():
-            kernel = _serving(name, Launcher(plan), _stock_kernel(name, choice.key))
+            launcher = _launcher(plan, choice.key)
+            launcher.free_plans = FREE_PLANS if choice.key == "CUDA" else math.inf
+            kernel = _serving(name, launcher, _stock_kernel(name, choice.key))
             library.impl(name, kernel, choice.key, allow_override=True)
     return library
 

@@ -1,6 +1,7 @@
 """PyTorch's memory formats and types, as its own kernels choose them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -53,11 +54,19 @@ def is_like(other: Any, x: Tensor) -> bool:
 
 
 def new(
-    x: Tensor, memory_format: Any = ROW_MAJOR, shape: Sequence[int] | None = None, dtype: Any = None
+    x: Tensor,
+    memory_format: Any = ROW_MAJOR,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
 ) -> Tensor:
     """An uninitialized tensor, which is like x in whatever is not given."""
     shape, dtype = x.shape if shape is None else shape, dtype or x.dtype
-    return torch.empty(shape, dtype=dtype, device=x.device, memory_format=memory_format)
+    return torch.empty(shape, dtype=dtype, device=device or x.device, memory_format=memory_format)
+
+
+blank = partial(new, device="meta")
+"""The same with no memory, by which a planner describes a result."""
 
 
 def in_format(tensor: Tensor | None, memory_format: Any) -> Any:

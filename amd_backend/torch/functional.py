@@ -14,8 +14,8 @@ from amd_backend.torch.running import update_running
 from amd_backend.torch.serving import Served
 
 
-def _served(norm: Norm, stock: Any) -> Served:
-    return Served(norm.operator, norm, stock, norm.names)
+def _served(norm: Norm, by_pytorch: Any) -> Served:
+    return Served(norm.operator, norm, by_pytorch, norm.names)
 
 
 _layer_norm = _served(norms.layer_norm, stock.layer_norm)

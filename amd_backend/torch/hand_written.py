@@ -3,20 +3,25 @@
 from collections import deque
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from amd_backend.torch import norms
 from amd_backend.torch.formats import dense_format
-from amd_backend.torch.launcher import DeclinedError, hidden_from_dynamo, require
-from amd_backend.torch.mixing import unmixed
+from amd_backend.torch.launcher import (
+    DeclinedError,
+    hidden_from_dynamo,
+    refuse_lost_memory,
+    require,
+)
 from amd_backend.torch.program import Step
 from amd_backend.torch.serving import COMPILED, Served, count_declined, hindrance
 from amd_backend.torch.tracing import Tracer
 
 _OPERATOR = "hand-written norm"
-_MAX_READINGS = 16  # of one class, whose modules may differ in size, type or eps
+_MAX_READINGS = 128
 
 
 class HandWritten(nn.Module):
@@ -64,7 +69,7 @@ class _Tracer(Tracer):
 def _in_same_order(x: Tensor, dtype: Any) -> Tensor:
     """As elementwise operators would lay their result out."""
     require(x.stride(-1) == 1 or dense_format(x), "its input is transposed")
-    return torch.empty_like(x, dtype=dtype)
+    return torch.empty_like(x, dtype=dtype, device="meta")
 
 
 _NORMS = {
@@ -95,6 +100,8 @@ class Reading:
         dtype = self._result_type(x, module, shape)
         if weight is not None and offset:
             weight = weight.to(torch.promote_types(weight.dtype, torch.float32)) + offset
+        if torch.is_grad_enabled():
+            x, weight = _to_save(kind, x, weight, bias)
         if kind != "batch_norm":
             return _NORMS[kind](x, weight, bias, None, x.shape[-1:], eps, dtype)
         require(x.dim() == len(shape) - shape.index(max(shape)) + 1, "its channels are not axis 1")
@@ -116,21 +123,33 @@ class Reading:
         return self._result_types[key]
 
 
-def _as_written(x: Any, module: nn.Module) -> Any:
-    return unmixed(type(module)).forward(module, x)
+def _to_save(kind: str, x: Tensor, weight: Any, bias: Any) -> tuple[Tensor, Any]:
+    """Copies what our backward pass reads: as written, the norm may let that be changed first."""
+    trained = any(p is not None and p.requires_grad for p in (weight, bias))
+    if trained or (x.requires_grad and kind != "batch_norm"):
+        refuse_lost_memory([("input", x)])
+        return x.clone(), weight
+    if x.requires_grad and weight is not None:  # a buffer, which distributed training broadcasts
+        refuse_lost_memory([("input", x), ("weight", weight)])
+        return x, weight.clone()
+    return x, weight
 
 
-_readings: dict[type, deque[Reading]] = {}
+def _as_written(x: Any, module: Any) -> Any:
+    return super(HandWritten, module).forward(x)
+
+
+_recent: deque[Reading] = deque(maxlen=_MAX_READINGS)
+_of_modules: WeakKeyDictionary[nn.Module, Reading] = WeakKeyDictionary()
 
 
 def reading_of(module: nn.Module) -> Reading:
-    known = _readings.get(type(module)) or _readings.setdefault(
-        type(module), deque(maxlen=_MAX_READINGS)
-    )
-    for reading in (*known,):
-        if reading.holds(module):
-            return reading
-    known.appendleft(reading := Reading(module))
+    """Modules that are alike share one, since a proof takes milliseconds."""
+    if (reading := _of_modules.get(module)) and reading.holds(module):
+        return reading
+    if not (reading := next((r for r in (*_recent,) if r.holds(module)), None)):
+        _recent.appendleft(reading := Reading(module))
+    _of_modules[module] = reading
     return reading
 
 

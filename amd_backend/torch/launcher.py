@@ -4,8 +4,9 @@ A planner sees a call's arguments once, and returns a Recipe or declines. Later 
 pass one of Dynamo's tensor guards, allocate and launch.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import compress, repeat
 from operator import gt
 from typing import Any, NamedTuple, NoReturn
 
@@ -24,7 +25,13 @@ ORDINARY = (Tensor, nn.Parameter)
 MAX_CACHED_CALLS = 1024
 """For each launcher. When there are more, it forgets them all."""
 
+_MAX_CALLS_PER_KEY = 16
+UNNAMED = repeat("an argument")
+
+Key = tuple[Any, ...]
+"""The first tensor's shape, and the options. Calls that share one differ in strides or types."""
 Results = list[Any]
+_address = Tensor.data_ptr
 
 
 class DeclinedError(Exception):
@@ -63,25 +70,9 @@ class Call:
     def __init__(self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool) -> None:
         self.backward, self._place = recipe.backward, tensors[0].device
         self._executor = executor = Executor(recipe.op, _device_of(tensors[0]))
-        ports = executor.ports
-        port_of = {id(t): port for port, t in recipe.inputs.items() if port in ports.layouts}
-        inputs = [port_of.get(id(tensor), "") for tensor in tensors]
-        self._copies = [
-            (position, copy)
-            for position, (port, tensor) in enumerate(zip(inputs, tensors, strict=True))
-            if port and (copy := _copier(tensor, ports.layouts[port], port in ports.written))
-        ]
-        self._counted = [n for n, p in enumerate(inputs) if counts_writes and p in ports.written]
-
-        results = {ports.produced.get(name, name): like for name, like in recipe.results.items()}
-        needed = ports.needed(ports.produced.values())
-        unwanted = {port: ports.layouts[port] for port in needed if port not in inputs}
-        new = {**results, **{p: layout for p, layout in unwanted.items() if results.get(p) is None}}
-        self._dropped = [
-            n for n, port in enumerate(results) if results[port] is None and port in unwanted
-        ]
-        self._storages, self._count = [_storage(like) for like in new.values()], len(results)
-        self._order = (*inputs, *(port for port, like in new.items() if like is not None))
+        inputs = self._bind_inputs(recipe, tensors, counts_writes)
+        self._order = (*inputs, *self._bind_results(recipe, inputs))
+        """The port of each address."""
         self._queue = executor.program.queue(executor.runs_on, self._order, (), False)
 
         on_gpu = self._place.type == "cuda"
@@ -91,13 +82,42 @@ class Call:
             partial(torch._C._cuda_getCurrentRawStream, self._place.index) if on_gpu else int
         )
 
+    def _bind_inputs(
+        self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool
+    ) -> list[str]:
+        """Gives the ports of the tensors that the kernels use."""
+        layouts, written = self._executor.ports.layouts, self._executor.ports.written
+        port_of = {id(t): port for port, t in recipe.inputs.items() if port in layouts}
+        ports = {n: port_of[id(t)] for n, t in enumerate(tensors) if id(t) in port_of}
+        self._used = [n in ports for n in range(len(tensors))]
+        self._counted = [n for n, port in ports.items() if counts_writes and port in written]
+        self._copies = [
+            (n, copy)
+            for n, port in ports.items()
+            if (copy := _copier(tensors[n], layouts[port], port in written))
+        ]
+        return [*ports.values()]
+
+    def _bind_results(self, recipe: Recipe, inputs: Sequence[str]) -> list[str]:
+        """Gives the ports to allocate: the results, and then what only the kernels need."""
+        ports = self._executor.ports
+        results = {ports.produced.get(name, name): like for name, like in recipe.results.items()}
+        needed = ports.needed(ports.produced.values())
+        unwanted = {
+            p: ports.layouts[p] for p in needed if p not in inputs and results.get(p) is None
+        }
+        allocated = results | unwanted
+        self._dropped = [n for n, port in enumerate(results) if port in unwanted]
+        self._storages, self._count = [*map(_storage, allocated.values())], len(results)
+        return [port for port, like in allocated.items() if like is not None]
+
     def __call__(self, tensors: list[Tensor]) -> Results:
         if self._has_other_gpus and torch._C._cuda_getDevice() != self._place.index:
             with torch.cuda.device(self._place):
                 return self(tensors)
         for position, copy in self._copies:
             tensors[position] = copy(tensors[position])
-        addresses, queue = [*map(Tensor.data_ptr, tensors)], self._queue
+        addresses, queue = [*map(_address, compress(tensors, self._used))], self._queue
         for address in addresses:
             if address % VECTOR_BYTES or not address:
                 queue = self._unusual_queue(addresses)
@@ -117,7 +137,7 @@ class Call:
         return results[: self._count]
 
     def _unusual_queue(self, addresses: list[int]) -> Any:
-        named = {port: at for port, at in zip(self._order, addresses, strict=False) if port}
+        named = dict(zip(self._order, addresses, strict=False))
         require(all(named.values()), "a tensor has no memory")
         layouts, program = self._executor.ports.layouts, self._executor.program
         aligned = not any(at % layouts[port].element.word for port, at in named.items())
@@ -128,68 +148,70 @@ class Call:
 class Launcher:
     """Takes a planner's arguments, and gives its Call and that one's results.
 
-    `names` are those of the arguments, for errors. With them it is strict: it refuses storage that
-    was freed, lets a compiler's failure through, and tells autograd of what it overwrites. Under
-    the dispatcher those are for PyTorch.
+    `names` are those of the arguments, for errors. If `strict`, it refuses storage that was freed,
+    lets a compiler's failure through, and tells autograd of what it overwrites. Under the
+    dispatcher those are for PyTorch.
     """
 
-    def __init__(self, plan: Callable[..., Recipe], names: Sequence[str] = ()) -> None:
-        self._plan, self._names = plan, names
-        self._calls: dict[tuple[Any, ...], list[tuple[Any, Any, list[int]]]] = {}
+    def __init__(
+        self, plan: Callable[..., Recipe], names: Iterable[str], strict: bool = True
+    ) -> None:
+        self._plan, self._names, self._strict = plan, names, strict
+        self._calls: dict[Key, list[tuple[Any, Any, list[int]]]] = {}
 
     def __call__(self, *arguments: Any) -> tuple[Call, Results]:
-        tensors, key = [], []
+        tensors, options = [], []
         for argument in arguments:
             if type(argument) in ORDINARY and not argument.is_nested:
                 tensors.append(argument)
-                key.append(Tensor)
+                options.append(Tensor)
             else:
-                key.append(tuple(argument) if type(argument) is list else argument)
+                options.append(tuple(argument) if type(argument) is list else argument)
         try:
             first = tensors[0]
-            known = self._calls[first.shape, first.is_cpu and host_device(), *key]
-        except (IndexError, KeyError, RuntimeError, TypeError):
-            known = []
+            key = first.shape, first.is_cpu and host_device(), *options
+            known = self._calls.get(key, ())
+        except (IndexError, RuntimeError, TypeError):
+            key, known = (), ()
         for matches, call, spans in known:
             if matches(*tensors):
                 if spans and any(map(gt, spans, map(_room, tensors))):
                     self._check(arguments)
                 return call, call(tensors)
-        return self._first_call(arguments, tensors, key)
+        return self.first_call(key, arguments, tensors)
 
-    def _first_call(
-        self, arguments: tuple[Any, ...], tensors: list[Tensor], key: list[Any]
+    def first_call(
+        self, key: Key, arguments: tuple[Any, ...], tensors: list[Tensor]
     ) -> tuple[Call, Results]:
+        """With no key, which an argument was not fit for, the call is planned each time."""
         self._check(arguments)
         if len({*map(id, tensors)}) < len(tensors):  # which the guard does not accept
             return self(*(a.detach() if isinstance(a, Tensor) else a for a in arguments))
         try:
-            call: Any = Call(self._plan(*arguments), tensors, bool(self._names))
+            call: Any = Call(self._plan(*arguments), tensors, self._strict)
         except (DeclinedError, TypeError, ValueError, BackendError) as error:
-            if self._names and isinstance(error, BackendError):
+            if self._strict and isinstance(error, BackendError):
                 raise
             call = partial(_decline, type(error), str(error))
             if not isinstance(error, DeclinedError | BackendError):
-                call(tensors)  # an invalid argument may not be fit for a key
+                call(tensors)  # an invalid argument may equal a valid one, as 2.0 does 2
         if len(self._calls) >= MAX_CACHED_CALLS:
             self._calls.clear()
         guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        spans = [pytorch.span(t.shape, t.stride()) for t in tensors] if self._names else []
-        first = tensors[0]
-        known = self._calls.setdefault((first.shape, first.is_cpu and host_device(), *key), [])
-        known[_MAX_VARIETIES:] = []
-        known.insert(0, (guard.check, call, spans))
+        spans = [pytorch.span(t.shape, t.stride()) for t in tensors] if self._strict else []
+        older = self._calls.get(key, [])[: _MAX_CALLS_PER_KEY - 1]
+        self._calls[key] = [(guard.check, call, spans), *older]
         return call, call(tensors)
 
     def _check(self, arguments: tuple[Any, ...]) -> None:
         """Declines tensors that a kernel cannot read."""
-        names = self._names or ["an argument"] * len(arguments)
-        named = [(n, a) for n, a in zip(names, arguments, strict=False) if isinstance(a, Tensor)]
-        if self._names:
+        pairs = zip(self._names, arguments, strict=False)
+        named = [(name, argument) for name, argument in pairs if isinstance(argument, Tensor)]
+        if self._strict:
             refuse_lost_memory(named)
         for name, tensor in named:
             kind = pytorch.oddity(tensor) if type(tensor) in ORDINARY else type(tensor).__name__
-            if kind == "functional" and self._names:  # PyTorch's kernel would read no memory
+            if kind == "functional" and self._strict:  # PyTorch's kernel would read no memory
                 raise TypeError(f"{name} is a functional tensor, outside torch.func.functionalize")
             if kind:
                 _decline(TypeError, f"{name} is a {kind} tensor; it must be an ordinary one")
@@ -199,7 +221,6 @@ class Launcher:
 
 
 hidden_from_dynamo(Launcher.__call__)
-_MAX_VARIETIES = 15  # of one shape and options, which differ in strides, types or the like
 
 
 def refuse_lost_memory(named: Sequence[tuple[str, Tensor]]) -> None:
@@ -238,7 +259,7 @@ def _copier(tensor: Tensor, wanted: Layout, written: bool) -> Callable[[Tensor],
     lazy = pytorch.laziness(tensor)
     if not lazy and layout_of(tensor.view(wanted.shape)) == wanted:
         return None
-    require(not written, "a tensor that it updates does not hold its values")
+    require(not written, "a tensor that it updates is strided or lazy")
     return lambda t: _copy(t.clone() if lazy else t, wanted)[1][0]
 
 
@@ -247,4 +268,4 @@ def _plan_copy(x: Tensor, wanted: Layout) -> Recipe:
     return Recipe(op, {"x": x}, {"y": wanted})
 
 
-_copy = Launcher(_plan_copy)
+_copy = Launcher(_plan_copy, UNNAMED, strict=False)

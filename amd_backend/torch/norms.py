@@ -23,8 +23,8 @@ from amd_backend.torch.autograd import Norm, Wanted
 from amd_backend.torch.formats import (
     FLOATS,
     ROW_MAJOR,
+    blank,
     format_of,
-    new,
     statistics_type,
     suggested_format,
 )
@@ -50,8 +50,8 @@ def _recipe(op: Op, inputs: Mapping[str, Tensor | None], y: Tensor, *others: str
     """The other results are those of these that the Op has, and was given no tensor for."""
     ports = op.ports
     produced = {name: ports.produced.get(name) for name in others}
-    new = {name: ports.layouts[p] for name, p in produced.items() if p and p not in inputs}
-    return Recipe(op, inputs, {"y": y, **new})
+    rest = {name: ports.layouts[p] for name, p in produced.items() if p and p not in inputs}
+    return Recipe(op, inputs, {"y": y, **rest})
 
 
 class LayerNorm(Norm):
@@ -210,16 +210,16 @@ def check_running(mean: Tensor | None, variance: Tensor | None, needed: bool) ->
 
 
 def _row_major(x: Tensor, dtype: Any) -> Tensor:
-    return new(x, dtype=dtype)
+    return blank(x, dtype=dtype)
 
 
 def _in_same_format(x: Tensor, dtype: Any) -> Tensor:
-    return new(x, format_of(x), dtype=dtype)
+    return blank(x, format_of(x), dtype=dtype)
 
 
 def _row_major_like_rms_norm(x: Tensor, dtype: Any) -> Tensor:
     require(suggested_format(x) == ROW_MAJOR, "its input is channels-last")
-    return new(x, dtype=dtype)
+    return blank(x, dtype=dtype)
 
 
 layer_norm = LayerNorm("native_layer_norm", _row_major)

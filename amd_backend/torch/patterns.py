@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from amd_backend.primitives.batch_norm.ops import SMOOTH
 from amd_backend.torch.formats import is_like
 from amd_backend.torch.modules import BatchNorm, GroupNorm, Synchronized
 from amd_backend.torch.program import Program, Step
@@ -42,9 +43,9 @@ def merge(program: Program) -> Iterator[str]:
         *earlier, last = [step for step in (norm, add, activate) if step]
         residual = [step for step in add.inputs if step is not norm] if add else []
         activation = [operation_of(activate).rstrip("_")] if activate else []
-        options = [f"residual={r.name}" for r in residual] + [
-            f"activation={a!r}" for a in activation
-        ]
+        saves = program.constant(_to_save) if {*activation} & {*SMOOTH} else ""
+        options = [f"residual={saves}({r.name})" for r in residual]
+        options += [f"activation={a!r}" for a in activation]
         unfused = "; ".join(step.source for step in (*earlier, last))
         fits = f"{program.constant(_can_take_in)}({', '.join(t.name for t in (x, *residual))})"
         last.source = (
@@ -55,6 +56,11 @@ def merge(program: Program) -> Iterator[str]:
         last.operation, last.inputs = _FUSED, (module, x, *residual)
         program.steps = [step for step in program.steps if step not in earlier]
         yield " + ".join([module.path, *["add"] * bool(add), *activation])
+
+
+def _to_save(residual: Tensor) -> Tensor:
+    """A smooth activation's backward pass reads it, and the forward may yet change it in place."""
+    return residual.clone() if torch.is_grad_enabled() else residual
 
 
 def _can_take_in(x: Any, residual: Any = ...) -> bool:

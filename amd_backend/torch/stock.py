@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from amd_backend.torch.formats import FLOATS, HALVES, statistics_type
+from amd_backend.torch.serving import hindrance
 
 ACTIVATIONS: Mapping[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda y: y,
@@ -114,6 +115,9 @@ def _per_channel(
     eps: float,
 ) -> Tensor:
     """What PyTorch cannot update in place, or only after a wait for the count, is blended after."""
+    if training and not (torch.compiler.is_compiling() or hindrance(mean) or hindrance(variance)):
+        # PyTorch saves these without needing them, and a later call of ours counts as a write.
+        mean, variance = (t if t.requires_grad else t.data for t in (mean, variance))
     tensors = mean, variance, weight, bias
     suits = _suits(x, tensors, widened=True)
     if suits and momentum is not None:

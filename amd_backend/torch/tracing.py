@@ -172,9 +172,7 @@ class Tracer(Program):
             self.expect(f"type({name}).forward", kind.forward)
             self.guards.append(f"{self.constant(_is_plain_call)}({name})")
             run, layer = self._forward(callee), _layer_name(callee.module)
-            if (
-                kind in _ACTIVATIONS
-            ):  # it stays a call, named for the one operation that it comes to
+            if kind in _ACTIVATIONS:  # it stays a call, named for its one operation
                 [only] = {run(*args, **kw)._traced_step, *self.steps[len(before[0]) :]}
                 layer, self.steps = operation_of(only), before[0][:]
             if not (layer or callee.module._modules or kind is unmixed(kind)):

@@ -94,14 +94,13 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_it_gives_the_stock_results_with_its_norms_served(place, name, monkeypatch):
+def test_it_gives_the_stock_results_with_its_norms_served(place, name):
     def results(model):
         y = run(model, place)
         y.sin().sum().backward()
         gradients = [p.grad for p in model.parameters() if p.grad is not None]
         return y, torch.cat([gradient.flatten() for gradient in gradients])
 
-    monkeypatch.setattr("amd_backend.torch.aten.checks.decline_if_slower", lambda *_: None)
     make, way, operator, calls = MODELS[name]
     stock, run = make()
     ours = copy.deepcopy(stock.to(place))

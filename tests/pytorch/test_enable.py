@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import amd_backend.torch as abt
+from amd_backend.torch import dispatcher
 from amd_backend.torch.aten import TABLE
 from tests.pytorch.support import only_on_gpu, results_of
 
@@ -53,12 +54,6 @@ def assert_as_stock(place, function, *inputs, may_decline=False, values_from=Non
     torch.testing.assert_close(
         found, wanted, check_stride=True, equal_nan=True, rtol=1e-4, atol=1e-4
     )
-
-
-@pytest.fixture(autouse=True)
-def _every_size(monkeypatch):
-    """Tensors this small would go to PyTorch on a GPU."""
-    monkeypatch.setattr("amd_backend.torch.aten.checks.decline_if_slower", lambda *_: None)
 
 
 def test_any_model_is_served_forward_and_backward(place):
@@ -209,17 +204,53 @@ def test_a_single_pixel_is_stretched_in_its_own_format(place, memory_format):
     assert_as_stock(place, lambda x: functional.interpolate(x, 4), x)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_backward_pass_may_run_on_the_other_side_of_enable(place, dtype):
+def test_a_channels_last_batch_norm_may_go_backward_on_the_other_side_of_enable(place):
+    """cuDNN has another algorithm for these, to which its forward pass hands a reserve."""
     norm, found = nn.BatchNorm2d(8).to(place), []
-    x, dy = torch.randn(2, 4, 8, 6, 6, device=place, dtype=dtype)
+    x, dy = torch.randn(2, 4, 8, 6, 6, device=place, dtype=torch.float16)
     x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
     for forward, backward in (([], []), (["batch_norm"], []), ([], ["batch_norm"])):
         with abt.enable(only=forward, device=place):
             y = norm(x)
         with abt.enable(only=backward, device=place):
             found.append(torch.autograd.grad(y, x, dy)[0])
-    torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=8 * torch.finfo(dtype).eps)
+    torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=2**-7)
+
+
+@pytest.mark.parametrize(
+    ("function", "case"),
+    [
+        (lambda x: functional.max_pool2d(x, 5, 1), "windows that overlap so much"),
+        (lambda x: functional.interpolate(x, scale_factor=8), "so great a stretch"),
+    ],
+)
+def test_a_gpu_leaves_to_pytorch_what_that_does_faster(place, function, case):
+    x = torch.randn(2, 8, 6, 6, device=place).contiguous(memory_format=torch.channels_last)
+    assert_as_stock(place, function, x, may_decline=True)
+    wanted = {f"PyTorch is faster on {case}": 1} if place == "cuda" else {}
+    assert [row.reasons for row in abt.report()] == [{}, wanted]
+
+
+def test_when_shapes_keep_changing_only_one_that_recurs_is_planned(place):
+    def softmax(length):
+        x = torch.randn(7, length, device=place)
+        torch.testing.assert_close(x.softmax(1).sum(1), torch.ones(7, device=place))
+
+    with abt.enable(device=place):
+        dispatcher._launcher(TABLE["softmax"]["_softmax"], place.upper()).free_plans = 2
+        for length in (41, 45, 43, 41, *[47] * (dispatcher.CALLS_TO_REPAY_A_PLAN + 1)):
+            softmax(length)
+    [row] = abt.report()
+    assert row.served == 5
+    assert row.reasons == {"its shapes keep changing": dispatcher.CALLS_TO_REPAY_A_PLAN}
+
+
+def test_planning_allocates_nothing(host):
+    x = torch.randn(3, 5, 16, 16)
+    with abt.enable(device="cpu"), torch.profiler.profile(profile_memory=True) as profile:
+        y = functional.avg_pool2d(x, 4)
+    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+    assert (served(), allocated) == ({"avg_pool2d": 1}, y.nbytes)
 
 
 @pytest.mark.parametrize("name", ["max", "adaptive max", "softmax", "nearest"])
@@ -240,9 +271,15 @@ def test_one_tensor_as_several_arguments(place):
 
 
 @pytest.mark.parametrize("name", ["miopen", "cudnn"])
-def test_a_vendors_batch_norm(place, name):
+@pytest.mark.parametrize(
+    ("dtype", "memory_format"),
+    [(torch.float32, torch.contiguous_format), (torch.float16, torch.channels_last)],
+)
+def test_a_vendors_batch_norm(place, name, dtype, memory_format):
     """Whichever this build has, it is judged by the native operator."""
-    x, dy = torch.randn(2, 4, 8, 6, 6, device=place)
+    x, dy = (
+        t.to(dtype, memory_format=memory_format) for t in torch.randn(2, 4, 8, 6, 6, device=place)
+    )
     weight, bias, *running = torch.rand(4, 8, device=place)
     copies = [statistic.clone() for statistic in running]
     y, *saved = aten.native_batch_norm(x, weight, bias, *copies, True, 0.25, 1e-5)
@@ -255,9 +292,12 @@ def test_a_vendors_batch_norm(place, name):
         )
         backward = getattr(aten, f"{name}_batch_norm_backward")
         found_gradients = backward(x, dy, weight, *running, *kept[:2], 1e-5, *kept[2:])
-    assert len(served()) == 2
+        evaluated = getattr(aten, f"{name}_batch_norm")(x, weight, bias, *running, False, 0, 1e-5)
+    assert sum(served().values()) == 3
     torch.testing.assert_close(
-        (found, kept[:2], running, found_gradients), (y, saved, copies, gradients)
+        (found, kept[:2], running, found_gradients, evaluated[0]),
+        (y, saved, copies, gradients, functional.batch_norm(x, *copies, weight, bias)),
+        check_stride=True,
     )
 
 

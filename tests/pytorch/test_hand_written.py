@@ -1,6 +1,8 @@
 """convert finds a norm by what its forward computes."""
 
+import collections
 import copy
+import functools
 import pickle
 
 import pytest
@@ -8,10 +10,11 @@ import torch
 from torch import nn
 
 import amd_backend.torch as abt
+from amd_backend.torch import hand_written
 from amd_backend.torch.hand_written import HandWritten
 from tests.pytorch import spelt_out
 from tests.pytorch.spelt_out import T5, Frozen, Llama, Weighted
-from tests.pytorch.support import assert_same, counting, declined, with_converted
+from tests.pytorch.support import assert_same, counting, declined, results_of, with_converted
 
 OPERATORS = {
     **dict.fromkeys(("Llama", "Gemma", "T5", "Bare"), "_fused_rms_norm"),
@@ -89,6 +92,9 @@ IMPOSTORS = {
     "detached": lambda m, x: x * _inverse(x.detach()),
     "clamped": lambda m, x: (x * _inverse(x)).clamp(-1e9, 1e9),
     "through f16": lambda m, x: (x * _inverse(x)).to(torch.float16).float(),
+    "in f64": lambda m, x: x * _inverse(x.double()),
+    "a reversed weight": lambda m, x: x * _inverse(x) * m.weight[(7, 6, 5, 4, 3, 2, 1, 0),],
+    "a weight's bits": lambda m, x: x * _inverse(x) * m.weight.view(torch.int32),
     "to another device": lambda m, x: (x * _inverse(x)).to("meta"),
     "in place": lambda m, x: x.mul_(_inverse(x)),
     "two results": lambda m, x: (x * _inverse(x), x),
@@ -140,3 +146,31 @@ def test_copies_keywords_and_fused_parents(host):
         assert_same(copy.deepcopy(stock), twin, x)
         assert sum(row.served for row in abt.report()) == 6
     torch.testing.assert_close(ours[3](x=x), stock[3](x))
+
+
+def test_it_may_be_given_a_subclass_afterwards(host):
+    stock, ours, x = pair("Llama", "cpu")
+    for model in (stock, ours):
+        nn.utils.parametrize.register_parametrization(model, "weight", nn.Softplus())
+    assert_same(stock, ours, x, declines=True)
+
+
+@pytest.mark.parametrize("name", ["Bert", "Frozen"])
+def test_what_its_forward_does_not_save_may_be_changed(host, name):
+    def run(model, x):
+        x = x * 1
+        x += model(x)
+        for buffer in model.buffers():
+            buffer.mul_(1)
+        return x
+
+    stock, ours, x = pair(name, "cpu")
+    found, wanted = (results_of(m, x, functools.partial(run, m)) for m in (ours, stock))
+    torch.testing.assert_close(found, wanted, rtol=2e-4, atol=2e-4)
+
+
+def test_a_module_is_read_once_however_many_sizes_there_are(host, monkeypatch):
+    monkeypatch.setattr(hand_written, "_recent", collections.deque(maxlen=1))
+    norms = abt.convert(nn.ModuleList([Llama(8), Llama(4)]))
+    readings = [*map(hand_written.reading_of, norms)]
+    assert [*map(hand_written.reading_of, norms)] == readings

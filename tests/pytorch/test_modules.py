@@ -269,7 +269,7 @@ def test_an_empty_batch(place, name):
 
 
 def test_the_workspace_is_large_enough_for_every_plan(host):
-    """A synchronized norm sizes it by a formula of their own."""
+    """A synchronized norm sizes it by a formula of its own."""
     sizes = [1, 2, 3, 8, 12, 49, 64, 1001]
     types = [torch.float16, torch.float64]
     for n, c, w, dtype in itertools.product([1, 3, 512], sizes, sizes, types):

@@ -132,12 +132,10 @@ def test_samples(place, name, dtype, record_property):
     assert any(row.served for row in rows) or dtype != torch.float32
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_errors(place, name):
-    op = operators()[name]
-    samples = [
-        each.sample_input for each in (op.error_inputs(place) if op.error_inputs_func else ())
-    ]
+def test_errors(place):
+    ops = [op for op in map(operators().get, NAMES) if op.error_inputs_func]
+    calls = [(op, each.sample_input) for op in ops for each in op.error_inputs(place)]
     with abt.enable(device=place):
-        found = [outcome(op, sample) for sample in samples]
-    assert found == [outcome(op, sample) for sample in samples]
+        found = [outcome(*call) for call in calls]
+    assert found == [outcome(*call) for call in calls]
+    assert len(found) > 100

@@ -10,6 +10,7 @@ from torch import nn
 
 import amd_backend as ab
 import amd_backend.torch as abt
+from tests.pytorch.support import assert_same, with_converted
 
 MODIFIED = "modified by an inplace operation"
 STATISTICS = {"x", "scale", "mean", "variance"}
@@ -153,3 +154,37 @@ def test_autograd_notices_that_running_statistics_moved(place, momentum):
     module(torch.randn(4, 8, device=place))
     with pytest.raises(RuntimeError, match=MODIFIED):
         loss.backward()
+
+
+def test_a_call_left_to_pytorch_may_be_followed_by_one_of_ours(place):
+    ours, stock = abt.BatchNorm1d(8).to(place), nn.BatchNorm1d(8).to(place)
+    x, row = torch.randn(4, 8, device=place), torch.ones(8, device=place)
+    (ours(x, residual=row) * ours(x)).sum().backward()
+    ((stock(x) + row) * stock(x)).sum().backward()
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
+    torch.testing.assert_close(ours.weight.grad, stock.weight.grad)
+
+
+def test_a_second_derivative_of_a_fused_norm_needs_its_bias(host):
+    norm, x = abt.BatchNorm1d(8), torch.randn(4, 8, requires_grad=True)
+    loss = norm(x, activation="relu").square().sum()
+    norm.bias.detach().add_(1)
+    with pytest.raises(RuntimeError, match=f"bias has been {MODIFIED}"):
+        torch.autograd.grad(loss, x, create_graph=True)
+
+
+class Accumulating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(8)
+
+    def forward(self, x):
+        total = x * 2
+        total += nn.functional.silu(self.norm(x) + total)
+        return total
+
+
+def test_a_fused_residual_may_be_changed_afterwards(host):
+    stock, ours = with_converted(Accumulating(), fuse=True)
+    assert abt.fusions(ours) == ["norm + add + silu"]
+    assert_same(stock, ours, torch.randn(4, 8))

@@ -90,6 +90,7 @@ def test_a_job_gives_the_stock_result(place, job, way):
     x = torch.randn(2, 8, 6, 6, device=place)
     with abt.enable(device=place) if way == "enabled" else contextlib.nullcontext():
         found = JOBS[job](copy.deepcopy(stock) if way == "enabled" else ours, x.clone())
+    assert way != "enabled" or job == "onnx by export" or any(row.served for row in abt.report())
     torch.testing.assert_close(found, JOBS[job](stock, x.clone()), rtol=1e-3, atol=2e-4)
 
 

@@ -15,8 +15,8 @@ from amd_backend.torch.aten.statistics import AtenBatchNormBackwardOp, AtenBatch
 from amd_backend.torch.formats import (
     HALVES,
     ROW_MAJOR,
+    blank,
     dense_format,
-    new,
     statistics_type,
     suggested_format,
 )
@@ -55,18 +55,23 @@ def _forward(
             "its parameters do not suit it",
         )
         require(x.is_contiguous(memory_format=suggested_format(x)), "its input is not contiguous")
-        y = new(x, suggested_format(x))
+        y = blank(x, suggested_format(x))
     else:
-        y = torch.empty_like(x) if x.is_cuda else new(x, dense_format(x) or suggested_format(x))
+        y = (
+            torch.empty_like(x, device="meta")
+            if x.is_cuda
+            else blank(x, dense_format(x) or suggested_format(x))
+        )
     on_cpu = x.is_cpu and not vendor
     saves = training or not (vendor or on_cpu)
-    statistic = new(x, shape=(x.shape[1] * saves,), dtype=dtype if on_cpu else statistics_type(x))
+    statistic = blank(x, shape=(x.shape[1] * saves,), dtype=dtype if on_cpu else statistics_type(x))
 
     names = ("running_mean", "running_variance") if training else ("mean", "variance")
     inputs = {"scale": weight, "shift": bias, **dict(zip(names, running, strict=True))}
     layouts = {port: layout_of(tensor) for port, tensor in inputs.items()}
     out = dict.fromkeys(_STATISTICS, layout_of(statistic)) if saves else None
     op = AtenBatchNormOp(layout_of(y), **layouts, eps=eps, momentum=momentum, out=out)
+    # Statistics that are not saved are returned empty, under names that no port has.
     results = dict.fromkeys(_STATISTICS if saves else ("no mean", "no inv_std"), statistic)
     return Recipe(op, {"x": x, **inputs}, {"y": y, **results})
 
@@ -113,14 +118,14 @@ def _native_gradient(dy: Tensor, x: Tensor, training: bool, parameters: bool) ->
     """On a GPU, dx's strides depend on which of its kernels PyTorch would choose."""
     if x.is_cpu:
         alike = dense_format(dy) and suggested_format(dy) == suggested_format(x)
-        return new(x, (alike and dense_format(x)) or suggested_format(x))
+        return blank(x, (alike and dense_format(x)) or suggested_format(x))
     channels_last = dense_format(x) not in (None, ROW_MAJOR) or (
         x.is_contiguous() and x.stride(1) == 1
     )
     if (training or parameters) and not channels_last:
-        return new(x)
+        return blank(x)
     require(dense_format(x) and dense_format(x) == dense_format(dy), "its tensors' strides differ")
-    return torch.empty_like(x)
+    return torch.empty_like(x, device="meta")
 
 
 def _miopen_forward(*arguments: Any) -> Recipe:
@@ -129,7 +134,7 @@ def _miopen_forward(*arguments: Any) -> Recipe:
 
 def _cudnn_forward(x: Tensor, *arguments: Any) -> Recipe:
     op, inputs, results, _ = _miopen_forward(x, *arguments)
-    return Recipe(op, inputs, {**results, "reserve": new(x, shape=(0,), dtype=torch.uint8)})
+    return Recipe(op, inputs, {**results, "reserve": blank(x, shape=(0,), dtype=torch.uint8)})
 
 
 def _vendor_backward(x: Tensor, dy: Tensor, *arguments: Any) -> Recipe:

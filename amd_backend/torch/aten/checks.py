@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amd_backend.torch.formats import FLOATS, HALVES, new
+from amd_backend.torch.formats import FLOATS, HALVES, blank
 from amd_backend.torch.launcher import require
 
 
@@ -52,4 +52,4 @@ def gradients_like(
     """A row-major one for each of the first inputs, or None where it is not wanted."""
     pairs = list(zip(inputs.items(), wanted, strict=False))
     require(all(x is not None for (_, x), want in pairs if want), "a missing input has a gradient")
-    return {name: new(x) if want else None for (name, x), want in pairs}
+    return {name: blank(x) if want else None for (name, x), want in pairs}

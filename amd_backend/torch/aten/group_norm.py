@@ -7,7 +7,7 @@ from torch import Tensor
 
 from amd_backend.torch.aten import checks
 from amd_backend.torch.aten.statistics import AtenGroupNormBackwardOp, AtenGroupNormOp
-from amd_backend.torch.formats import ROW_MAJOR, new, suggested_format
+from amd_backend.torch.formats import ROW_MAJOR, blank, suggested_format
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 
@@ -28,7 +28,7 @@ def _forward(
     dtype = checks.require_parameters(x, (channels,), weight, bias, mixed=x.is_cpu)
     checks.require_eps(eps)
     require(groups > 0, "it has no groups")
-    y, statistic = new(x, memory_format), new(x, shape=(samples, groups), dtype=dtype)
+    y, statistic = blank(x, memory_format), blank(x, shape=(samples, groups), dtype=dtype)
     out = dict.fromkeys(("mean", "inv_std"), layout_of(statistic))
     op = AtenGroupNormOp(layout_of(y), groups, layout_of(weight), layout_of(bias), eps=eps, out=out)
     inputs = {"x": x, "scale": weight, "shift": bias}

@@ -14,7 +14,7 @@ from amd_backend.torch.aten.checks import (
     require_saved,
 )
 from amd_backend.torch.aten.statistics import AtenLayerNormBackwardOp, AtenLayerNormOp
-from amd_backend.torch.formats import new, statistics_type
+from amd_backend.torch.formats import blank, statistics_type
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 
@@ -33,7 +33,7 @@ def _forward(
     dtype = dtype if x.is_cpu and not rms else statistics_type(x)
     names = ("inv_std",) if rms else ("mean", "inv_std")
     out = dict.fromkeys(names, Layout(x.shape[:axis], dtype))
-    y, statistic = new(x), new(x, shape=(*x.shape[:axis], *(1 for _ in shape)), dtype=dtype)
+    y, statistic = blank(x), blank(x, shape=(*x.shape[:axis], *(1 for _ in shape)), dtype=dtype)
     op = AtenLayerNormOp(*map(layout_of, (y, weight, bias)), axis=axis, eps=eps, rms=rms, out=out)
     inputs = {"x": x, "scale": weight, "shift": bias}
     return Recipe(op, inputs, {"y": y, **dict.fromkeys(names, statistic)})

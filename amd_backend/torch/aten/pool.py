@@ -12,12 +12,12 @@ from amd_backend.core.axes import ceil_div
 from amd_backend.core.layout import Layout
 from amd_backend.primitives.pool import PoolBackwardOp, PoolOp
 from amd_backend.torch.aten import checks
-from amd_backend.torch.formats import HALVES, ROW_MAJOR, new, suggested_format
+from amd_backend.torch.formats import HALVES, ROW_MAJOR, blank, suggested_format
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 Extents = Sequence[int]
-_MANY_WINDOWS = (100, 25)
-"""Over one input, whose gradient asks each for its index: when row-major, and channels-last."""
+# Over one input, whose gradient asks each of them for its index.
+_MANY_WINDOWS, _MANY_WINDOWS_CHANNELS_LAST = 100, 25
 
 
 def _pooling(rank: int, x: Tensor, keeps_format: bool, op: str, **options: Any) -> Recipe:
@@ -26,11 +26,11 @@ def _pooling(rank: int, x: Tensor, keeps_format: bool, op: str, **options: Any) 
     batched = x.dim() == rank + 2
     require(batched or (x.dim() == rank + 1 and x.is_contiguous()), "its input has another form")
     memory_format = suggested_format(x) if batched and keeps_format else ROW_MAJOR
-    source = layout_of(new(x, memory_format, x.shape if batched else (1, *x.shape)))
+    source = layout_of(blank(x, memory_format, x.shape if batched else (1, *x.shape)))
     pooling = PoolOp(source, op, return_indices=op == "max", training=True, **options)
     shape = pooling.ports.layouts["y"].shape[not batched :]
-    results = {"y": new(x, memory_format, shape)}
-    results |= {"indices": new(x, memory_format, shape, torch.int64)} if op == "max" else {}
+    results = {"y": blank(x, memory_format, shape)}
+    results |= {"indices": blank(x, memory_format, shape, torch.int64)} if op == "max" else {}
     return Recipe(pooling, {"x": x}, results)
 
 
@@ -93,15 +93,15 @@ def _gradient(forward: Recipe, dy: Tensor, x: Tensor, indices: Tensor | None = N
     checks.require_floats(x, dy)
     checks.require_saved({"y": dy, "indices": indices}, results)
     source: Layout = op.ports.layouts["x"]
-    dx = x.new_empty_strided(x.shape, source.strides[-x.dim() :])
+    dx = x.new_empty_strided(x.shape, source.strides[-x.dim() :], device="meta")
     return Recipe(PoolBackwardOp(op), {"dy": dy, "indices": indices}, {"dx": dx})
 
 
 def _max_backward(rank: int, dy: Tensor, x: Tensor, *options: Any) -> Recipe:
     forward = _max(rank, x, *options[:-1])
     overlap = math.prod(map(ceil_div, forward.op.kernel, forward.op.stride))
-    slower = overlap >= _MANY_WINDOWS[suggested_format(x) != ROW_MAJOR]
-    checks.decline_if_slower(x, slower, "windows that overlap so much")
+    many = _MANY_WINDOWS if suggested_format(x) == ROW_MAJOR else _MANY_WINDOWS_CHANNELS_LAST
+    checks.decline_if_slower(x, overlap >= many, "windows that overlap so much")
     return _gradient(forward, dy, x, options[-1])
 
 

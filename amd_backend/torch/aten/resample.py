@@ -11,12 +11,12 @@ from torch import Tensor
 
 from amd_backend.primitives.resample import Places, ResampleBackwardOp, ResampleOp
 from amd_backend.torch.aten import checks
-from amd_backend.torch.formats import ROW_MAJOR, new, suggested_format
+from amd_backend.torch.formats import ROW_MAJOR, blank, suggested_format
 from amd_backend.torch.launcher import Recipe, layout_of, require
 
 Extents = Sequence[int]
-_MANY_OUTPUTS = (64, 1024)
-"""Of one channels-last input, whose gradient one thread sums: when nearest, and linear."""
+_MANY_OUTPUTS = {"nearest": 64, "nearest_floor": 64, "linear": 1024}
+"""Of one channels-last input, whose gradient one thread sums."""
 
 
 def _options(mode: str, inputs: Extents, outputs: Extents, given: Sequence[Any]) -> dict[str, Any]:
@@ -64,9 +64,9 @@ def _forward(mode: str, rank: int, x: Tensor, size: Extents, *given: Any) -> Rec
     require(x.dim() == rank + 2 == len(size) + 2, "its input has another form")
     memory_format = suggested_format(x)
     options = _options(mode, x.shape[2:], size, given)
-    op = ResampleOp(layout_of(new(x, memory_format)), list(size), **options)
+    op = ResampleOp(layout_of(blank(x, memory_format)), list(size), **options)
     _require_same_inputs(op, x.shape[2:], size)
-    return Recipe(op, {"x": x}, {"y": new(x, memory_format, (*x.shape[:2], *size))})
+    return Recipe(op, {"x": x}, {"y": blank(x, memory_format, (*x.shape[:2], *size))})
 
 
 def _backward(
@@ -76,15 +76,15 @@ def _backward(
     fits = len(shape) == rank + 2 and dy.shape == (*shape[:2], *size) and len(size) == rank
     require(fits and min(shape) > 0, "the gradient has another shape")
     # Which of these keep channels-last depends on PyTorch's version, so its meta kernel is asked.
-    blank = torch.empty_strided(dy.shape, dy.stride(), device="meta")
-    memory_format = suggested_format(getattr(torch.ops.aten, name)(blank, size, shape, *given))
+    gradient = torch.empty_strided(dy.shape, dy.stride(), device="meta")
+    memory_format = suggested_format(getattr(torch.ops.aten, name)(gradient, size, shape, *given))
     pixels = math.prod(shape[2:])
-    slower = math.prod(size) >= pixels * _MANY_OUTPUTS[mode == "linear"] and pixels > 1
+    slower = math.prod(size) >= pixels * _MANY_OUTPUTS[mode] and pixels > 1
     checks.decline_if_slower(dy, slower and memory_format != ROW_MAJOR, "so great a stretch")
     options = _options(mode, shape[2:], size, given)
-    op = ResampleBackwardOp(layout_of(new(dy, memory_format)), list(shape[2:]), **options)
+    op = ResampleBackwardOp(layout_of(blank(dy, memory_format)), list(shape[2:]), **options)
     _require_same_inputs(op, shape[2:], size)
-    return Recipe(op, {"dy": dy}, {"dx": new(dy, memory_format, shape)})
+    return Recipe(op, {"dy": dy}, {"dx": blank(dy, memory_format, shape)})
 
 
 _OPERATORS = [
