@@ -98,7 +98,8 @@ def _seems_a_norm(module: nn.Module) -> bool:
 def _excluded(model: nn.Module, exclude: Any) -> set[nn.Module]:
     named, found = dict(model.named_modules(remove_duplicate=False)), set[nn.Module]()
     chosen: list[nn.Module]
-    for item in [exclude] if isinstance(exclude, str | type | nn.Module) else exclude:
+    several = isinstance(exclude, Iterable) and not isinstance(exclude, str | type | nn.Module)
+    for item in exclude if several else [exclude]:
         if isinstance(item, type):
             chosen = [module for module in named.values() if isinstance(module, item)]
         elif isinstance(item, str):

@@ -96,6 +96,9 @@ class Reading:
         kind, eps, offset, *names, shape = self.formula
         ordinary = x.layout == torch.strided and not x.is_nested and x.is_floating_point()
         require(ordinary and x.dim() >= len(shape), "its input has another form")
+        channels = shape.index(max(shape)) - len(shape)
+        fits = not any(names) or x.shape[channels] == shape[channels]
+        require(fits, "its input has another number of channels")
         weight, bias, mean, variance = [getattr(module, name) if name else None for name in names]
         dtype = self._result_type(x, module, shape)
         if weight is not None and offset:
@@ -104,7 +107,7 @@ class Reading:
             x, weight = _to_save(kind, x, weight, bias)
         if kind != "batch_norm":
             return _NORMS[kind](x, weight, bias, None, x.shape[-1:], eps, dtype)
-        require(x.dim() == len(shape) - shape.index(max(shape)) + 1, "its channels are not axis 1")
+        require(x.dim() + channels == 1, "its channels are not axis 1")
         return _NORMS[kind](
             x, weight, bias, None, mean, variance, None, False, 0.0, eps, None, dtype
         )

@@ -21,16 +21,19 @@ def check(code: CodeType) -> set[str]:
     """Refuses code that could get round a stand-in. Returns the attributes it tests for None."""
     tested, attribute = set(), ""
     for instruction in dis.get_instructions(code):
+        line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
+        where = f"{code.co_qualname} (line {line})"
         if not _INSTRUCTIONS.fullmatch(opname := instruction.opname):
-            cause = "super() or a closure" if code.co_freevars else f"Python's {opname} instruction"
-            raise TypeError(f"{code.co_name} has {cause}")
+            closes = code.co_freevars or code.co_cellvars
+            cause = "super() or a closure" if closes else f"Python's {opname} instruction"
+            raise TypeError(f"{where} has {cause}")
         if opname.endswith("_NONE"):
             if not attribute or instruction.is_jump_target:
-                raise TypeError(f"{code.co_name} tests for None what is not an attribute")
+                raise TypeError(f"{where} tests for None what is not an attribute")
             tested.add(attribute)
         attribute = instruction.argval if opname in ("LOAD_ATTR", "LOAD_METHOD") else ""
         if attribute.startswith(("__", "_traced_")):
-            raise TypeError(f"{code.co_name} uses {attribute}")
+            raise TypeError(f"{where} uses {attribute}")
     return tested
 
 

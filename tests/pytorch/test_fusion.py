@@ -286,8 +286,9 @@ def test_it_says_why_a_module_is_not_fused(capsys):
     replaced.forward = torch.tanh
     bodies = _counting, _changes_the_input, lambda m, x: m.bn(x).relu() * settings.scale
     abt.convert(nn.Sequential(*map(Written, bodies), hooked, replaced), fuse=True)
+    line = _counting.__code__.co_firstlineno + 1
     assert sorted(capsys.readouterr().out.strip().split("\n  not fused: ")[1:]) == [
-        "0, because _counting has Python's STORE_ATTR instruction",
+        f"0, because _counting (line {line}) has Python's STORE_ATTR instruction",
         "1.bn, because it is unsafe to delay to its add",
         "2, because it uses settings, a SimpleNamespace",
         "3, because it reads downsample after calling bn2, which may set it",

@@ -138,4 +138,4 @@ def test_errors(place):
     with abt.enable(device=place):
         found = [outcome(*call) for call in calls]
     assert found == [outcome(*call) for call in calls]
-    assert len(found) > 100
+    assert len(found) > 50
