@@ -71,7 +71,8 @@ constexpr bool LEAVES_ROWS = REMEASURES || (RESCALES && PARAMETER_GRADIENTS);
 DEVICE void add_left_columns(const Args& a, const HeldRow& row, const Statistics& statistics,
                              bool left_out) {
   NO_UNROLL for (int n = 0; n < PACKS * VEC; ++n) {
-    const int first = n / VEC * LANES * VEC + n % VEC;
+    int first = n / VEC * LANES * VEC + n % VEC;
+    settle(first);  // scalar registers would spill
     const At at{row.index, first + Index(threadIdx.x % LANES * VEC)};
     Vec<ColumnSums, 1> term{};
     if (left_out && row.exists() && at.inner < a.rows.width) {
@@ -124,9 +125,9 @@ KERNEL row_gradients(const Args a) {
 
   // Each of a few rows has a block, and so a compute unit, to itself: the block's tile moves back
   // to start at that row, and the rows end after it.
-  const bool spread = TEAMS > 1 && few_rows;
-  const Index back = spread ? blockIdx.x * (TEAMS - 1) : 0;
-  const Rows rows{spread ? Index(blockIdx.x + 1) : a.rows.count, a.rows.width};
+  const bool apart = TEAMS > 1 && few_rows;
+  const Index back = apart ? blockIdx.x * (TEAMS - 1) : 0;
+  const Rows rows{apart ? Index(blockIdx.x + 1) : a.rows.count, a.rows.width};
 
   const HeldRow first(rows, blockIdx.x, back);
   RowData data{};
@@ -189,6 +190,10 @@ KERNEL row_gradients(const Args a) {
       });
     }
     if constexpr (PREFETCH) data = next;
+    // A block's one row has uniform statistics. Clang would wait for them as soon as they are asked
+    // for, to move them to scalar registers.
+    if constexpr (TEAMS == 1 && present<Mean>) settle(data.mean);
+    if constexpr (TEAMS == 1) settle(data.spread);
   }
 
   const bool sums_columns = PARAMETER_GRADIENTS && !few_rows;

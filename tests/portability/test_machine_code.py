@@ -52,7 +52,7 @@ def test_a_planted_fault_is_reported(fault):
 
 
 @pytest.mark.portability
-@pytest.mark.parametrize("used", ["next.variance", "next.dy[PACKS - 1].words[0]"])
+@pytest.mark.parametrize("used", ["next.spread", "next.dy[PACKS - 1].words[0]"])
 def test_a_prefetch_that_is_used_at_once_is_reported(used):
     planted = compiled(HIPRTC, "gfx942", GRADIENTS, PREFETCH, f"{PREFETCH} settle({used});")
     assert "straight after a prefetch" in " ".join(faults(*planted))
