@@ -4,10 +4,12 @@ import re
 
 import pytest
 
+from amd_backend import Layout
+from amd_backend.core.executor import Executor
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from tests.portability.support import require_toolchain
-from tests.support import plan
+from tests.support import plan, require
 from tools.offline.code_object import Kernel, read_kernels
 from tools.offline.faults import faults
 from tools.offline.machine_code import Code
@@ -162,3 +164,32 @@ def test_a_quick_exponential_does_not_rescale_for_denormals(line):
     own, exponentials = vector_instructions()
     rescaling, _ = vector_instructions("__builtin_amdgcn_exp2f(x)", "exp2f(x)")
     assert rescaling >= own + 2 * exponentials > own
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize("architecture", ["gfx942", "gfx1100"])
+def test_the_norms_that_only_pytorch_calls_are_as_planned(architecture):
+    """They save or read the inverse deviation, or count batches."""
+    require("torch")
+    require_toolchain("clang-22", *HIPRTC.parts)
+    from amd_backend.torch import norms
+    from amd_backend.torch.aten import statistics as aten
+
+    def saving(*shape):
+        return {"out": dict.fromkeys(("mean", "inv_std"), Layout(shape, "f32"))}
+
+    images, rows = Layout((128, 256, 28, 28), "bf16", "nhwc"), Layout((8192, 4096), "bf16")
+    channels, columns = [Layout(256, "f32")] * 2, [Layout(4096, "bf16")] * 2
+    batch = aten.AtenBatchNormOp(images, *channels, **saving(256))
+    group = aten.AtenGroupNormOp(Layout(images.shape, "bf16"), 32, *channels, **saving(128, 32))
+    layer = aten.AtenLayerNormOp(rows, *columns, **saving(8192))
+    fused = norms.CountingBatchNormOp(
+        images, *channels, activation="silu", batches=Layout((), "s64")
+    )
+    for op in (
+        *(batch, aten.AtenBatchNormBackwardOp(batch), group, aten.AtenGroupNormBackwardOp(group)),
+        *(layer, aten.AtenLayerNormBackwardOp(layer), fused, norms.BatchNormBackwardOp(fused)),
+    ):
+        executor = Executor(op, HostDevice(TARGETS[architecture]))
+        code = HIPRTC.compile(executor.program.modules[0].source.text, architecture)
+        assert not list(faults(executor, read_kernels(code))), type(op).__name__
