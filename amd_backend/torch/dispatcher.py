@@ -4,7 +4,6 @@ import functools
 import math
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
@@ -25,8 +24,8 @@ from amd_backend.torch.launcher import (
 )
 
 Names = str | Iterable[str]
-FREE_PLANS = 128
-"""For each operator, at each `enable`: enough for the shapes of any model."""
+FREE_PLANS = {"CUDA": 128, "CPU": math.inf}
+"""For each operator, at each `enable`: enough for the shapes of a model."""
 CALLS_TO_REPAY_A_PLAN = 256
 """More than a model has layers, since each step of decoding has one new shape in all of them."""
 
@@ -36,19 +35,21 @@ class _ThriftyLauncher(Launcher):
 
     def __init__(self, plan: Callable[..., Any]) -> None:
         super().__init__(plan, UNNAMED, strict=False)
-        self.free_plans, self._sightings = math.inf, Counter[Key]()
+        self.free_plans = math.inf
+        self._sightings: dict[int, int] = {}
+        """The latest last. They go by hashes, since a key may hold a tensor of a subclass."""
 
     def first_call(
         self, key: Key, arguments: tuple[Any, ...], tensors: list[torch.Tensor]
     ) -> tuple[Call, Results]:
         if self.free_plans <= 0:
-            if len(self._sightings) >= MAX_CACHED_CALLS:
-                self._sightings.clear()
-            self._sightings[key] += 1
-            require(self._sightings[key] >= CALLS_TO_REPAY_A_PLAN, "its shapes keep changing")
-        outcome = super().first_call(key, arguments, tensors)
+            kind = hash((key, *map(torch.Tensor.stride, tensors)))
+            self._sightings[kind] = count = self._sightings.pop(kind, 0) + 1
+            if len(self._sightings) > MAX_CACHED_CALLS:
+                self._sightings.pop(next(iter(self._sightings)), None)
+            require(count >= CALLS_TO_REPAY_A_PLAN, "its shapes or options keep changing")
         self.free_plans -= 1
-        return outcome
+        return super().first_call(key, arguments, tensors)
 
 
 @functools.cache
@@ -131,7 +132,7 @@ def _install(choice: _Choice) -> Any:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, plan in planners.items():
             launcher = _launcher(plan, choice.key)
-            launcher.free_plans = FREE_PLANS if choice.key == "CUDA" else math.inf
+            launcher.free_plans = FREE_PLANS[choice.key]
             kernel = _serving(name, launcher, _stock_kernel(name, choice.key))
             library.impl(name, kernel, choice.key, allow_override=True)
     return library

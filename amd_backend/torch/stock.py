@@ -85,10 +85,17 @@ def batch_norm(
     """A momentum of None is a plain average over the batches."""
     if batches is not None:
         batches.add_(1)
+    if training and not (torch.compiler.is_compiling() or hindrance(mean) or hindrance(variance)):
+        # PyTorch saves these without needing them, and a later call of ours counts as a write.
+        mean, variance = map(_uncounted, (mean, variance))
     y = _per_channel(
         functional.batch_norm, x, weight, bias, mean, variance, batches, training, momentum, eps
     )
     return ACTIVATIONS[activation](y if residual is None else y + residual)
+
+
+def _uncounted(running: Any) -> Any:
+    return running if running.requires_grad else running.data
 
 
 def instance_norm(
@@ -115,9 +122,6 @@ def _per_channel(
     eps: float,
 ) -> Tensor:
     """What PyTorch cannot update in place, or only after a wait for the count, is blended after."""
-    if training and not (torch.compiler.is_compiling() or hindrance(mean) or hindrance(variance)):
-        # PyTorch saves these without needing them, and a later call of ours counts as a write.
-        mean, variance = (t if t.requires_grad else t.data for t in (mean, variance))
     tensors = mean, variance, weight, bias
     suits = _suits(x, tensors, widened=True)
     if suits and momentum is not None:

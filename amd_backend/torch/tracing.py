@@ -97,7 +97,7 @@ class Tracer(Program):
             return StandIn(getattr=lambda a: self._admit(a, f"{known}.{a}", getattr(value, a)))
         if not native:
             self.expect(f"{known}.__code__", value.__code__)
-            if value.__globals__.get("__name__") not in _HOMES:
+            if not _is_pytorchs(value):
                 return StandIn(call=partial(self._run, value))
         return StandIn(call=partial(self._apply, value))
 
@@ -133,6 +133,9 @@ class Tracer(Program):
             method, code = self._admit(name, f"type({owner.name}).{name}", value), value.__code__
             self.expect(f"{name!r} not in {owner.name}.__dict__ and {expression}.__code__", code)
             return StandIn(call=partial(method, self._module(owner)))
+        if type(value) is FunctionType and value.__closure__ and not _is_pytorchs(value):
+            self.expect(f"type({expression})", FunctionType)  # a guard on it might hold the module
+            raise TypeError(f"its {name} is a closure")
         return self._admit(name, expression, self._training if name == "training" else value)
 
     def _submodule(self, owner: Step, name: str, expression: str, module: Any) -> StandIn:
@@ -185,6 +188,10 @@ class Tracer(Program):
         self.steps, self.guards = before
         self._unproven, self._late = callee.path, slice(len(self.guards), None)
         return self._record("", name, callee, *args, **kw)
+
+
+def _is_pytorchs(function: FunctionType) -> bool:
+    return function.__globals__.get("__name__") in _HOMES
 
 
 def _is_plain_call(module: nn.Module) -> bool:

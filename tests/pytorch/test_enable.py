@@ -220,7 +220,7 @@ def test_a_channels_last_batch_norm_may_go_backward_on_the_other_side_of_enable(
 @pytest.mark.parametrize(
     ("function", "case"),
     [
-        (lambda x: functional.max_pool2d(x, 5, 1), "windows that overlap so much"),
+        (lambda x: functional.max_pool2d(x, 5, 1, 2), "windows that overlap so much"),
         (lambda x: functional.interpolate(x, scale_factor=8), "so great a stretch"),
     ],
 )
@@ -231,18 +231,24 @@ def test_a_gpu_leaves_to_pytorch_what_that_does_faster(place, function, case):
     assert [row.reasons for row in abt.report()] == [{}, wanted]
 
 
-def test_when_shapes_keep_changing_only_one_that_recurs_is_planned(place):
-    def softmax(length):
-        x = torch.randn(7, length, device=place)
+def test_when_shapes_keep_changing_only_one_that_recurs_is_planned(place, monkeypatch):
+    def softmax(width, stride=1):
+        x = torch.randn(7, width * stride, device=place)[:, :width]
         torch.testing.assert_close(x.softmax(1).sum(1), torch.ones(7, device=place))
 
+    monkeypatch.setattr(dispatcher, "FREE_PLANS", {place.upper(): 2})
+    monkeypatch.setattr(dispatcher, "MAX_CACHED_CALLS", 4)
+    monkeypatch.setattr(dispatcher, "_launcher", dispatcher._launcher.__wrapped__)
+    calls = dispatcher.CALLS_TO_REPAY_A_PLAN
     with abt.enable(device=place):
-        dispatcher._launcher(TABLE["softmax"]["_softmax"], place.upper()).free_plans = 2
-        for length in (41, 45, 43, 41, *[47] * (dispatcher.CALLS_TO_REPAY_A_PLAN + 1)):
-            softmax(length)
+        for width in (41, 45, 41):
+            softmax(width)
+        for step in range(calls + 1):
+            softmax(47)
+            softmax(41, stride=2 + step)
     [row] = abt.report()
     assert row.served == 5
-    assert row.reasons == {"its shapes keep changing": dispatcher.CALLS_TO_REPAY_A_PLAN}
+    assert row.reasons == {"its shapes or options keep changing": 2 * calls}
 
 
 def test_planning_allocates_nothing(host):

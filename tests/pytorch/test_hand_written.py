@@ -3,7 +3,9 @@
 import collections
 import copy
 import functools
+import gc
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -174,3 +176,12 @@ def test_a_module_is_read_once_however_many_sizes_there_are(host, monkeypatch):
     norms = abt.convert(nn.ModuleList([Llama(8), Llama(4)]))
     readings = [*map(hand_written.reading_of, norms)]
     assert [*map(hand_written.reading_of, norms)] == readings
+
+
+def test_reading_a_module_does_not_keep_it_alive():
+    module = type("Thing", (Weighted,), {"forward": lambda m, x: m.activate(x)})(8)
+    module.activate = (lambda m: lambda x: x * m.weight)(module)
+    alive = weakref.ref(abt.convert(module))
+    del module
+    gc.collect()
+    assert alive() is None

@@ -5,6 +5,7 @@ of the calls that was served is a property of each test, for --junit-xml.
 """
 
 import functools
+import math
 import random
 
 import pytest
@@ -12,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import amd_backend.torch as abt
+from amd_backend.torch import dispatcher
 from tests.support import require
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -102,7 +104,8 @@ def assert_agrees(found, wanted, exact, dtype):
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", NAMES)
-def test_samples(place, name, dtype, record_property):
+def test_samples(place, name, dtype, record_property, monkeypatch):
+    monkeypatch.setitem(dispatcher.FREE_PLANS, "CUDA", math.inf)
     op, dtype, dice = operators()[name], TYPES[dtype], random.Random(f"{name} {dtype}")
     if place == "cpu" and dtype not in (
         torch.float32,

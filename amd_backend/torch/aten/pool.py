@@ -99,7 +99,7 @@ def _gradient(forward: Recipe, dy: Tensor, x: Tensor, indices: Tensor | None = N
 
 def _max_backward(rank: int, dy: Tensor, x: Tensor, *options: Any) -> Recipe:
     forward = _max(rank, x, *options[:-1])
-    overlap = math.prod(map(ceil_div, forward.op.kernel, forward.op.stride))
+    overlap = math.prod(min(ceil_div(s.size, s.stride), s.outputs) for s in forward.op.slides)
     many = _MANY_WINDOWS if suggested_format(x) == ROW_MAJOR else _MANY_WINDOWS_CHANNELS_LAST
     checks.decline_if_slower(x, overlap >= many, "windows that overlap so much")
     return _gradient(forward, dy, x, options[-1])
