@@ -33,3 +33,9 @@ def fresh():
 
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True)
+def _enable_needs_pytorch_2_9(monkeypatch):
+    if not hasattr(require("torch").library, "get_kernel"):
+        monkeypatch.setattr("amd_backend.torch.enable", lambda **_: pytest.skip("PyTorch is 2.8"))

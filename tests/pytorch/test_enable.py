@@ -87,6 +87,12 @@ def test_a_context_puts_back_what_was_enabled(host):
     assert served() == {"native_layer_norm": 1, "_softmax": 1}
 
 
+def test_an_older_pytorch_is_told_to_convert(monkeypatch):
+    monkeypatch.delattr(torch.library, "get_kernel", raising=False)
+    with pytest.raises(RuntimeError, match=r"needs 2\.9, so use convert"):
+        dispatcher.enable()
+
+
 def test_the_default_leaves_the_cpu_alone():
     with abt.enable():
         torch.randn(4, 8).softmax(1)

@@ -51,7 +51,7 @@ def check_eps(eps: float, compute_type: DType) -> float:
 
 
 def check_activation(activation: Any, choices: Collection[str | None]) -> None:
-    if not (isinstance(activation, str | None) and activation in choices):
+    if not ((activation is None or isinstance(activation, str)) and activation in choices):
         *others, last = (f'"{choice}"' if choice else "None" for choice in choices)
         raise ValueError(f"activation is {activation!r}; it must be {', '.join(others)} or {last}")
 
