@@ -17,13 +17,14 @@ MIN_ELEMENTS = 1 << 22
 
 def beats_inductor(x: Any, *parameters: Any) -> bool:
     """For a group norm. An exported graph has only PyTorch's operators, to run anywhere."""
-    if torch.compiler.is_exporting() or not torch.compiler.is_dynamo_compiling():
-        return False
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    # Up to PyTorch 2.11, Dynamo takes is_exporting() for true whenever it traces.
+    if torch.compiler._is_exporting_flag or not torch.compiler.is_dynamo_compiling():
         return False
     tensors = [tensor for tensor in (x, *parameters) if tensor is not None]
     plain = all(type(tensor) in ORDINARY and tensor.dtype in FLOATS for tensor in tensors)
-    return plain and is_large(x)
+    if not (plain and is_large(x)):
+        return False
+    return not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
 
 
 def is_large(x: Tensor) -> bool:

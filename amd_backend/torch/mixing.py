@@ -123,9 +123,9 @@ def mixed(ours: Any, original: Any) -> type:
 def _disguised(wrapper: Any, forward: Any) -> Any:
     """Tools read the forward's signature, and TorchScript its source and its global variables."""
     scope = inspect.unwrap(forward).__globals__
-    return functools.wraps(forward)(
-        FunctionType(wrapper.__code__, scope, closure=wrapper.__closure__)
-    )
+    # torch.compile keeps what it learns of shapes by the code, which other classes must not share.
+    code = wrapper.__code__.replace(co_name=getattr(forward, "__qualname__", "forward"))
+    return functools.wraps(forward)(FunctionType(code, scope, closure=wrapper.__closure__))
 
 
 def _shield(original: Any) -> type:

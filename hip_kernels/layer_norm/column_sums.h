@@ -3,6 +3,7 @@
 // These can leave the range though the totals fit, and cannot be summed again as a row's are, since
 // dx may have replaced dy. Nor is there a register for an exponent. So a sum that is large (see
 // shrunk.h) is stored "stretched": it gives up its last bit, and each binade stands for two.
+// Small sums use the exact operations, since a term or an h may be denormal where the total is not.
 #pragma once
 #include "reductions/norm/shrunk.h"
 
@@ -42,11 +43,12 @@ DEVICE Real stored_result(Real plain, bool from_large, Real shrunk) {
 }
 
 DEVICE Real stored_product(Real a, Real b) {
-  return stored_result(a * b, false, a * power_of_two(-STRETCH) * b);
+  return stored_result(exact_product(a, b), false, exact_product(a * power_of_two(-STRETCH), b));
 }
 
 DEVICE Real stored_sum(Real a, Real b) {
-  return stored_result(a + b, is_large(a) | is_large(b), shrunk_of_stored(a) + shrunk_of_stored(b));
+  const Real shrunk = shrunk_of_stored(a) + shrunk_of_stored(b);
+  return stored_result(exact_sum(a, b), is_large(a) | is_large(b), shrunk);
 }
 
 DEVICE Real value_of_stored(Real stored) {
@@ -76,8 +78,8 @@ struct alignas(2 * sizeof(Real)) ColumnSums {
   }
 
   DEVICE void add_small(Real dy, Real h) {
-    if constexpr (present<Dscale>) settle(dscale += dy * h);
-    if constexpr (present<Dshift>) settle(dshift += dy);
+    if constexpr (present<Dscale>) settle(dscale = multiply_add(dy, h, dscale));
+    if constexpr (present<Dshift>) settle(dshift = exact_sum(dshift, dy));
   }
 
   DEVICE void add_any(Real dy, Real h) {
@@ -88,7 +90,7 @@ struct alignas(2 * sizeof(Real)) ColumnSums {
 
   // Of sums that are not large.
   DEVICE ColumnSums operator+(const ColumnSums& other) const {
-    return {dscale + other.dscale, dshift + other.dshift};
+    return {exact_sum(dscale, other.dscale), exact_sum(dshift, other.dshift)};
   }
 
   DEVICE bool is_large() const { return ::is_large(math::fabs(dscale) + math::fabs(dshift)); }

@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import amd_backend.torch as abt
 from amd_backend.torch import compiled, distributed
 from tests.pytorch.support import (
+    Block,
     assert_same,
     counting,
     declined,
@@ -141,3 +142,15 @@ def test_a_training_step_in_a_graph(place):
         graph.replay()
         torch.testing.assert_close(found, step(eager), rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict())
+
+
+def test_one_models_shapes_do_not_make_anothers_dynamic(host, fresh):
+    def backend(graph, inputs):
+        symbolic.append(any(isinstance(each, torch.SymInt) for each in inputs))
+        return graph.forward
+
+    symbolic = []
+    for model, size in ((Block(4, 4), 5), (nn.Sequential(nn.BatchNorm2d(4), nn.ReLU()), 7)):
+        fused = abt.convert(model, fuse=True)
+        torch.compile(fused, backend=backend)(torch.randn(2, 4, size, size))
+    assert symbolic == [False, False]

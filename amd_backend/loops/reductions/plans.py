@@ -26,11 +26,17 @@ def in_registers(loop: ReductionLoop, target: Target, file: str, kernel: str) ->
 
 
 def in_cache(
-    loop: ReductionLoop, target: Target, file: str, kernel: str, any_batch: bool = False
+    loop: ReductionLoop,
+    target: Target,
+    file: str,
+    kernel: str,
+    any_batch: bool = False,
+    few_rows: bool = False,
 ) -> Plan | str:
     """One launch, in which a block goes twice over each segment, or strip of segments.
 
     With `any_batch`, a segment whose packs lie along it is summed alike however many there are.
+    With `few_rows`, strips across segments are narrow, as a small input's are.
     """
     tuning = loop.tuning
     if loop.fold > 1:
@@ -42,9 +48,11 @@ def in_cache(
         threads = MAX_THREADS if loop.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
         walk = walk._replace(threads=threads, lanes=threads)
         suits = any_batch or _fills_the_gpu(loop, target)
-    elif loop.nbytes <= tuning.small_input_bytes:
+    elif few_rows or loop.nbytes <= tuning.small_input_bytes:
         walk = walk._replace(lanes=max(1, tuning.small_strip_bytes // loop.pack_bytes))
-        suits = loop.nbytes <= walk.strips(loop.segments) * tuning.quick_block_bytes // 2
+        suits = (
+            few_rows or loop.nbytes <= walk.strips(loop.segments) * tuning.quick_block_bytes // 2
+        )
     else:
         suits = walk.strips(loop.segments) >= target.compute_units * tuning.across_blocks_per_unit
     whole = walk.in_turns(loop.segments, loop.members, 1)

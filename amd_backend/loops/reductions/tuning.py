@@ -23,6 +23,9 @@ class ReductionTuning(Settings):
     # Up to this size launches matter more than coalescing, so strips are only one sector wide.
     small_input_bytes: int = 1 << 20
     small_strip_bytes: int = 32
+    # Batch norm gains from those strips up to this much x, if it has this few rows.
+    small_batch_bytes: int = 1 << 24
+    small_batch_rows: int = 3200
 
     # Bytes that a thread has in flight: with four blocks resident, enough to cover memory latency.
     round_bytes: int = 64

@@ -32,7 +32,9 @@ def channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
         return _NO_SECOND_PASS
     else:
         file, kernel = "batch_norm/forward_in_cache.hip", "normalize_in_cache"
-    return plans.in_cache(loop, target, file, kernel)
+    tuning, nbytes = loop.tuning, loop.segments * loop.members * loop.input_types[0].itemsize
+    few_rows = loop.members <= tuning.small_batch_rows and nbytes <= tuning.small_batch_bytes
+    return plans.in_cache(loop, target, file, kernel, few_rows=few_rows)
 
 
 def split_channels_first(loop: ReductionLoop, target: Target) -> Plan | str:

@@ -100,7 +100,7 @@ def _backward(
     saved = _forward(x, weight, weight, *running, training, 0.0, eps, vendor).results
     checks.require_floats(x, dy)
     require(dy.shape == x.shape, "the gradient has another shape")
-    dx = saved["y"] if vendor else _native_gradient(dy, x, training, any(wanted[1:]))
+    dx = saved["y"] if vendor else _native_gradient(dy, x, training)
     if training:
         checks.require_saved(statistics := {"mean": mean, "inv_std": inv_std}, saved)
     else:
@@ -114,7 +114,7 @@ def _backward(
     return Recipe(op, {"dy": dy, "x": x, "scale": weight, **statistics}, gradients)
 
 
-def _native_gradient(dy: Tensor, x: Tensor, training: bool, parameters: bool) -> Tensor:
+def _native_gradient(dy: Tensor, x: Tensor, training: bool) -> Tensor:
     """On a GPU, dx's strides depend on which of its kernels PyTorch would choose."""
     if x.is_cpu:
         alike = dense_format(dy) and suggested_format(dy) == suggested_format(x)
@@ -122,7 +122,7 @@ def _native_gradient(dy: Tensor, x: Tensor, training: bool, parameters: bool) ->
     channels_last = dense_format(x) not in (None, ROW_MAJOR) or (
         x.is_contiguous() and x.stride(1) == 1
     )
-    if (training or parameters) and not channels_last:
+    if not (training and channels_last):
         return blank(x)
     require(dense_format(x) and dense_format(x) == dense_format(dy), "its tensors' strides differ")
     return torch.empty_like(x, device="meta")
