@@ -99,6 +99,7 @@ class Reading:
         channels = shape.index(max(shape)) - len(shape)
         fits = not any(names) or x.shape[channels] == shape[channels]
         require(fits, "its input has another number of channels")
+        require(kind != "batch_norm" or x.dim() + channels == 1, "its channels are not axis 1")
         weight, bias, mean, variance = [getattr(module, name) if name else None for name in names]
         dtype = self._result_type(x, module, shape)
         if weight is not None and offset:
@@ -107,7 +108,6 @@ class Reading:
             x, weight = _to_save(kind, x, weight, bias)
         if kind != "batch_norm":
             return _NORMS[kind](x, weight, bias, None, x.shape[-1:], eps, dtype)
-        require(x.dim() + channels == 1, "its channels are not axis 1")
         return _NORMS[kind](
             x, weight, bias, None, mean, variance, None, False, 0.0, eps, None, dtype
         )

@@ -31,7 +31,6 @@ UNNAMED = repeat("an argument")
 Key = tuple[Any, ...]
 """The first tensor's shape, and the options. Calls that share one differ in strides or types."""
 Results = list[Any]
-_address = Tensor.data_ptr
 
 
 class DeclinedError(Exception):
@@ -117,7 +116,7 @@ class Call:
                 return self(tensors)
         for position, copy in self._copies:
             tensors[position] = copy(tensors[position])
-        addresses, queue = [*map(_address, compress(tensors, self._used))], self._queue
+        addresses, queue = [*map(Tensor.data_ptr, compress(tensors, self._used))], self._queue
         for address in addresses:
             if address % VECTOR_BYTES or not address:
                 queue = self._unusual_queue(addresses)

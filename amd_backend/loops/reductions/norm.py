@@ -51,6 +51,7 @@ def check_eps(eps: float, compute_type: DType) -> float:
 
 
 def check_activation(activation: Any, choices: Collection[str | None]) -> None:
+    # torch.compile in PyTorch 2.8 cannot trace a union type.
     if not ((activation is None or isinstance(activation, str)) and activation in choices):
         *others, last = (f'"{choice}"' if choice else "None" for choice in choices)
         raise ValueError(f"activation is {activation!r}; it must be {', '.join(others)} or {last}")
