@@ -6,8 +6,8 @@ pass one of Dynamo's tensor guards, allocate and launch.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import compress, repeat
-from operator import gt
+from itertools import compress, repeat, starmap
+from math import gcd
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -31,6 +31,8 @@ UNNAMED = repeat("an argument")
 Key = tuple[Any, ...]
 """The first tensor's shape, and the options. Calls that share one differ in strides or types."""
 Results = list[Any]
+_Span = tuple[int, int, int]
+"""A tensor's position, the elements from its first to its last, and the bytes of each."""
 
 
 class DeclinedError(Exception):
@@ -50,6 +52,8 @@ class Recipe(NamedTuple):
     """What each is to be like, in order. One that is not a port's is left uninitialized."""
     backward: Any = None
     """For the Call to keep, if autograd will ask for its gradients."""
+    counted: Sequence[str] = ()
+    """The inputs whose versions rise. PyTorch's batch norm leaves its running statistics'."""
 
 
 def layout_of(tensor: Any) -> Any:
@@ -66,10 +70,10 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> None:
 class Call:
     """A recipe, ready for tensors like those that it was made for."""
 
-    def __init__(self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool) -> None:
+    def __init__(self, recipe: Recipe, tensors: Sequence[Tensor]) -> None:
         self.backward, self._place = recipe.backward, tensors[0].device
         self._executor = executor = Executor(recipe.op, _device_of(tensors[0]))
-        inputs = self._bind_inputs(recipe, tensors, counts_writes)
+        inputs = self._bind_inputs(recipe, tensors)
         self._order = (*inputs, *self._bind_results(recipe, inputs))
         """The port of each address."""
         self._queue = executor.program.queue(executor.runs_on, self._order, (), False)
@@ -81,15 +85,13 @@ class Call:
             partial(torch._C._cuda_getCurrentRawStream, self._place.index) if on_gpu else int
         )
 
-    def _bind_inputs(
-        self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool
-    ) -> list[str]:
+    def _bind_inputs(self, recipe: Recipe, tensors: Sequence[Tensor]) -> list[str]:
         """Gives the ports of the tensors that the kernels use."""
         layouts, written = self._executor.ports.layouts, self._executor.ports.written
         port_of = {id(t): port for port, t in recipe.inputs.items() if port in layouts}
         ports = {n: port_of[id(t)] for n, t in enumerate(tensors) if id(t) in port_of}
         self._used = [n in ports for n in range(len(tensors))]
-        self._counted = [n for n, port in ports.items() if counts_writes and port in written]
+        self._counted = [n for n, port in ports.items() if port in recipe.counted]
         self._copies = [
             (n, copy)
             for n, port in ports.items()
@@ -105,10 +107,13 @@ class Call:
         unwanted = {
             p: ports.layouts[p] for p in needed if p not in inputs and results.get(p) is None
         }
-        allocated = results | unwanted
-        self._dropped = [n for n, port in enumerate(results) if port in unwanted]
-        self._storages, self._count = [*map(_storage, allocated.values())], len(results)
-        return [port for port, like in allocated.items() if like is not None]
+        allocated = {port: like for port, like in (results | unwanted).items() if like is not None}
+        self._storages = [*map(_storage, allocated.values())]
+        self._returned = [
+            -1 if like is None else [*allocated].index(p) for p, like in results.items()
+        ]
+        """Where each result is among the allocated tensors, which are followed by None."""
+        return [*allocated]
 
     def __call__(self, tensors: list[Tensor]) -> Results:
         if self._has_other_gpus and torch._C._cuda_getDevice() != self._place.index:
@@ -117,23 +122,15 @@ class Call:
         for position, copy in self._copies:
             tensors[position] = copy(tensors[position])
         addresses, queue = [*map(Tensor.data_ptr, compress(tensors, self._used))], self._queue
-        for address in addresses:
-            if address % VECTOR_BYTES or not address:
-                queue = self._unusual_queue(addresses)
-                break
-        results, empty = [], self._empty
-        for storage in self._storages:
-            if storage:
-                results.append(tensor := empty(*storage))
-                addresses.append(tensor.data_ptr())
-            else:
-                results.append(None)
+        if gcd(*addresses) % VECTOR_BYTES or 0 in addresses:
+            queue = self._unusual_queue(addresses)
+        allocated = [*starmap(self._empty, self._storages)]
+        addresses += map(Tensor.data_ptr, allocated)
         queue(addresses, self._stream())
-        if self._counted:
-            torch._C._increment_version(map(tensors.__getitem__, self._counted))
-        for position in self._dropped:
-            results[position] = None
-        return results[: self._count]
+        for position in self._counted:
+            torch._C._increment_version((tensors[position],))
+        allocated.append(None)
+        return [*map(allocated.__getitem__, self._returned)]
 
     def _unusual_queue(self, addresses: list[int]) -> Any:
         named = dict(zip(self._order, addresses, strict=False))
@@ -148,15 +145,14 @@ class Launcher:
     """Takes a planner's arguments, and gives its Call and that one's results.
 
     `names` are those of the arguments, for errors. If `strict`, it refuses storage that was freed,
-    lets a compiler's failure through, and tells autograd of what it overwrites. Under the
-    dispatcher those are for PyTorch.
+    and lets a compiler's failure through. Under the dispatcher those are for PyTorch.
     """
 
     def __init__(
         self, plan: Callable[..., Recipe], names: Iterable[str], strict: bool = True
     ) -> None:
         self._plan, self._names, self._strict = plan, names, strict
-        self._calls: dict[Key, list[tuple[Any, Any, list[int]]]] = {}
+        self._calls: dict[Key, list[tuple[Any, Any, list[_Span]]]] = {}
 
     def __call__(self, *arguments: Any) -> tuple[Call, Results]:
         tensors, options = [], []
@@ -174,8 +170,11 @@ class Launcher:
             key, known = (), ()
         for matches, call, spans in known:
             if matches(*tensors):
-                if spans and any(map(gt, spans, map(_room, tensors))):
-                    self._check(arguments)
+                for position, elements, itemsize in spans:
+                    tensor = tensors[position]
+                    end = (tensor.storage_offset() + elements) * itemsize
+                    if end > tensor.untyped_storage().nbytes():
+                        self._check(arguments)
                 return call, call(tensors)
         return self.first_call(key, arguments, tensors)
 
@@ -187,7 +186,7 @@ class Launcher:
         if len({*map(id, tensors)}) < len(tensors):  # which the guard does not accept
             return self(*(a.detach() if isinstance(a, Tensor) else a for a in arguments))
         try:
-            call: Any = Call(self._plan(*arguments), tensors, self._strict)
+            call: Any = Call(self._plan(*arguments), tensors)
         except (DeclinedError, TypeError, ValueError, BackendError) as error:
             if self._strict and isinstance(error, BackendError):
                 raise
@@ -197,7 +196,8 @@ class Launcher:
         if len(self._calls) >= MAX_CACHED_CALLS:
             self._calls.clear()
         guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        spans = [pytorch.span(t.shape, t.stride()) for t in tensors] if self._strict else []
+        checked = enumerate(tensors if self._strict else ())
+        spans = [(n, pytorch.span(t.shape, t.stride()), t.itemsize) for n, t in checked]
         older = self._calls.get(key, [])[: _MAX_CALLS_PER_KEY - 1]
         self._calls[key] = [(guard.check, call, spans), *older]
         return call, call(tensors)
@@ -236,21 +236,15 @@ def _decline(kind: type[Exception], message: str, tensors: Any = None) -> NoRetu
     raise DeclinedError(message.partition("\n")[0]) from cause
 
 
-def _room(tensor: Tensor) -> int:
-    """The elements from the tensor's first to the end of its storage."""
-    room: int = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
-    return room
-
-
 def _device_of(tensor: Tensor) -> Device:
     return gpu_device(tensor.get_device(), "torch") if tensor.is_cuda else host_device()
 
 
-def _storage(like: Any) -> tuple[Any, ...] | None:
+def _storage(like: Any) -> tuple[Any, ...]:
     """What allocating one like it takes."""
     if isinstance(like, Layout):
         return like.shape, like.strides, getattr(torch, like.element.numpy.name)
-    return None if like is None else (tuple(like.shape), like.stride(), like.dtype)
+    return tuple(like.shape), like.stride(), like.dtype
 
 
 def _copier(tensor: Tensor, wanted: Layout, written: bool) -> Callable[[Tensor], Tensor] | None:

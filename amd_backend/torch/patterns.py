@@ -50,7 +50,7 @@ def merge(program: Program) -> Iterator[str]:
         fits = f"{program.constant(_can_take_in)}({', '.join(t.name for t in (x, *residual))})"
         last.source = (
             f"if {' and '.join([*last.recheck, fits])}:\n"
-            f"    {last.name} = {module.name}({x.name}, {', '.join(options)})\n"
+            f"    {last.name} = {module.name}.forward({x.name}, {', '.join(options)})\n"
             f"else: {unfused}; del {', '.join(step.name for step in earlier)}"
         )
         last.operation, last.inputs = _FUSED, (module, x, *residual)

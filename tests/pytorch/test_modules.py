@@ -326,3 +326,18 @@ def test_copies_pickles_and_state_dicts(place, name):
 def test_bad_input(host, error, message, call):
     with pytest.raises(error, match=message):
         call(torch.randn(IMAGES))
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_a_batch_norm_runs_under_a_mode_and_outside_it_before_backward(place, momentum):
+    def gradient(norm):
+        with FlopCounterMode(display=False):
+            first = norm(x)
+        version = norm.num_batches_tracked._version
+        total = (first.sin() + norm(2 * x).cos()).sum()
+        assert norm.num_batches_tracked._version == version + 1
+        return torch.autograd.grad(total, norm.weight), norm.state_dict()
+
+    x = torch.randn(IMAGES, device=place)
+    stock, ours = with_converted(nn.BatchNorm2d(8, momentum=momentum).to(place))
+    torch.testing.assert_close(gradient(ours), gradient(stock), rtol=2e-4, atol=2e-4)
