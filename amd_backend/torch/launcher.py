@@ -52,8 +52,6 @@ class Recipe(NamedTuple):
     """What each is to be like, in order. One that is not a port's is left uninitialized."""
     backward: Any = None
     """For the Call to keep, if autograd will ask for its gradients."""
-    counted: Sequence[str] = ()
-    """The inputs whose versions rise. PyTorch's batch norm leaves its running statistics'."""
 
 
 def layout_of(tensor: Any) -> Any:
@@ -70,10 +68,10 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> None:
 class Call:
     """A recipe, ready for tensors like those that it was made for."""
 
-    def __init__(self, recipe: Recipe, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool) -> None:
         self.backward, self._place = recipe.backward, tensors[0].device
         self._executor = executor = Executor(recipe.op, _device_of(tensors[0]))
-        inputs = self._bind_inputs(recipe, tensors)
+        inputs = self._bind_inputs(recipe, tensors, counts_writes)
         self._order = (*inputs, *self._bind_results(recipe, inputs))
         """The port of each address."""
         self._queue = executor.program.queue(executor.runs_on, self._order, (), False)
@@ -85,13 +83,15 @@ class Call:
             partial(torch._C._cuda_getCurrentRawStream, self._place.index) if on_gpu else int
         )
 
-    def _bind_inputs(self, recipe: Recipe, tensors: Sequence[Tensor]) -> list[str]:
+    def _bind_inputs(
+        self, recipe: Recipe, tensors: Sequence[Tensor], counts_writes: bool
+    ) -> list[str]:
         """Gives the ports of the tensors that the kernels use."""
         layouts, written = self._executor.ports.layouts, self._executor.ports.written
         port_of = {id(t): port for port, t in recipe.inputs.items() if port in layouts}
         ports = {n: port_of[id(t)] for n, t in enumerate(tensors) if id(t) in port_of}
         self._used = [n in ports for n in range(len(tensors))]
-        self._counted = [n for n, port in ports.items() if port in recipe.counted]
+        self._counted = [n for n, port in ports.items() if counts_writes and port in written]
         self._copies = [
             (n, copy)
             for n, port in ports.items()
@@ -127,8 +127,8 @@ class Call:
         allocated = [*starmap(self._empty, self._storages)]
         addresses += map(Tensor.data_ptr, allocated)
         queue(addresses, self._stream())
-        for position in self._counted:
-            torch._C._increment_version((tensors[position],))
+        if self._counted:
+            torch._C._increment_version(map(tensors.__getitem__, self._counted))
         allocated.append(None)
         return [*map(allocated.__getitem__, self._returned)]
 
@@ -145,7 +145,8 @@ class Launcher:
     """Takes a planner's arguments, and gives its Call and that one's results.
 
     `names` are those of the arguments, for errors. If `strict`, it refuses storage that was freed,
-    and lets a compiler's failure through. Under the dispatcher those are for PyTorch.
+    lets a compiler's failure through, and tells autograd of what it overwrites. Under the
+    dispatcher those are for PyTorch.
     """
 
     def __init__(
@@ -186,7 +187,7 @@ class Launcher:
         if len({*map(id, tensors)}) < len(tensors):  # which the guard does not accept
             return self(*(a.detach() if isinstance(a, Tensor) else a for a in arguments))
         try:
-            call: Any = Call(self._plan(*arguments), tensors)
+            call: Any = Call(self._plan(*arguments), tensors, self._strict)
         except (DeclinedError, TypeError, ValueError, BackendError) as error:
             if self._strict and isinstance(error, BackendError):
                 raise

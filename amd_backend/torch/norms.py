@@ -184,7 +184,7 @@ class BatchNorm(Norm):
             training=tracked or training,
         )
         inputs = {"x": x, "residual": residual, "batches": batches, **small, **_named(statistics)}
-        return _recipe(op, inputs, y, *["workspace"] * tracked)._replace(counted=("batches",))
+        return _recipe(op, inputs, y, *["workspace"] * tracked)
 
     def backward_op(self, forward: Any, wanted: Wanted) -> BackwardOp:
         params = wanted[1] or wanted[2]

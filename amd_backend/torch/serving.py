@@ -9,6 +9,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch._C import _is_torch_function_mode_enabled as _has_function_mode
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._device import DeviceContext
 
 from amd_backend.torch.launcher import (
@@ -32,6 +33,11 @@ def hindrance(x: Any) -> str:
     if _len_torch_dispatch_stack() or _is_tracing() or (_has_function_mode() and is_rewritten()):
         return "it is under a tracer or a mode"
     return ""
+
+
+def is_recorded() -> bool:
+    """Whether a transform or a tracer follows each tensor, unlike a mode that only watches."""
+    return bool(_are_functorch_transforms_active() or _is_tracing() or get_proxy_mode())
 
 
 def is_rewritten() -> bool:

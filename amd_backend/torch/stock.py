@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from amd_backend.torch.formats import FLOATS, HALVES, statistics_type
-from amd_backend.torch.serving import hindrance
+from amd_backend.torch.launcher import ORDINARY
+from amd_backend.torch.serving import is_recorded
 
 ACTIVATIONS: Mapping[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda y: y,
@@ -85,7 +86,7 @@ def batch_norm(
     """A momentum of None is a plain average over the batches."""
     if batches is not None:
         batches.add_(1)
-    if training and not (torch.compiler.is_compiling() or hindrance(mean) or hindrance(variance)):
+    if training and not (torch.compiler.is_compiling() or is_recorded()):
         # PyTorch saves these without needing them, and a later call of ours counts as a write.
         mean, variance = map(_uncounted, (mean, variance))
     y = _per_channel(
@@ -95,7 +96,7 @@ def batch_norm(
 
 
 def _uncounted(running: Any) -> Any:
-    return running if running.requires_grad else running.data
+    return running.data if type(running) in ORDINARY and not running.requires_grad else running
 
 
 def instance_norm(

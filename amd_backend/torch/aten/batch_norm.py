@@ -133,7 +133,7 @@ def _miopen_forward(*arguments: Any) -> Recipe:
 
 
 def _cudnn_forward(x: Tensor, *arguments: Any) -> Recipe:
-    op, inputs, results, *_ = _miopen_forward(x, *arguments)
+    op, inputs, results, _ = _miopen_forward(x, *arguments)
     return Recipe(op, inputs, {**results, "reserve": blank(x, shape=(0,), dtype=torch.uint8)})
 
 

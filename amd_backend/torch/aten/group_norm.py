@@ -48,7 +48,7 @@ def _backward(
     wanted: Sequence[bool],
 ) -> Recipe:
     """The weight stands for the bias too, whose values are not needed."""
-    forward, _, saved, *_ = _forward(x, weight, weight, samples, channels, pixels, groups, 1.0)
+    forward, _, saved, _ = _forward(x, weight, weight, samples, channels, pixels, groups, 1.0)
     checks.require_floats(x, dy)
     require(dy.shape == x.shape, "the gradient has another shape")
     checks.require_saved(statistics := {"mean": mean, "inv_std": inv_std}, saved)

@@ -58,7 +58,7 @@ def _backward(
     wanted: Sequence[bool],
 ) -> Recipe:
     """Without a mean it is RMS norm's, which has no bias."""
-    forward, inputs, saved, *_ = _forward(x, shape, weight, bias, 1.0, rms=mean is None)
+    forward, inputs, saved, _ = _forward(x, shape, weight, bias, 1.0, rms=mean is None)
     require_floats(x, dy)
     statistics = {"mean": mean, "inv_std": inv_std}
     require(dy.shape == x.shape, "the gradient has another shape")

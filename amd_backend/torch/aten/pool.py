@@ -89,7 +89,7 @@ def _adaptive(op: str, rank: int, x: Tensor, output_size: Extents) -> Recipe:
 
 
 def _gradient(forward: Recipe, dy: Tensor, x: Tensor, indices: Tensor | None = None) -> Recipe:
-    op, _, results, *_ = forward
+    op, _, results, _ = forward
     checks.require_floats(x, dy)
     checks.require_saved({"y": dy, "indices": indices}, results)
     source: Layout = op.ports.layouts["x"]
