@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any, ClassVar, cast, dataclass_transform, get_type_hints
 
 from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
-from amd_backend.core.epilogue import Epilogue, Quantity
+from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import NULL, Matrix, Place, View
 from amd_backend.core.padding import clearing_steps
 from amd_backend.core.plan import Plan, Step, relocated
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
+from amd_backend.core.quantities import Quantity
 from amd_backend.core.tuning import Planner, Variant, tuned
 from amd_backend.devices import Target
 

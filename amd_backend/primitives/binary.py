@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY
 from amd_backend.core import formula
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import BOOL, NUMERIC, DTypeLike
-from amd_backend.core.epilogue import Quantity
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.formula import Formula
 from amd_backend.core.function import Function, Out
@@ -14,6 +13,7 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_choice
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import BINARY, PostOp
+from amd_backend.core.quantities import Quantity
 from amd_backend.loops.maps.elementwise import ElementwiseOp, Inputs, Terms, add_operands
 
 

@@ -16,7 +16,7 @@ from amd_backend.core.dtypes import (
     DTypeLike,
     arithmetic_type,
 )
-from amd_backend.core.epilogue import Epilogue, Quantity
+from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
@@ -26,6 +26,7 @@ from amd_backend.core.options import as_flag, as_integers
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.promotion import IntegerRange
+from amd_backend.core.quantities import Quantity, as_group
 from amd_backend.core.tags import parse_tag
 from amd_backend.devices import Target
 from amd_backend.loops.maps import variants as maps
@@ -69,7 +70,7 @@ class ReorderOp(Op):
 
     @cached_property
     def epilogue(self) -> Epilogue:
-        group = _as_group(self.group, self.x, self.scales)
+        group = as_group(self.group, self.x, self.scales)
         return Epilogue(self.ports, self.compute_type, self.post_ops, self.scales, group)
 
     @cached_property
@@ -90,23 +91,6 @@ class ReorderOp(Op):
     def loop(self, target: Target) -> MapLoop:
         x = Operand.of("x", self.x, self.x.shape)
         return MapLoop.of(self, x, target, moves_bits=self.moves_bits, saturate=bool(self.saturate))
-
-
-def _as_group(group: Any, x: Layout, quantities: dict[str, Quantity]) -> tuple[int, ...]:
-    """A size for each axis. Like a shape that broadcasts, a short group leaves out the first."""
-    if group is None:
-        return ()
-    sizes, rank = as_integers("group", group), len(x.shape)
-    if len(sizes) > rank or min(sizes, default=1) < 1:
-        raise ValueError(
-            f"group is {sizes}; it must be up to {rank} positive sizes, one for each axis"
-        )
-    if all(quantity is None for quantity in quantities.values()):
-        raise ValueError(
-            f"group is {sizes}, but there is no scale or zero point for it to apply to"
-        )
-    padded = (1,) * (rank - len(sizes)) + sizes
-    return tuple(min(size, max(extent, 1)) for size, extent in zip(padded, x.shape, strict=True))
 
 
 class Reorder(PublicExecutor, op=ReorderOp):

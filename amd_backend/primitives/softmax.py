@@ -9,7 +9,6 @@ from dataclasses import KW_ONLY, replace
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
-from amd_backend.core.epilogue import Quantity
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
@@ -18,6 +17,7 @@ from amd_backend.core.options import as_axis, as_flag
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
+from amd_backend.core.quantities import Quantity
 from amd_backend.devices import Target
 from amd_backend.loops.reductions import plans
 from amd_backend.loops.reductions.geometry import Team, registers_for

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from amd_backend.core import formula
-from amd_backend.core.epilogue import Quantity
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix, View
 from amd_backend.core.ports import Ports
+from amd_backend.core.quantities import Quantity
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.norm import (
     INPUT_TYPES,

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from amd_backend.core.axes import count, logical_axes
 from amd_backend.core.dtypes import EIGHT_BIT, F32, DType, arithmetic_type, is_integer, value_range
-from amd_backend.core.epilogue import Quantity
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix, pack_for
 from amd_backend.core.options import as_axis, as_flag
 from amd_backend.core.ports import Ports
+from amd_backend.core.quantities import Quantity
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
