@@ -34,7 +34,11 @@ class _ThriftyLauncher(Launcher):
     """A plan takes a millisecond, so once the free ones are spent it waits for a shape to recur."""
 
     def __init__(self, plan: Callable[..., Any]) -> None:
-        super().__init__(plan, UNNAMED, strict=False)
+        def counted(*arguments: Any) -> Any:
+            self.free_plans -= 1
+            return plan(*arguments)
+
+        super().__init__(counted, UNNAMED, strict=False)
         self.free_plans = math.inf
         self._sightings: dict[int, int] = {}
         """The latest last. They go by hashes, since a key may hold a tensor of a subclass."""
@@ -48,7 +52,6 @@ class _ThriftyLauncher(Launcher):
             if len(self._sightings) > MAX_CACHED_CALLS:
                 self._sightings.pop(next(iter(self._sightings)), None)
             require(count >= CALLS_TO_REPAY_A_PLAN, "its shapes or options keep changing")
-        self.free_plans -= 1
         return super().first_call(key, arguments, tensors)
 
 

@@ -152,7 +152,8 @@ def reading_of(module: nn.Module) -> Reading:
         return reading
     if not (reading := next((r for r in (*_recent,) if r.holds(module)), None)):
         _recent.appendleft(reading := Reading(module))
-    _of_modules[module] = reading
+    if reading.formula or isinstance(module, HandWritten):  # another's guards may hold its module
+        _of_modules[module] = reading
     return reading
 
 

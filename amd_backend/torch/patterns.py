@@ -48,9 +48,11 @@ def merge(program: Program) -> Iterator[str]:
         options += [f"activation={a!r}" for a in activation]
         unfused = "; ".join(step.source for step in (*earlier, last))
         fits = f"{program.constant(_can_take_in)}({', '.join(t.name for t in (x, *residual))})"
+        # The guards prove that calling it only runs its forward, but Dynamo records the call.
+        callee = f"({module.name} if torch.compiler.is_compiling() else {module.name}.forward)"
         last.source = (
             f"if {' and '.join([*last.recheck, fits])}:\n"
-            f"    {last.name} = {module.name}.forward({x.name}, {', '.join(options)})\n"
+            f"    {last.name} = {callee}({x.name}, {', '.join(options)})\n"
             f"else: {unfused}; del {', '.join(step.name for step in earlier)}"
         )
         last.operation, last.inputs = _FUSED, (module, x, *residual)

@@ -112,6 +112,14 @@ def test_a_whole_graph(place, dynamic):
             torch.testing.assert_close(run.eval()(x), stock.eval()(x), rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.slow
+def test_an_exported_graph_names_a_fused_norm(host):
+    fused = abt.convert(Block(4, 4).eval(), fuse=True)
+    graph = torch.export.export(fused, (torch.randn(2, 4, 5, 5),), strict=True).graph
+    stacks = (node.meta.get("nn_module_stack", {}).values() for node in graph.nodes)
+    assert {"bn1", "bn2"} <= {path for stack in stacks for path, _ in stack}
+
+
 def test_tracers_see_pytorchs_operators(place):
     _, ours = with_converted(every_norm().to(place).eval())
     x, other = torch.randn(2, 4, 3, 6, 6, device=place)

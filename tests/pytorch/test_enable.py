@@ -257,6 +257,17 @@ def test_when_shapes_keep_changing_only_one_that_recurs_is_planned(place, monkey
     assert row.reasons == {"its shapes or options keep changing": 2 * calls}
 
 
+def test_calls_that_make_no_plan_spend_none(place, monkeypatch):
+    monkeypatch.setattr(dispatcher, "FREE_PLANS", {place.upper(): 2})
+    monkeypatch.setattr(dispatcher, "_launcher", dispatcher._launcher.__wrapped__)
+    x, weight = torch.randn(3, 8, device=place), torch.randn(8, device=place)
+    with abt.enable(device=place):
+        for _ in range(4):
+            functional.layer_norm(x[:0], (8,))
+            functional.layer_norm(x, (8,), weight, weight)
+    assert served() == {"native_layer_norm": 4}
+
+
 def test_planning_allocates_nothing(host):
     x = torch.randn(3, 5, 16, 16)
     with abt.enable(device="cpu"), torch.profiler.profile(profile_memory=True) as profile:

@@ -185,3 +185,10 @@ def test_reading_a_module_does_not_keep_it_alive():
     del module
     gc.collect()
     assert alive() is None
+
+
+def test_a_module_that_is_no_norm_is_not_kept_by_its_own_default_argument():
+    module = type("Thing", (Weighted,), {"forward": lambda m, x: m.activate(x)})(8)
+    module.activate = lambda x, m=module: x * m.weight
+    abt.convert(module)
+    assert module not in hand_written._of_modules
