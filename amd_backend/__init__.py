@@ -33,6 +33,7 @@ from amd_backend.primitives.layer_norm.functions import (
     rms_norm_forward,
 )
 from amd_backend.primitives.lrn import LrnBackward, LrnForward, lrn, lrn_backward, lrn_forward
+from amd_backend.primitives.matmul import Matmul, matmul
 from amd_backend.primitives.pool import PoolBackward, PoolForward, pool, pool_backward, pool_forward
 from amd_backend.primitives.prelu import PRelu, PReluBackward, prelu, prelu_backward
 from amd_backend.primitives.reduce import Reduce, reduce
@@ -59,6 +60,7 @@ __all__ = [
     "Layout",
     "LrnBackward",
     "LrnForward",
+    "Matmul",
     "PRelu",
     "PReluBackward",
     "Packed",
@@ -91,6 +93,7 @@ __all__ = [
     "lrn",
     "lrn_backward",
     "lrn_forward",
+    "matmul",
     "pool",
     "pool_backward",
     "pool_forward",

@@ -14,7 +14,17 @@ from amd_backend.core.function import FUNCTIONS
 from amd_backend.core.op import Op
 from amd_backend.core.tuning import Variant
 
-_LARGE: tuple[str, ...] = ("x", "a", "b", "condition", "arrays", "residual", "saved_x", "y")
+_LARGE: tuple[str, ...] = (
+    "x",
+    "a",
+    "b",
+    "condition",
+    "arrays",
+    "weights",
+    "residual",
+    "saved_x",
+    "y",
+)
 _LARGE += ("dy", "add_to_dx", "dx", "dresidual")
 
 

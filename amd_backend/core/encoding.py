@@ -150,8 +150,10 @@ class Module:
                 f"the operands need {len(self.arguments)} bytes to describe, and a launch carries "
                 f"{MAX_ARGUMENT_BYTES}: use fewer of them, or simpler strides"
             )
-        aliases = {"Real": step.compute_type, "Index": f"s{encoder.index_bits}", **encoder.aliases}
-        constants = {"THREADS": step.threads, **step.constants}
+        aliases = {"Real": step.compute_type, "Index": f"s{encoder.index_bits}", **step.types}
+        aliases |= encoder.aliases
+        shared = {"SHARED_BYTES": step.shared_bytes} if step.shared_bytes else {}
+        constants = {"THREADS": step.threads, **shared, **step.constants}
         lines = [f"using {name} = {ctype};" for name, ctype in aliases.items()]
         lines += [_constant(name, value) for name, value in constants.items()]
         checks = [

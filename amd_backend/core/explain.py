@@ -54,7 +54,10 @@ def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterat
 
 
 def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) -> Iterator[str]:
-    yield f"  types      {step.compute_type} arithmetic, {step.index_bits}-bit indices"
+    others = "".join(
+        f", {name} {kind.removeprefix('struct ')}" for name, kind in step.types.items()
+    )
+    yield f"  types      {step.compute_type} arithmetic, {step.index_bits}-bit indices{others}"
     for kernel, blocks in step.grid(target):
         yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads"
     for view in step.views:

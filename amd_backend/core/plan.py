@@ -27,6 +27,8 @@ class Launch(NamedTuple):
     """Blocks that each compute unit should hold at once. With fewer, the others wait."""
     prefetches: bool = False
     """Whether the kernel's loop loads its next tile before it works on this one."""
+    matrix_cores: bool = False
+    """Whether it multiplies by matrix instructions."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Kernels:
     launches: Sequence[Launch]
     largest_derived: int = 0
     """A bound on any integer that the kernels derive, if that can exceed all the arguments."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """Aliases that are compiled in, besides those of the operands."""
+    shared_bytes: int = 0
+    """The size of what the kernels take from `planned_shared_memory`."""
 
     def grid(self, target: Target) -> list[tuple[str, int]]:
         """The kernel and the number of blocks of each launch that has work to do."""

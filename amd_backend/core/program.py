@@ -63,7 +63,9 @@ class Program:
                 module = next(usual, None) or Module(step, self.target, misaligned)
                 holes = [(n // 8, *at) for n, place in module.holes if (at := locate(place))]
                 launches = step.grid(device.target), step.threads, module.arguments, holes
-                queues.append(device.prepare(Work(memsets, module.source, *launches)))
+                queues.append(
+                    device.prepare(Work(memsets, module.source, *launches, step.shared_bytes))
+                )
                 memsets = []
             else:
                 queues += [device.prepare(Work(memsets))] if memsets else []

@@ -4,7 +4,7 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cupy
@@ -46,6 +46,12 @@ class CupyGpu(GpuDevice):
     def current(self) -> Any:
         return cupy.cuda.Device(self.index)
 
+    def _blas_files(self) -> Sequence[str]:
+        try:
+            return [cupy.cuda.cublas.__file__]  # which CuPy loads only when it is first asked for
+        except ImportError:
+            return []
+
     def _compile(self, text: str) -> Any:
         # CuPy's cache key does not tell all AMD architectures apart, but it covers the text.
         code = f"// for {self._compiler_target}\n{text}"
@@ -55,14 +61,14 @@ class CupyGpu(GpuDevice):
         return module
 
     def _prepare(self, work: Work) -> Queue:
-        fills, source, grid, threads, blank, holes = work
-        index = self.index
+        fills, source, grid, threads, blank, holes, shared_bytes = work
+        index, shared_bytes = self.index, shared_bytes * (self.kind == "cuda")
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with self.current():
-            launches = [
-                (self.module(source).get_function(kernel).kernel.linear_launch, blocks * threads)
-                for kernel, blocks in grid
-            ]
+            kernels = [(self.module(source).get_function(name), blocks) for name, blocks in grid]
+            for kernel, _ in kernels if shared_bytes else ():
+                kernel.max_dynamic_shared_size_bytes = shared_bytes
+            launches = [(k.kernel.linear_launch, blocks * threads) for k, blocks in kernels]
 
         def queue(addresses: list[int], stream: int | None) -> None:
             if self._is_inherited:
@@ -83,7 +89,7 @@ class CupyGpu(GpuDevice):
                     handle = self.stream() if stream is None else stream
                     self._fill(addresses[slot] + offset, bits, words, handle)
                 for launch, all_threads in launches:
-                    launch(all_threads, arguments, 0, threads, chosen)
+                    launch(all_threads, arguments, shared_bytes, threads, chosen)
             except _RUNTIME_ERRORS as error:
                 raise self._launch_error(error) from error
             spares.append(spare)

@@ -35,6 +35,8 @@ class Work(NamedTuple):
     """Every launch's `struct Args`, with null for each address."""
     holes: Sequence[tuple[int, int, int]] = ()
     """For each address: which 64-bit word it is, its slot in the list, and the bytes to add."""
+    shared_bytes: int = 0
+    """Shared memory that NVIDIA gives at the launch. Elsewhere it is compiled in."""
 
 
 Queue = Callable[[list[int], int | None], None]

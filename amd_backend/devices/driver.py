@@ -128,7 +128,7 @@ class Cuda(Driver):
     }
 
     # Values of CUdevice_attribute: the compute capability's two parts, then as in a Target.
-    _ATTRIBUTES = (75, 76, 10, 16, 8, 82)
+    _ATTRIBUTES = (75, 76, 10, 16, 97, 82)
 
     def __init__(self) -> None:
         """There is one CUDA driver, which all libraries share."""

@@ -1,12 +1,17 @@
 """What every GPU device does, whether CuPy or PyTorch reaches it."""
 
+import contextlib
 import ctypes
+import functools
 import os
 import struct
 from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
+from amd_backend.devices.blas import Blas, Cublas, Hipblas
 from amd_backend.devices.device import Device, Memset, Queue, Work
 from amd_backend.devices.driver import Driver
 from amd_backend.devices.errors import BackendError
@@ -25,6 +30,7 @@ class GpuDevice(Device):
 
     def __init__(self, driver: Driver, index: int) -> None:
         self.product, target, self._compiler_target = driver.properties(index)
+        target = replace(target, find_blas=functools.cache(self._find_blas))
         super().__init__(f"{driver.kind}:{index}", target)
         self.kind, self.index, self.driver = driver.kind, index, driver
         self.runtime = driver.file.resolve()
@@ -41,6 +47,21 @@ class GpuDevice(Device):
     def runtime_version(self) -> str:
         name = "HIP" if self.kind == "rocm" else "CUDA driver"
         return f"{name} {'.'.join(map(str, self.driver.version))} in {self.runtime}"
+
+    def _find_blas(self) -> Blas | str:
+        kind = Hipblas if self.kind == "rocm" else Cublas
+        found = kind.find(self._blas_files(), self._for_blas)
+        return found or f"{self.library} has loaded no {kind.name}"
+
+    @abstractmethod
+    def _blas_files(self) -> Sequence[str]:
+        """The library's own modules that link to its BLAS."""
+
+    @contextlib.contextmanager
+    def _for_blas(self, stream: int | None) -> Iterator[int]:
+        self.check_process()
+        with self.current():
+            yield self.stream() if stream is None else stream
 
     def check_compiler(self) -> None:
         """Raises a BackendError, with the remedy, unless kernels can be built and loaded."""

@@ -1,6 +1,9 @@
 """All that planning knows about hardware."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from amd_backend.devices.blas import Blas
 
 MAX_THREADS = 1024
 # HIP counts a launch's threads in 32 bits, and wraps round silently.
@@ -8,6 +11,10 @@ MAX_BLOCKS = (2**32 - 1) // MAX_THREADS
 
 Tuning = frozenset[tuple[str, int]]
 """The name and value of each setting that is not at its default: see core/tuning.py."""
+
+
+def _no_blas() -> str:
+    return "the host has no vendor's BLAS"
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Target:
     """32-bit registers in a compute unit, shared by the threads that are resident on it."""
     max_blocks: int = MAX_BLOCKS
     tuning: Tuning = frozenset()
+    find_blas: Callable[[], Blas | str] = field(default=_no_blas, compare=False, repr=False)
+    """Gives the vendor's BLAS, which may take a second to load, or the reason why there is none."""
 
     @property
     def is_amd(self) -> bool:
@@ -43,7 +52,7 @@ TARGETS = {
         Target("gfx1100", 32, 96, 64 * _KIB, 96 * _KIB),  # RX 7900 XTX
         Target("gfx1151", 32, 40, 64 * _KIB, 96 * _KIB),  # Strix Halo
         Target("gfx1201", 32, 64, 64 * _KIB, 96 * _KIB),  # RX 9070 XT
-        Target("sm_90", 32, 132, 48 * _KIB, 64 * _KIB),  # H100
+        Target("sm_90", 32, 132, 227 * _KIB, 64 * _KIB),  # H100
     )
 }
 # The smallest register file among current GPUs, whatever a runtime reports.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,11 @@ from amd_backend.devices.driver import Cuda, Driver, Hip
 from amd_backend.devices.errors import BackendError
 from amd_backend.devices.gpu import GpuDevice, argument_buffer
 from amd_backend.devices.rtc import RuntimeCompiler
+from amd_backend.devices.source import Source
 
 _FIRST_TORCH = (2, 8)
 _INVALID_CONTEXT = 201
+_MAX_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _LIBRARIES = Path(torch.__file__).with_name("lib")
 _pointer: Callable[[int], Any] = c_void_p.from_param  # quicker to pass than a c_void_p
 
@@ -68,18 +70,22 @@ class TorchGpu(GpuDevice):
             self.driver.make_current(self.index)
             yield
 
+    def _blas_files(self) -> Sequence[str]:
+        return [torch._C.__file__]
+
     def _compile(self, text: str) -> tuple[c_void_p, bytes]:
         code = _compiler().compile(text, self._compiler_target)
         with self.current():
             return self.driver.handle("ModuleLoadData", code), code  # HIP may read the code later
 
     def _prepare(self, work: Work) -> Queue:
-        fills, source, grid, threads, blank, holes = work
+        fills, source, grid, threads, blank, holes, shared_bytes = work
+        shared_bytes *= self.kind == "cuda"
         index, driver, current_gpu = self.index, self.driver, torch._C._cuda_getDevice
         has_others = torch.cuda.device_count() > 1
         memset, launch = driver.function("MemsetD32Async"), driver.function("LaunchKernel")
         memsets = [(*fill[:3], c_size_t(fill.words)) for fill in fills]
-        launches = [(self._kernel(self.module(source)[0], name), blocks) for name, blocks in grid]
+        launches = [(self._kernel(source, name, shared_bytes), blocks) for name, blocks in grid]
         spares: deque[tuple[memoryview, Any]] = deque()
 
         def queue(addresses: list[int], stream: int | None) -> None:
@@ -101,16 +107,19 @@ class TorchGpu(GpuDevice):
                 if status := memset(*fill):
                     self._recover("MemsetD32Async", fill, status)
             for kernel, blocks in launches:
-                call = kernel, blocks, 1, 1, threads, 1, 1, 0, handle, arguments, None
+                call = kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, handle, arguments, None
                 if status := launch(*call):
                     self._recover("LaunchKernel", call, status)
             spares.append(spare)
 
         return queue
 
-    def _kernel(self, module: c_void_p, name: str) -> Any:
+    def _kernel(self, source: Source, name: str, shared_bytes: int) -> Any:
+        module, _ = self.module(source)
         with self.current():
             function = self.driver.handle("ModuleGetFunction", module, name.encode())
+            if shared_bytes:
+                self.driver.call("FuncSetAttribute", function, _MAX_SHARED_BYTES, shared_bytes)
         return _pointer(function.value or 0)
 
     def _recover(self, function: str, arguments: tuple[Any, ...], status: int) -> None:

@@ -11,6 +11,7 @@ from amd_backend.reference.eltwise import eltwise, eltwise_backward
 from amd_backend.reference.group_norm import group_norm_backward, group_norm_forward
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
 from amd_backend.reference.lrn import lrn_backward, lrn_forward
+from amd_backend.reference.matmul import matmul
 from amd_backend.reference.pool import pool_backward, pool_forward
 from amd_backend.reference.post_ops import epilogue
 from amd_backend.reference.prelu import prelu, prelu_backward
@@ -35,6 +36,7 @@ __all__ = [
     "layer_norm_forward",
     "lrn_backward",
     "lrn_forward",
+    "matmul",
     "pack",
     "pool_backward",
     "pool_forward",

@@ -40,6 +40,10 @@ struct SelectOp;
 template <class Result>
 struct SumOp;
 
+// For tiles/factor.h.
+template <bool ACROSS, bool IN_PACKS, bool EARLY, class Values, class Scale, class ZeroPoint>
+struct Factor;
+
 template <class A, class B>
 constexpr bool same_type = false;
 template <class A>

@@ -89,6 +89,18 @@ DEVICE T& shared_memory() {
   return storage;
 }
 
+// The same for a T of the size that the plan states, which may be all of the target's budget. NVIDIA
+// gives more than 48 KiB only at the launch.
+template <class T>
+DEVICE T& planned_shared_memory() {
+#ifdef ON_NVIDIA
+  extern __shared__ __align__(128) u8 planned_bytes[];
+  return *reinterpret_cast<T*>(planned_bytes);
+#else
+  return shared_memory<T>();
+#endif
+}
+
 // Hints for compilers, which change no value.
 
 // hipRTC 6 can lose track of a pointer inside a struct, and then uses slower flat accesses.
@@ -152,6 +164,34 @@ DEVICE void shared_memory_barrier() {
 #endif
 }
 
+// Orders one wave's own accesses to shared memory.
+DEVICE void wave_barrier() {
+#ifdef ON_AMD
+  __builtin_amdgcn_wave_barrier();  // LDS serves a wave in order, so only the compiler needs telling
+  asm volatile("" : : : "memory");
+#elif defined(ON_NVIDIA)
+  __syncwarp();
+#else
+  __shfl_xor(0, 0);
+#endif
+}
+
+// Four of the eight bytes of `low` and `high`. Each hexadecimal digit of CHOICE is the number of one.
+template <u32 CHOICE>
+DEVICE u32 select_bytes(u32 low, u32 high) {
+#ifdef ON_AMD
+  constexpr u32 PAIRS = (CHOICE | CHOICE << 8) & 0x00ff00ff;
+  return __builtin_amdgcn_perm(high, low, (PAIRS | PAIRS << 4) & 0x0f0f0f0f);
+#elif defined(ON_NVIDIA)
+  return __byte_perm(low, high, CHOICE);
+#else
+  const auto byte = [both = u64(high) << 32 | low](u32 n) { return u32(both >> n % 8 * 8 & 255); };
+  return byte(CHOICE) | byte(CHOICE >> 4) << 8 | byte(CHOICE >> 8) << 16 | byte(CHOICE >> 12) << 24;
+#endif
+}
+
+DEVICE u32 upper_halves(u32 low, u32 high) { return select_bytes<0x7632>(low, high); }
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 DEVICE f32 inverse_root(f32 x) { return rsqrtf(x); }
@@ -209,8 +249,6 @@ DEVICE void store_streaming(Quad* to, Quad quad) {
     asm(instruction ".rn.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); \
     return a;                                                  \
   }
-
-DEVICE u32 upper_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x7632); }
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_NAN_EXTREMES
@@ -279,8 +317,6 @@ DEVICE f32 rough_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE f32 rough_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE f32 rough_root(f32 x) { return __builtin_amdgcn_sqrtf(x); }
 
-DEVICE u32 upper_halves(u32 low, u32 high) { return __builtin_amdgcn_perm(high, low, 0x07060302); }
-
 #else
 
 DEVICE u32 shuffle_word(u32 word, int mask) { return __shfl_xor(word, mask); }
@@ -289,8 +325,6 @@ DEVICE f32 flush_denormal(f32 x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE f32 rough_reciprocal(f32 x) { return flush_denormal(1 / flush_denormal(x)); }
 DEVICE f32 rough_exp2(f32 x) { return flush_denormal(exp2f(x)); }
 DEVICE f32 rough_root(f32 x) { return sqrtf(flush_denormal(x)); }
-
-DEVICE u32 upper_halves(u32 low, u32 high) { return low >> 16 | (high & 0xffff0000); }
 
 #endif
 

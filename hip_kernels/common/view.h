@@ -17,6 +17,7 @@ struct At {
 template <class T, Access ACCESS, class Outer, class Inner>
 struct View {
   using Element = T;
+  static constexpr bool IS_VECTOR = ACCESS == VECTOR;
   static constexpr int PER_BYTE = is_nibble<T> ? 2 : 1;
   template <int N>
   using Stored = Pack<T, (N + PER_BYTE - 1) / PER_BYTE>;

@@ -1,0 +1,1 @@
+"""Products on the matrix cores: the planning that matmul and its kin share."""

@@ -1,0 +1,69 @@
+"""How a product's sums reach its result: straight from its kernel, or by way of scratch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from amd_backend.core.axes import IndexMap, ceil_div
+from amd_backend.core.formula import CARRIED
+from amd_backend.core.layout import Digit
+from amd_backend.core.operands import Divisor, Place, View, pack_for, temporary
+from amd_backend.core.plan import Kernels, Launch
+from amd_backend.loops.tiles.product import Product
+from amd_backend.loops.tiles.tuning import TileTuning
+
+
+class Destination(NamedTuple):
+    output: Mapping[str, Any]
+    pack: int
+    then: list[Kernels]
+
+
+def destination(product: Product, parts: int, in_packs: bool = True) -> Destination:
+    """For a kernel that sums k in so many parts."""
+    if parts == 1:
+        pack = _result_pack(product) if in_packs else 1
+        return Destination(product.output(pack), pack, [])
+    element, (batches, rows, columns) = product.op.compute_type, product.sizes
+    pack = pack_for(element, 0)
+    pack = pack if in_packs and columns % pack == 0 else 1
+    place = sums_in_scratch(product, parts)
+    sums = _dense(product, place, parts * batches * rows, columns, pack)
+    return Destination(
+        {"y": sums, "epilogue": {"first": CARRIED}}, pack, [finish(product, place, parts)]
+    )
+
+
+def sums_in_scratch(product: Product, parts: int) -> Place:
+    return temporary("sums", parts * math.prod(product.sizes) * product.op.compute_type.itemsize)
+
+
+def finish(product: Product, place: Place, parts: int) -> Kernels:
+    """Adds the parts, which are row-major in the compute type, and stores the result.
+
+    There are several only if the result is small, and then each element needs a thread.
+    """
+    tuning, size = TileTuning.of(product.target), math.prod(product.sizes)
+    pack, unroll = (_result_pack(product), 1) if parts == 1 else (1, tuning.finish_parts)
+    arguments = {
+        "output": product.output(pack),
+        "parts": _dense(product, place, parts, size, pack),
+        "part_count": parts,
+        "count": size,
+        "columns": Divisor(product.sizes[2]),
+    }
+    launch = Launch("finish_product", ceil_div(size, pack * tuning.finish_threads))
+    rest = product.op.compute_type, {"VEC": pack, "UNROLL": unroll}, arguments, [launch]
+    return Kernels("tiles/finish.hip", tuning.finish_threads, *rest)
+
+
+def _result_pack(product: Product) -> int:
+    """The widest or none, so that odd sizes share a kernel."""
+    pack = pack_for(product.result.element, 0)
+    whole = product.sizes[2] % pack == 0 and product.output(pack)["y"].access == "VECTOR"
+    return pack if whole else 1
+
+
+def _dense(product: Product, place: Place, outer: int, inner: int, pack: int) -> View:
+    maps = IndexMap((Digit(outer, inner),)), IndexMap((Digit(inner, 1),))
+    return View(place, product.op.compute_type, *maps, pack)

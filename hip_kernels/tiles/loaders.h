@@ -1,0 +1,164 @@
+// Loaders bring a factor's LINES lines to shared memory, DEPTH values of k at a time.
+//
+// There, a line is always contiguous, in the Input type, with zeros past the end of k. `fetch` starts
+// on the next values, and `publish` finishes writing those. Neither has a load in a branch.
+#pragma once
+#include "tiles/factor.h"
+
+constexpr int QUAD = 16 / sizeof(Input);  // values in 16 bytes
+constexpr int LINE_QUADS = DEPTH / QUAD;
+static_assert(LINE_QUADS == 4 || LINE_QUADS == 8, "a line has 64 or 128 bytes");
+
+// Where a line's quad is. The same quad of 8 adjacent lines covers all the banks.
+DEVICE u32 swizzled(u32 line, u32 quad) {
+  return line * LINE_QUADS + (quad ^ line / (8 / LINE_QUADS) % LINE_QUADS);
+}
+
+DEVICE Index before(Index end, Index i) { return i < end ? i : end - 1; }
+
+// QUAD elements in registers, as they were loaded: at once, or else one by one.
+template <class AFactor, bool AT_ONCE = AFactor::WHOLE_PACKS>
+struct Held {
+  using Offsets = Vec<Index, 1>;
+  typename AFactor::template Stored<QUAD> pack;
+
+  // From index(i), the inner index of element i, which must stay within the array.
+  template <class Indices>
+  DEVICE static Offsets offsets(const AFactor& factor, Indices index) {
+    return {{factor.values.inner(index(QUAD - 1) - (QUAD - 1))}};
+  }
+  DEVICE void load(const AFactor& factor, Index outer, const Offsets& inner) {
+    pack = factor.template load<QUAD>(outer + inner[0]);
+  }
+  DEVICE auto stored() const { return pack; }
+};
+
+template <class AFactor>
+struct Held<AFactor, false> {
+  using Offsets = Vec<Index, QUAD>;
+  using Element = typename AFactor::Element;
+  using Bits = Unsigned<sizeof(Element)>;
+  // A register each, because packing them would wait for the loads.
+  Vec<Unsigned<max_of<4, sizeof(Element)>>, QUAD> items;
+
+  template <class Indices>
+  DEVICE static Offsets offsets(const AFactor& factor, Indices index) {
+    return vec_of<QUAD>([&](int i) { return factor.values.inner(index(i)); });
+  }
+  DEVICE void load(const AFactor& factor, Index outer, const Offsets& inner) {
+    UNROLLED for (int i = 0; i < QUAD; ++i) {
+      items[i] = bit_cast<Bits>(factor.values.element(outer + inner[i]));
+    }
+  }
+  DEVICE auto stored() const {
+    const auto item = [&](int i) { return bit_cast<Element>(Bits(items[i])); };
+    return AFactor::stored(pack_of(vec_of<QUAD>(item)));
+  }
+};
+
+// The first `count` values, and then zeros. Unless PARTLY, the count is none or all.
+template <bool PARTLY>
+DEVICE Quad first_of(const Pack<Input, QUAD>& values, Index count) {
+  const int bytes = (count < 0 ? 0 : count < QUAD ? count : QUAD) * sizeof(Input);
+  return bit_cast<Quad>(vec_of<4>([&](int i) {
+    const int left = bytes - 4 * i;
+    if constexpr (PARTLY) return values.words[i] & (left > 3 ? ~0u : left > 0 ? (1u << 8 * left) - 1 : 0);
+    else return count > 0 ? values.words[i] : 0;
+  }));
+}
+
+// For packs along k. A thread has the same quad of several lines.
+template <class AFactor, int LINES>
+struct LineLoader {
+  // Whether it copies straight to shared memory, without waiting and without registers.
+  static constexpr bool COPIES = ASYNC_COPIES && AFactor::IS_INPUT && AFactor::WHOLE_PACKS;
+  static constexpr int AT_ONCE = THREADS / LINE_QUADS, LOADS = max_of<1, LINES / AT_ONCE>;
+
+  const AFactor& factor;
+  Index batch, first_line;
+  Index k, end;  // where the next fetch starts
+  Vec<Index, LOADS> outer = vec_of<LOADS>([&](int i) { return factor.values.outer(line(i)); });
+  Held<AFactor> held[LOADS];
+
+  // Threads that are left over do the work of others again.
+  DEVICE static u32 slot(int i) { return (threadIdx.x / LINE_QUADS + i * AT_ONCE) % LINES; }
+  DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
+  DEVICE Index line(int i) const { return factor.line(batch, first_line + slot(i)); }
+
+  DEVICE void fetch(Quad* stage) {
+    const Index first = k + quad() * QUAD;
+    const auto inner = Held<AFactor>::offsets(factor, [&](int e) { return before(end, first + e); });
+    if constexpr (COPIES) {
+      UNROLLED for (int i = 0; i < LOADS; ++i) {
+        const auto* from = factor.values.address(outer[i] + inner[0]);
+        if (k < end) start_copy(stage + swizzled(slot(i), quad()), from, first < end);
+      }
+    } else {
+      UNROLLED for (int i = 0; i < LOADS; ++i) held[i].load(factor, outer[i], inner);
+    }
+    k += DEPTH;
+  }
+
+  DEVICE void publish(Quad* stage) const {
+    if constexpr (!COPIES) {
+      const Index first = k - DEPTH + quad() * QUAD;
+      UNROLLED for (int i = 0; i < LOADS; ++i) {
+        const auto place = [&](int e) { return At{line(i), before(end, first + e)}; };
+        const auto values = factor.template input<QUAD>(held[i].stored(), place);
+        stage[swizzled(slot(i), quad())] = first_of<!AFactor::WHOLE_PACKS>(values, end - first);
+      }
+    }
+  }
+};
+
+// For packs across the lines. A thread loads patches of QUAD lines by PATCH values of k, and
+// transposes them in registers. Adjacent threads go along k, so that their writes do not collide.
+template <class AFactor, int LINES>
+struct TransposingLoader {
+  static constexpr bool COPIES = false;
+  static constexpr int LOADS = LINES * LINE_QUADS / THREADS;
+  static constexpr int PATCH = min_of<QUAD, max_of<LOADS, max_of<1, QUAD / 4>>>;
+  static constexpr int PATCHES = max_of<1, LOADS / PATCH>, ALONG_K = DEPTH / PATCH;
+  using Offsets = typename Held<AFactor>::Offsets;
+
+  const AFactor& factor;
+  Index batch, first_line;
+  Index k, end;
+  Vec<Offsets, PATCHES> inner = vec_of<PATCHES>([&](int p) {
+    return Held<AFactor>::offsets(factor, [&](int e) { return line(p, e); });
+  });
+  Held<AFactor> held[PATCHES][PATCH];
+
+  DEVICE static u32 slot(int p) { return (threadIdx.x + p * THREADS) / ALONG_K * QUAD % LINES; }
+  DEVICE static u32 first_k() { return threadIdx.x % ALONG_K * PATCH; }
+  DEVICE Index line(int p, int e) const { return factor.line(batch, first_line + slot(p) + e); }
+
+  DEVICE void fetch(Quad*) {
+    UNROLLED for (int i = 0; i < PATCH; ++i) {
+      const Index outer = factor.values.outer(before(end, k + first_k() + i));
+      UNROLLED for (int p = 0; p < PATCHES; ++p) held[p][i].load(factor, outer, inner[p]);
+    }
+    k += DEPTH;
+  }
+
+  DEVICE void publish(Quad* stage) const {
+    using Bits = Unsigned<sizeof(Input)>;
+    const Index first = k - DEPTH + first_k();
+    UNROLLED for (int p = 0; p < PATCHES; ++p) {
+      const auto patch = vec_of<PATCH>([&](int i) {
+        const auto place = [&](int e) { return At{line(p, e), before(end, first + i)}; };
+        const auto values = factor.template input<QUAD>(held[p][i].stored(), place);
+        return bit_cast<Vec<Bits, QUAD>>(first_of<false>(values, end - first - i));
+      });
+      UNROLLED for (int e = 0; e < QUAD; ++e) {
+        Quad* quad = stage + swizzled(slot(p) + e, first_k() / QUAD);
+        reinterpret_cast<Pack<Bits, PATCH>*>(quad)[first_k() % QUAD / PATCH] =
+            pack_of(vec_of<PATCH>([&](int i) { return patch[i][e]; }));
+      }
+    }
+  }
+};
+
+template <class AFactor, int LINES>
+using Loader =
+    Conditional<AFactor::ACROSS, TransposingLoader<AFactor, LINES>, LineLoader<AFactor, LINES>>;
