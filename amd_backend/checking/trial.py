@@ -168,7 +168,8 @@ class Trial:
             function = record.function if arguments.pop("training", True) else record.inference
             returned = function(**arguments)
             main, rest = returned if isinstance(returned, tuple) else (returned, returned)
-            results = {name: getattr(rest, name, arguments.get(name)) for name in self.results}
+            given = arguments | (out if isinstance(out := arguments.get("out"), dict) else {})
+            results = {name: getattr(rest, name, given.get(name)) for name in self.results}
             return results | {record.main_result: getattr(main, record.main_result, main)}
         forward, memory = self._forward
         _, saved = forward.record.function(**forward.keywords(lambda port: memory[port].array))

@@ -121,6 +121,11 @@ def value_range(element: DType) -> tuple[float, float]:
     return float(info(element.numpy).min), float(info(element.numpy).max)
 
 
+def smallest_normal(element: DType) -> float:
+    info: Any = ml_dtypes.finfo
+    return float(info(element.numpy).smallest_normal)
+
+
 def integer_range(element: DType) -> tuple[int, int]:
     info: Any = ml_dtypes.iinfo
     return int(info(element.numpy).min), int(info(element.numpy).max)

@@ -196,6 +196,7 @@ class Function:
             if any(step.kind == "sum" for step in steps) and self._main_result not in out:
                 raise ValueError("post_ops has a sum, which adds what out holds; give out")
         op = self.op_type(**fields, **options, **self.fixed)
+        op.ports.require_unreturned_in_out()
 
         device = common_device({label: description[0] for label, description in described.items()})
         device.check_process()

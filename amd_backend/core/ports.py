@@ -35,6 +35,8 @@ class Ports:
         self.results: dict[str, Layout] = {}
         self.produced: dict[str, str] = {}
         """The port of each array that a function allocates, by the name that `out` has for it."""
+        self.unreturned: list[str] = []
+        """The results that a function has no way to return, so that its `out` must name them."""
         self.written: set[str] = set()
         self._optional: set[str] = set()
         self.post_ops: tuple[PostOp, ...] = ()
@@ -139,6 +141,14 @@ class Ports:
         if unknown := [name for name in self._out if name not in self.produced]:
             known = ", ".join(self.produced)
             raise ValueError(f"out names {unknown[0]!r}; the results of this call are {known}")
+
+    def require_unreturned_in_out(self) -> None:
+        if missing := [name for name in self.unreturned if name not in self._out]:
+            name, shape = missing[0], self.results[self.produced[missing[0]]].shape
+            raise ValueError(
+                f"{name} is a result, but this call has no way to return it; give "
+                f'out={{"{name}": array}}, with an array of shape {shape}'
+            )
 
     def mark_written(self, name: str) -> None:
         layout = self.layouts[name]

@@ -131,7 +131,7 @@ CASES = [
     case(ValueError, "dst_scale is 0", lambda a: ab.reorder(a.x, dst_scale=0, out=a.out)),
     case(ValueError, "src_scale is nan", lambda a: ab.rms_norm(a.x, src_scale=np.nan, out=a.out)),
     case(TypeError, "src_zero_point is a list", lambda a: ab.reorder(a.x, src_zero_point=[1])),
-    case(TypeError, "dst_scale is a str", lambda a: ab.reorder(a.x, dst_scale="dynamic")),
+    case(TypeError, "src_scale is a str", lambda a: ab.reorder(a.x, src_scale="dynamic")),
     case(TypeError, "saturate is 'no'", lambda a: ab.reorder(a.x, saturate="no", out=a.out)),
     case(TypeError, "give an 8-bit dtype", lambda a: ab.rms_norm_forward(a.x, dst_scale="dynamic")),
     case(

@@ -40,6 +40,7 @@ IN_SLICES = (
     "in_turns",
     "into_slices",
     "through_a_temporary",
+    "scales_then_map",
     "in_two_halves",
     "gradient_in_two_halves",
 )

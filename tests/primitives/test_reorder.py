@@ -1,9 +1,11 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend import reference
 from tests.support import BF16, FLOATS, check, get, normal, put
 
 
@@ -90,3 +92,115 @@ def test_a_group_by_hand(device):
     )
     y = ab.reorder(x, dtype="f32", src_scale=scales, src_zero_point=0.5, group=(1, 2))
     assert get(device, y).tolist() == [[0.5, 0.5, 1, 1, 1.5], [2, 2, 2.5, 2.5, 3]]
+
+
+def quantized(device, x, scale_shape, scale_type=np.float32, **options):
+    """x's dynamic scales, and what comes back from its quantized form."""
+    scales = put(device, np.zeros(scale_shape, scale_type))
+    y = ab.reorder(put(device, x), dst_scale="dynamic", out={"dst_scale": scales}, **options)
+    inverse = {"src_zero_point": options.get("dst_zero_point"), "group": options.get("group")}
+    back = ab.reorder(y, dtype="f32", src_scale=scales, **inverse)
+    return get(device, scales).astype(np.float64), get(device, back)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero_point", "top", "scale_type"),
+    [("s4", None, 7, np.float16), ("u4", 8, 7, np.float32), ("s8", None, 127, BF16)],
+)
+def test_dynamic_scales_bring_weights_back(device, dtype, zero_point, top, scale_type):
+    x = normal(24, 328, dtype=BF16).T
+    options = {"layout": "ba", "dtype": dtype, "dst_zero_point": zero_point, "group": (128, 1)}
+    scales, back = quantized(device, x, (3, 24), scale_type, **options)
+    exact = x.astype(np.float64)
+    largest = np.stack([abs(exact[k : k + 128]).max(0) for k in (0, 128, 256)])
+    np.testing.assert_allclose(scales, largest / top, ml_dtypes.finfo(scale_type).eps)
+    assert (abs(back - exact) <= 0.5001 * scales.repeat(128, 0)[:328]).all()
+
+    out = {"dst_scale": np.zeros((3, 24), scale_type)}
+    options.pop("layout")
+    expected = reference.reorder(x, dst_scale="dynamic", out=out, **options)
+    assert np.array_equal(scales, expected["dst_scale"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "x=f32:21x100 dtype=f8_e4m3 saturate=False out.dst_scale=f64:21x1:-3,1",
+        "x=f64:21x104 dtype=s8 out.dst_scale=f32:104",
+        "x=f16:90000 dtype=s8 out.dst_scale=bf16:",
+        "x=f32:21x100 dtype=s4 group=4,7 src_scale=f32:6x1 out.dst_scale=f16:6x15:Ab4a",
+        "x=s4:21x100:Ba24b dtype=u8 group=8,32 post_ops=add(f32:100) out.dst_scale=f32:1x4",
+        "x=s8:40x48 out=@x dtype=s8 post_ops=sum(0.5,3) out.dst_scale=f32:40x1",
+        "x=f32: dtype=s8 out.dst_scale=f32:",
+        "x=f32:0x5 dtype=s8 out.dst_scale=f32:0x1",
+        "x=f32:5x0 dtype=s8 out.dst_scale=f32:5x1",
+        "x=f32:5x0 dtype=s4 group=2,32 out.dst_scale=f32:3x0",
+    ],
+)
+def test_dynamic_scales_of_any_shape(device, arguments):
+    assert check(f"reorder dst_scale=dynamic {arguments}", device).ratio <= 1
+
+
+@pytest.mark.parametrize("scale_type", [np.float32, np.float16, BF16])
+def test_dynamic_scales_at_the_ends_of_the_range(device, scale_type):
+    x = np.array([[0, -0.0], [1e-44, 0], [1, np.nan], [1, np.inf], [1e9, 65504], [1, -127]], "f4")
+    scales, back = quantized(device, x, (6, 1), scale_type, dtype="s8")
+    info = ml_dtypes.finfo(scale_type)
+    expected = [1, float(info.smallest_normal), np.nan, np.inf, min(1e9 / 127, float(info.max)), 1]
+    np.testing.assert_allclose(scales[:, 0], expected, float(info.eps))
+    assert back[[0, 1, 5]].tolist() == [[0, 0], [0, 0], [1, -127]]
+    if scale_type is np.float16:
+        assert back[4].tolist() == [127 * 65504, 65504]
+
+
+def test_a_16_bit_dynamic_scale_lets_nothing_saturate(device):
+    x = np.linspace(255, 510, 1000, dtype=np.float32)[:, None]
+    scales, back = quantized(device, x, x.shape, BF16, dtype="u8")
+    assert (abs(back - x) <= 0.5001 * scales).all()
+
+
+def test_dynamic_scales_follow_the_post_ops(device):
+    """What a short group lacks must not count as post_ops(0)."""
+    x = np.array([[-9, -11, -100, -137, -10]], np.float32)
+    options = {"dtype": "s8", "group": (2,), "post_ops": [ab.post.binary("add", 10)]}
+    scales, _ = quantized(device, x, (1, 3), **options)
+    assert scales.tolist() == [[np.float32(1 / 127), 1, 1]]
+
+
+def test_dynamic_scales_are_a_result_of_the_executor(host):
+    x = normal(6, 300)
+    for group, shape in ((None, (6, 1)), ((128,), (6, 3))):
+        options = {"dtype": "s8", "dst_scale": "dynamic", "group": group}
+        executor = ab.Reorder(ab.Layout.of(x), device=host, **options)
+        assert executor.results["dst_scale"] == ab.Layout(shape, "f32")
+    y, scales = np.empty(x.shape, np.int8), np.empty(shape, np.float32)
+    executor.execute(x, y=y, dst_scale=scales)
+    assert np.array_equal(y, ab.reorder(x, dtype="s8", dst_scale=scales, group=group))
+    assert "scales_then_map" in ab.explain(ab.reorder, x, **options, out={"dst_scale": scales})
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "options"),
+    [
+        (ValueError, r"no way to return it.* shape \(4, 1\)", {"out": None}),
+        (ValueError, r"no way to return it.* shape \(4, 3\)", {"out": None, "group": (3,)}),
+        (ValueError, "dst_scale is 'auto'", {"dst_scale": "auto"}),
+        (ValueError, "out names 'dst_scale'", {"dst_scale": 2}),
+        (TypeError, "give an 8-bit or 4-bit dtype", {"dtype": "f16"}),
+        (TypeError, "has type s8", {"out": {"dst_scale": np.zeros((4, 1), np.int8)}}),
+        (ValueError, r"must broadcast to \(2, 8\)", {"group": (2, 1)}),
+        (TypeError, "dst_zero_point is not a number", {"dst_zero_point": np.zeros(8)}),
+        (TypeError, "dst_zero_point is not a number", {"dst_zero_point": "dynamic"}),
+        (ValueError, "less than 127", {"dst_zero_point": 127}),
+    ],
+)
+def test_bad_dynamic_scales(host, error, message, options):
+    usual = {"dtype": "s8", "dst_scale": "dynamic", "out": {"dst_scale": normal(4, 1)}}
+    with pytest.raises(error, match=message):
+        ab.reorder(normal(4, 8), **usual | options)
+
+
+def test_dynamic_scales_may_not_lie_in_x(host):
+    x = normal(4, 8)
+    with pytest.raises(ValueError, match="overlaps x"):
+        ab.reorder(x, dtype="s8", dst_scale="dynamic", out={"dst_scale": x[:, :1]})

@@ -9,9 +9,9 @@ from amd_backend.checking.dice import FLOAT_NAMES, Dice, Shape
 from amd_backend.checking.outcome import Expectations, Outcome
 from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
-from amd_backend.core.dtypes import CONVERTIBLE, arithmetic_type
+from amd_backend.core.dtypes import CONVERTIBLE, arithmetic_type, as_dtype, value_range
 from amd_backend.primitives import reorder as functions
-from amd_backend.reference.reorder import ungrouped
+from amd_backend.reference.reorder import dynamic_scale, largest_sharing, ungrouped
 
 _QUANTITIES = ("src_scale", "src_zero_point", "dst_scale", "dst_zero_point")
 
@@ -28,17 +28,44 @@ _EVERY_BINARY = (
 
 def _expect(call: Outcome) -> Expectations:
     call |= {n: ungrouped(call.get(n), call.get("group"), call["x"].shape) for n in _QUANTITIES}
-    moves_bits = call.executor.plan.kernels[0].constants["MOVES_BITS"]
-    y = Expected(call["x"])
+    moves_bits = call.executor.plan.kernels[-1].constants["MOVES_BITS"]
+    results = {}
+    if "dst_scale" in call.got:
+        results["dst_scale"] = _dynamic_scales(call)
+        call["dst_scale"] = ungrouped(call.got["dst_scale"], call.get("group"), call["x"].shape)
+    saturates = call.get("saturate", True) and not moves_bits
+    return {**results, "y": _result(call)._replace(saturates=saturates)}
+
+
+def _result(call: Outcome) -> Expected:
     if not call.get("post_ops"):
-        y = Expected(_step_by_step(call), exact=True)
-    else:
-        if call["src_zero_point"] is not None:
-            y = call.binary("add", y, -call["src_zero_point"])
-        y = call.stored(y)["y"]
-        if call["dst_zero_point"] is not None:
-            y = call.binary("add", y, call["dst_zero_point"])
-    return {"y": y._replace(saturates=call.get("saturate", True) and not moves_bits)}
+        return Expected(_step_by_step(call), exact=True)
+    y = Expected(call["x"])
+    if call["src_zero_point"] is not None:
+        y = call.binary("add", y, -call["src_zero_point"])
+    y = call.stored(y)["y"]
+    return y if call["dst_zero_point"] is None else call.binary("add", y, call["dst_zero_point"])
+
+
+def _dynamic_scales(call: Outcome) -> Expected:
+    y, scales = call.executor.results["y"], call.executor.results["dst_scale"]
+    unscaled = call | {"dst_scale": None, "dst_zero_point": None}
+    values = _result(Outcome(unscaled, call.got, call.executor))
+
+    def scale(largest: Any) -> Any:
+        largest = np.asarray(largest, call.compute_type.numpy)
+        return dynamic_scale(largest, y.element, scales.element, call["dst_zero_point"])
+
+    least, largest, most = (
+        largest_sharing(abs(values.value) + way, scales.shape, call.get("group"))
+        for way in (-values.slack, 0, values.slack)
+    )
+    if values.exact:
+        return Expected(scale(largest), exact=True)
+    # Values that are within their slack of 0 may or may not count as zeros.
+    unknown = (least == 0) | (most > call.huge) | (np.isnan(least) & ~np.isnan(largest))
+    slack = np.maximum(scale(most) - scale(largest), scale(largest) - scale(least))
+    return Expected(scale(largest), np.where(unknown, np.inf, slack))
 
 
 def _step_by_step(call: Outcome) -> Any:
@@ -61,13 +88,24 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     source = dice.pick(types)
     result = source if dice.chance(0.3) else dice.pick(types)
     words = [f"x={dice.array(shape, source)}", f"out={dice.array(shape, result, written=True)}"]
-    if names := [name for name in _QUANTITIES if dice.chance(0.15)]:
+    dynamic = as_dtype(result).bits <= 8 and dice.chance(0.4)
+    names = [name for name in _QUANTITIES[: 2 if dynamic else 4] if dice.chance(0.15)]
+    if names or dynamic:
         group = [dice.pick((1, 1, 2, 3, 8, 32)) if dice.chance(0.3) else 1 for _ in shape]
         groups = tuple(-(-n // size) for n, size in zip(shape, group, strict=True))
         words.append(f"group={','.join(map(str, group))},")
         words += [f"{name}={dice.operand(groups, dice.pick(types))}" for name in names]
+        words += _draw_dynamic(dice, groups, result) if dynamic else []
     words += ["saturate=False"] if result.startswith("f8") and dice.chance(0.3) else []
     return words + dice.post_ops(shape, has_out=True)
+
+
+def _draw_dynamic(dice: Dice, groups: Shape, result: str) -> list[str]:
+    shape = tuple(n if dice.chance(0.6) else 1 for n in groups)[dice.pick((0, 0, 0, 1)) :]
+    words = ["dst_scale=dynamic", f"out.dst_scale={dice.array(shape, written=True)}"]
+    low, high = value_range(as_dtype(result))
+    zero_point = dice.pick((low, 3, (low + high + 1) / 2))
+    return words + [f"dst_zero_point={zero_point}"] * dice.chance(0.3)
 
 
 RECORDS = (
@@ -104,6 +142,10 @@ RECORDS = (
             "x=f32:19x35x3x3 layout=OIhw4i16o4i dtype=s32 dst_scale=0.001",
             "x=bf16:7x301 dtype=s4 group=1,128 dst_scale=f16:7x3",
             "x=u4:32x256 dtype=f8_e5m2fnuz group=1,32 src_scale=f32:32x8 src_zero_point=u4:32x8",
+            "x=bf16:328x24:ba layout=ba dtype=s4 group=128,1 dst_scale=dynamic "
+            "out.dst_scale=f16:3x24",
+            "x=f32:9000x8 dtype=u8 src_zero_point=f32:8 post_ops=swish dst_zero_point=128 "
+            "dst_scale=dynamic out.dst_scale=f32:8",
             "x=f32:999 src_scale=0.3 dst_scale=3 data=edges",
             "x=f32:999 src_scale=0.3 dst_zero_point=0.7",
             "x=f32:999 dtype=s8 data=edges",
