@@ -136,6 +136,16 @@ DEVICE void forget_derived(u32& word) {
 #endif
 }
 
+// The same offset or address, which NVIDIA's compiler then neither derives again nor takes apart.
+template <class T>
+DEVICE T pinned(T offset) {
+#ifdef ON_NVIDIA
+  if constexpr (sizeof(T) == 4) asm volatile("" : "+r"(offset));
+  else asm volatile("" : "+l"(offset));
+#endif
+  return offset;
+}
+
 // Makes the compiler work out this value here, rather than keep what it is made from until later.
 template <class T>
 DEVICE void settle(T& value) {

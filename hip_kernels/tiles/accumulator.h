@@ -42,6 +42,17 @@ struct Accumulator {
     }
   }
 
+  // Keeps later steps' reads from rising and taking registers. MFMA's sums may be in registers of
+  // their own, from which this would copy them.
+  DEVICE void settle_products() {
+    if constexpr (!same_type<Step, Mfma>) {
+      UNROLLED for (int i = 0; i < ROW_TILES; ++i) {
+        UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) settle(products[i][j]);
+      }
+      issue_loads();
+    }
+  }
+
   // Those of the lane's columns, at this k.
   DEVICE OfColumns of_columns(Index k) const {
     return vec_of<COLUMN_TILES>([&](int j) {

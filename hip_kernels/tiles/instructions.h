@@ -130,12 +130,14 @@ DEVICE u32 pair_difference(bf16, u32 a, u32 b) {
   return a;
 }
 
-// Starts to copy 16 bytes from global to shared memory, or to write zeros if they are not `wanted`.
-DEVICE void start_copy(Quad* to, const void* from, bool wanted) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-               :
-               : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(wanted ? 16 : 0)
-               : "memory");
+// If it is `wanted`, starts to copy 16 bytes from global to shared memory, or zeros unless `inside`.
+// With a branch round it, the compiler would work out each address afresh.
+DEVICE void start_copy(Quad* to, const void* from, bool wanted, bool inside) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(inside ? 16 : 0), "r"(u32(wanted))
+      : "memory");
 }
 DEVICE void end_group_of_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
 template <int GROUPS_LEFT>
@@ -145,14 +147,25 @@ DEVICE void wait_for_copies() {
 
 #else
 
-DEVICE void start_copy(Quad* to, const void* from, bool wanted) {
-  *to = wanted ? *static_cast<const Quad*>(from) : Quad{};
+DEVICE void start_copy(Quad* to, const void* from, bool wanted, bool inside) {
+  if (wanted) *to = inside ? *static_cast<const Quad*>(from) : Quad{};
 }
 DEVICE void end_group_of_copies() {}
 template <int GROUPS_LEFT>
 DEVICE void wait_for_copies() {}
 
 #endif
+
+// The sum, plus the products of four signed bytes.
+DEVICE s32 dot_of_bytes(u32 a, u32 b, s32 sum) {
+#ifdef ON_AMD
+#if __has_builtin(__builtin_amdgcn_sdot4)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#endif
+#endif
+  UNROLLED for (int i = 0; i < 32; i += 8) sum += s8(a >> i) * s8(b >> i);
+  return sum;
+}
 
 #ifdef HAS_FP8_CONVERSIONS
 DEVICE u32 to_f16_pair(f8_e4m3, u16 codes) {

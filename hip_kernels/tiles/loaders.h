@@ -1,17 +1,18 @@
 // Loaders bring a factor's LINES lines to shared memory, DEPTH values of k at a time.
 //
-// There, a line is always contiguous, in the Input type, with zeros past the end of k. `fetch` starts
-// on the next values, and `publish` finishes writing those. Neither has a load in a branch.
+// There, a line is always contiguous, in the Input type, with zeros past the end of k. `fetch` loads
+// the next values into registers, and `publish` writes them. Neither has a load in a branch. A loader
+// that COPIES does neither, and its `copy` sends them straight there without waiting.
 #pragma once
 #include "tiles/factor.h"
 
 constexpr int QUAD = 16 / sizeof(Input);  // values in 16 bytes
-constexpr int LINE_QUADS = DEPTH / QUAD;
+constexpr int LINE_QUADS = DEPTH / QUAD, LINE_BYTES = 16 * LINE_QUADS;
 static_assert(LINE_QUADS == 4 || LINE_QUADS == 8, "a line has 64 or 128 bytes");
 
-// Where a line's quad is. The same quad of 8 adjacent lines covers all the banks.
+// The byte at which a line's quad is. The same quad of 8 adjacent lines covers all the banks.
 DEVICE u32 swizzled(u32 line, u32 quad) {
-  return line * LINE_QUADS + (quad ^ line / (8 / LINE_QUADS) % LINE_QUADS);
+  return line * LINE_BYTES + 16 * (quad ^ line / (8 / LINE_QUADS) % LINE_QUADS);
 }
 
 DEVICE Index before(Index end, Index i) { return i < end ? i : end - 1; }
@@ -30,7 +31,14 @@ struct Held {
   DEVICE void load(const AFactor& factor, Index outer, const Offsets& inner) {
     pack = factor.template load<QUAD>(outer + inner[0]);
   }
-  DEVICE auto stored() const { return pack; }
+  // Converting it any sooner would wait for the load.
+  DEVICE auto stored() const {
+    auto copy = pack;
+    if constexpr (sizeof(pack) >= 4) {
+      UNROLLED for (int i = 0; i < sizeof(pack) / 4; ++i) settle(copy.words[i]);
+    }
+    return copy;
+  }
 };
 
 template <class AFactor>
@@ -39,7 +47,7 @@ struct Held<AFactor, false> {
   using Element = typename AFactor::Element;
   using Bits = Unsigned<sizeof(Element)>;
   // A register each, because packing them would wait for the loads.
-  Vec<Unsigned<max_of<4, sizeof(Element)>>, QUAD> items;
+  Vec<Conditional<sizeof(Bits) == 1, u32, Bits>, QUAD> items;
 
   template <class Indices>
   DEVICE static Offsets offsets(const AFactor& factor, Indices index) {
@@ -51,8 +59,11 @@ struct Held<AFactor, false> {
     }
   }
   DEVICE auto stored() const {
-    const auto item = [&](int i) { return bit_cast<Element>(Bits(items[i])); };
-    return AFactor::stored(pack_of(vec_of<QUAD>(item)));
+    return AFactor::stored(pack_of(vec_of<QUAD>([&](int i) {
+      auto item = items[i];
+      settle(item);
+      return bit_cast<Element>(Bits(item));
+    })));
   }
 };
 
@@ -70,42 +81,53 @@ DEVICE Quad first_of(const Pack<Input, QUAD>& values, Index count) {
 // For packs along k. A thread has the same quad of several lines.
 template <class AFactor, int LINES>
 struct LineLoader {
-  // Whether it copies straight to shared memory, without waiting and without registers.
   static constexpr bool COPIES = ASYNC_COPIES && AFactor::IS_INPUT && AFactor::WHOLE_PACKS;
   static constexpr int AT_ONCE = THREADS / LINE_QUADS, LOADS = max_of<1, LINES / AT_ONCE>;
 
   const AFactor& factor;
   Index batch, first_line;
   Index k, end;  // where the next fetch starts
-  Vec<Index, LOADS> outer = vec_of<LOADS>([&](int i) { return factor.values.outer(line(i)); });
+  Vec<Index, LOADS> outer = vec_of<LOADS>([&](int i) { return pinned(factor.values.outer(line(i))); });
+  u32 start = pinned(swizzled(slot(0), quad()));
   Held<AFactor> held[LOADS];
 
   // Threads that are left over do the work of others again.
-  DEVICE static u32 slot(int i) { return (threadIdx.x / LINE_QUADS + i * AT_ONCE) % LINES; }
-  DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
+  DEVICE static u32 slot(int i) { return threadIdx.x / LINE_QUADS % LINES + i * AT_ONCE; }
   DEVICE Index line(int i) const { return factor.line(batch, first_line + slot(i)); }
-
-  DEVICE void fetch(Quad* stage) {
-    const Index first = k + quad() * QUAD;
-    const auto inner = Held<AFactor>::offsets(factor, [&](int e) { return before(end, first + e); });
-    if constexpr (COPIES) {
-      UNROLLED for (int i = 0; i < LOADS; ++i) {
-        const auto* from = factor.values.address(outer[i] + inner[0]);
-        if (k < end) start_copy(stage + swizzled(slot(i), quad()), from, first < end);
-      }
-    } else {
-      UNROLLED for (int i = 0; i < LOADS; ++i) held[i].load(factor, outer[i], inner);
-    }
-    k += DEPTH;
+  DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
+  DEVICE Quad* place(u8* stage, int i) const {
+    return reinterpret_cast<Quad*>(stage + start) + i * THREADS;
+  }
+  DEVICE auto inner() const {
+    return Held<AFactor>::offsets(factor, [&](int e) { return before(end, k + quad() * QUAD + e); });
   }
 
-  DEVICE void publish(Quad* stage) const {
+  // One of several parts of the copies, so that they can be spread among the matrix steps.
+  DEVICE void copy(u8* stage, int part, int parts) {
+    if constexpr (COPIES) {
+      const auto* from = pinned(factor.values.address(inner()[0]));
+      UNROLLED for (int i = LOADS * part / parts; i < LOADS * (part + 1) / parts; ++i) {
+        start_copy(place(stage, i), from + pinned(outer[i]), k < end, k + Index(quad()) * QUAD < end);
+      }
+      if (part == parts - 1) k += DEPTH;
+    }
+  }
+
+  DEVICE void fetch() {
+    if constexpr (!COPIES) {
+      const auto offsets = inner();
+      UNROLLED for (int i = 0; i < LOADS; ++i) held[i].load(factor, outer[i], offsets);
+      k += DEPTH;
+    }
+  }
+
+  DEVICE void publish(u8* stage) const {
     if constexpr (!COPIES) {
       const Index first = k - DEPTH + quad() * QUAD;
       UNROLLED for (int i = 0; i < LOADS; ++i) {
-        const auto place = [&](int e) { return At{line(i), before(end, first + e)}; };
-        const auto values = factor.template input<QUAD>(held[i].stored(), place);
-        stage[swizzled(slot(i), quad())] = first_of<!AFactor::WHOLE_PACKS>(values, end - first);
+        const auto at = [&](int e) { return At{line(i), before(end, first + e)}; };
+        const auto values = factor.template input<QUAD>(held[i].stored(), at);
+        *place(stage, i) = first_of<!AFactor::WHOLE_PACKS>(values, end - first);
       }
     }
   }
@@ -115,7 +137,6 @@ struct LineLoader {
 // transposes them in registers. Adjacent threads go along k, so that their writes do not collide.
 template <class AFactor, int LINES>
 struct TransposingLoader {
-  static constexpr bool COPIES = false;
   static constexpr int LOADS = LINES * LINE_QUADS / THREADS;
   static constexpr int PATCH = min_of<QUAD, max_of<LOADS, max_of<1, QUAD / 4>>>;
   static constexpr int PATCHES = max_of<1, LOADS / PATCH>, ALONG_K = DEPTH / PATCH;
@@ -133,7 +154,9 @@ struct TransposingLoader {
   DEVICE static u32 first_k() { return threadIdx.x % ALONG_K * PATCH; }
   DEVICE Index line(int p, int e) const { return factor.line(batch, first_line + slot(p) + e); }
 
-  DEVICE void fetch(Quad*) {
+  DEVICE void copy(u8*, int, int) {}
+
+  DEVICE void fetch() {
     UNROLLED for (int i = 0; i < PATCH; ++i) {
       const Index outer = factor.values.outer(before(end, k + first_k() + i));
       UNROLLED for (int p = 0; p < PATCHES; ++p) held[p][i].load(factor, outer, inner[p]);
@@ -141,17 +164,17 @@ struct TransposingLoader {
     k += DEPTH;
   }
 
-  DEVICE void publish(Quad* stage) const {
+  DEVICE void publish(u8* stage) const {
     using Bits = Unsigned<sizeof(Input)>;
     const Index first = k - DEPTH + first_k();
     UNROLLED for (int p = 0; p < PATCHES; ++p) {
       const auto patch = vec_of<PATCH>([&](int i) {
-        const auto place = [&](int e) { return At{line(p, e), before(end, first + i)}; };
-        const auto values = factor.template input<QUAD>(held[p][i].stored(), place);
+        const auto at = [&](int e) { return At{line(p, e), before(end, first + i)}; };
+        const auto values = factor.template input<QUAD>(held[p][i].stored(), at);
         return bit_cast<Vec<Bits, QUAD>>(first_of<false>(values, end - first - i));
       });
       UNROLLED for (int e = 0; e < QUAD; ++e) {
-        Quad* quad = stage + swizzled(slot(p) + e, first_k() / QUAD);
+        u8* quad = stage + swizzled(slot(p) + e, first_k() / QUAD);
         reinterpret_cast<Pack<Bits, PATCH>*>(quad)[first_k() % QUAD / PATCH] =
             pack_of(vec_of<PATCH>([&](int i) { return patch[i][e]; }));
       }

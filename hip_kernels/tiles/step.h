@@ -62,23 +62,31 @@ using RowFragment = Vec<Line, Step::ROW_LINES>;
 using ColumnFragment = Vec<Line, Step::COLUMNS>;
 using StepSums = Sums<LANE_SUMS>;
 
-// From shared memory, where at(line, quad) is the address of 16 bytes of the step's operand.
-template <bool OF_ROWS, class Address, class AStep = Step>
-DEVICE auto read_fragment(u32 lane, Address at) {
-  if constexpr (same_type<AStep, MmaSync>) {
-    // Each instruction wants its operands in adjacent registers, which sets the order of the blocks.
-    if constexpr (OF_ROWS) {
-      return bit_cast<RowFragment>(load_matrices(at(lane % 8 + lane / 16 * 8, lane / 8 % 2)));
-    } else {
-      const Quad blocks = load_matrices(at(lane % 16, lane / 16));
-      return vec_of<2>([&](int c) { return Line{{blocks.words[c], blocks.words[c + 2]}}; });
-    }
+// Where a lane's reads of a step's operand start in shared memory: a line, and a quad of 16 bytes.
+template <bool OF_ROWS>
+DEVICE Vec<u32, 2> first_read(u32 lane) {
+  if constexpr (!same_type<Step, MmaSync>) {
+    return {{OF_ROWS ? Step::line(lane, 0) : Step::column(lane, 0), Step::share(lane) * Step::WORDS / 4}};
+  } else if constexpr (OF_ROWS) {
+    // An instruction wants each operand in adjacent registers, which sets the order of the blocks.
+    return {{lane % 8 + lane / 16 * 8, lane / 8 % 2}};
   } else {
-    constexpr int QUADS = AStep::WORDS / 4;
+    return {{lane % 16, lane / 16}};
+  }
+}
+
+// at(lines, quads) is the address that is so much further on.
+template <bool OF_ROWS, class Address, class AStep = Step>
+DEVICE auto read_fragment(Address at) {
+  if constexpr (!same_type<AStep, MmaSync>) {
     return vec_of<OF_ROWS ? AStep::ROW_LINES : AStep::COLUMNS>([&](int i) {
-      const u32 line = OF_ROWS ? AStep::line(lane, i) : AStep::column(lane, i);
-      const auto quad = [&](int q) { return *at(line, AStep::share(lane) * QUADS + q); };
-      return bit_cast<Vec<u32, AStep::WORDS>>(vec_of<QUADS>(quad));
+      const auto quad = [&](int q) { return *at(OF_ROWS ? AStep::line(0, i) : AStep::column(0, i), q); };
+      return bit_cast<Vec<u32, AStep::WORDS>>(vec_of<AStep::WORDS / 4>(quad));
+    });
+  } else {
+    const Quad blocks = load_matrices(at(0, 0));
+    return vec_of<2>([&](int i) {
+      return vec_of<2>([&](int w) { return blocks.words[OF_ROWS ? 2 * i + w : 2 * w + i]; });
     });
   }
 }
@@ -97,12 +105,14 @@ DEVICE void add_products(ASums& sums, const Rows& rows, const Columns& columns) 
       UNROLLED for (int e = 0; e < 4; ++e) sums[2 * i + e % 2 + e / 2 * 4] = part[e];
     }
   } else {
-    using Values = Vec<Input, sizeof(rows[0]) / sizeof(Input)>;
-    UNROLLED for (int k = 0; k < sizeof(Values) / sizeof(Input); ++k) {
+    // Bytes are multiplied a word at a time.
+    using Item = Conditional<same_type<Sum, s32>, u32, Sum>;
+    using Items = Vec<Item, sizeof(rows[0]) / sizeof(Item)>;
+    UNROLLED for (int k = 0; k < sizeof(Items) / sizeof(Item); ++k) {
       UNROLLED for (int e = 0; e < LANE_SUMS; ++e) {
-        const Sum a = bit_cast<Values>(rows[e % AStep::ROWS])[k];
-        const Sum b = bit_cast<Values>(columns[e / AStep::ROWS])[k];
-        if constexpr (same_type<Sum, s32>) sums[e] += a * b;
+        const Item a = bit_cast<Items>(rows[e % AStep::ROWS])[k];
+        const Item b = bit_cast<Items>(columns[e / AStep::ROWS])[k];
+        if constexpr (same_type<Item, u32>) sums[e] = dot_of_bytes(a, b, sums[e]);
         else sums[e] = math::fma(a, b, sums[e]);
       }
     }

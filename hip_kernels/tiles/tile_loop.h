@@ -13,7 +13,7 @@ constexpr int WAVE_ROWS = TILE_ROWS * COLUMN_WAVES / WAVES, WAVE_COLUMNS = TILE_
 using TileSums = Accumulator<WAVE_ROWS / 16, WAVE_COLUMNS / 16>;
 
 union TileMemory {
-  Quad stages[STAGES][(TILE_ROWS + TILE_COLUMNS) * LINE_QUADS];
+  u8 stages[STAGES][(TILE_ROWS + TILE_COLUMNS) * LINE_BYTES];
   Slice<WAVE_COLUMNS> slices[WAVES];
 };
 static_assert(sizeof(TileMemory) == SHARED_BYTES, "the plan has another size of shared memory");
@@ -25,86 +25,108 @@ DEVICE u32 wave_column() { return threadIdx.x / WAVE % COLUMN_WAVES * WAVE_COLUM
 struct Fragments {
   TileSums::RowFragments rows;
   TileSums::ColumnFragments columns;
+};
 
-  DEVICE static Fragments read(const Quad* stage, int step) {
-    return {read<true, WAVE_ROWS>(stage + wave_row() * LINE_QUADS, step),
-            read<false, WAVE_COLUMNS>(stage + (TILE_ROWS + wave_column()) * LINE_QUADS, step)};
+// Reads a wave's LINES rows or columns, which start at line `first` of each buffer.
+template <bool OF_ROWS, int LINES>
+struct Reader {
+  u32 start;
+
+  DEVICE Reader(u32 first) {
+    const Vec<u32, 2> place = first_read<OF_ROWS>(threadIdx.x % WAVE);
+    start = pinned(swizzled(first + place[0], place[1]));
   }
 
-  template <bool OF_ROWS, int LINES>
-  DEVICE static Vec<Conditional<OF_ROWS, RowFragment, ColumnFragment>, LINES / 16> read(
-      const Quad* lines, int step) {
+  DEVICE auto operator()(const u8* stage, int step) const {
     return vec_of<LINES / 16>([&](int i) {
-      return read_fragment<OF_ROWS>(threadIdx.x % WAVE, [&](u32 line, u32 quad) {
-        return lines + swizzled(line, step * STEP_QUADS + quad) + 16 * i * LINE_QUADS;
+      return read_fragment<OF_ROWS>([&](u32 lines, u32 quads) {
+        const u32 further = swizzled(16 * i + lines, step * STEP_QUADS + quads);
+        const u8* line = stage + (start ^ further % LINE_BYTES);
+        return reinterpret_cast<const Quad*>(line + further / LINE_BYTES * LINE_BYTES);
       });
     });
   }
 };
 
-// A loader that COPIES runs STAGES buffers ahead. Any other holds the one after next in registers.
+// Copies go to the buffer that was read last. Registers hold what goes to the one that is read next.
 template <class RowLoader, class ColumnLoader>
 struct Pipeline {
   TileMemory& memory;
   RowLoader rows;
   ColumnLoader columns;
-  u32 current = 0;
+  Reader<true, WAVE_ROWS> read_rows = wave_row();
+  Reader<false, WAVE_COLUMNS> read_columns = wave_column();
+  u32 current = 0, spent = STAGES - 1;
 
-  DEVICE const Quad* stage() const { return memory.stages[current]; }
+  DEVICE u8* columns_in(u32 s) const { return memory.stages[s] + TILE_ROWS * LINE_BYTES; }
+  DEVICE Fragments read(int step) const {
+    return {read_rows(memory.stages[current], step), read_columns(columns_in(current), step)};
+  }
 
   DEVICE void start() {
-    UNROLLED for (int s = 0; s < STAGES; ++s) {
-      fetch(s, RowLoader::COPIES || s == 0, ColumnLoader::COPIES || s == 0);
-    }
-    publish(0);
-    wait_for_copies<STAGES - 1>();
-    shared_memory_barrier();
-    if (!RowLoader::COPIES) rows.fetch(nullptr);
-    if (!ColumnLoader::COPIES) columns.fetch(nullptr);
+    fetch();
+    UNROLLED for (int s = 0; s < STAGES - 1; ++s) copy(s, 0, 1);
+    make_readable();
+    fetch();
+  }
+
+  DEVICE void copy(u32 s, int part, int parts) {
+    rows.copy(memory.stages[s], part, parts);
+    columns.copy(columns_in(s), part, parts);
+    if (part == parts - 1) end_group_of_copies();
+  }
+
+  DEVICE void fetch() {
+    issue_loads();
+    rows.fetch();
+    columns.fetch();
+    issue_loads();
   }
 
   // Once the wave has read all of the current buffer.
   DEVICE void advance() {
-    const u32 spent = current;
+    spent = current;
     current = current == STAGES - 1 ? 0 : current + 1;
-    publish(current);
+    make_readable();
+  }
+
+  DEVICE void make_readable() {
+    issue_loads();  // or the wait for the last fetch rises above the steps that are to hide it
+    rows.publish(memory.stages[current]);
+    columns.publish(columns_in(current));
     wait_for_copies<STAGES - 2>();
     shared_memory_barrier();
-    fetch(spent, true, true);
-  }
-
-  DEVICE void fetch(u32 s, bool of_rows, bool of_columns) {
-    if (of_rows) rows.fetch(memory.stages[s]);
-    if (of_columns) columns.fetch(memory.stages[s] + TILE_ROWS * LINE_QUADS);
-    end_group_of_copies();
-    issue_loads();
-  }
-
-  DEVICE void publish(u32 s) {
-    issue_loads();  // or the wait for the last fetch rises above the steps that are to hide it
-    rows.publish(memory.stages[s]);
-    columns.publish(memory.stages[s] + TILE_ROWS * LINE_QUADS);
   }
 };
 
 template <class APipeline>
 DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
-  constexpr int STEPS = LINE_QUADS / STEP_QUADS;
+  constexpr int STEPS = LINE_QUADS / STEP_QUADS, COPYING_STEPS = max_of<1, STEPS - 1>;
   const Divisor& group = sums.product.group;
   pipeline.start();
-  Fragments next = Fragments::read(pipeline.stage(), 0);
+  Fragments next = pipeline.read(0);
   Index opened = task.begin;
   NO_UNROLL for (Index k = task.begin; k < task.end; k += DEPTH) {
+    TileSums::OfColumns of_columns;
     UNROLLED for (int step = 0; step < STEPS; ++step) {
-      const Fragments now = READS_AHEAD ? next : Fragments::read(pipeline.stage(), step);
-      if (step == STEPS - 1) pipeline.advance();
-      if (READS_AHEAD) next = Fragments::read(pipeline.stage(), (step + 1) % STEPS);
+      const bool last = step == STEPS - 1;
+      const Fragments now = READS_AHEAD ? next : pipeline.read(step);
+      if (READS_AHEAD && !last) next = pipeline.read(step + 1);
+      if (step < COPYING_STEPS) pipeline.copy(pipeline.spent, step, COPYING_STEPS);
+      if (last) {
+        pipeline.advance();
+        if (READS_AHEAD) next = pipeline.read(0);
+        // Before the fetch, since AMD cannot wait for a load without waiting for all earlier ones.
+        of_columns = sums.of_columns(k);
+        pipeline.fetch();
+      }
       sums.add(now.rows, now.columns);
+      if (!last) sums.settle_products();
     }
     if constexpr (GROUPED) {
       const Index reached = k + DEPTH < task.end ? k + DEPTH : task.end;
       if (reached == task.end || group.divide(reached) * group.value == reached) {
-        sums.close_group(sums.of_columns(opened), reached - opened);
+        sums.close_group(of_columns, reached - opened);
         opened = reached;
       }
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from amd_backend.core.executor import Executor
 from amd_backend.core.operands import VECTOR_BYTES
 from tools.offline.code_object import Kernel
+from tools.offline.machine_code import MATRIX
 
 # In a plan's constants: the formulas and scales that call for a correctly rounded quotient.
 _EXACT_DIVISION = re.compile(
@@ -13,6 +14,7 @@ _EXACT_DIVISION = re.compile(
 )
 # Two loads may depend on one another, as an index and its element do. A batch has more.
 _MAX_SERIES = 2
+_MIN_HIDDEN_SHARE = 0.75
 
 
 def launched(executor: Executor, kernels: dict[str, Kernel]) -> list[Kernel]:
@@ -32,6 +34,9 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
     passes = [k for k in launched(executor, kernels) if not k.name.startswith("finish")]
     for kernel in launched(executor, kernels):
         launch, code, resident = launches[kernel.name], kernel.code, kernel.resident_blocks(target)
+        # A tile loop stores only when it has ended, so it is found by its barrier.
+        in_tiles = launch.prefetches and "STAGES" in plan.constants
+        prefetches = launch.prefetches and not in_tiles
         checks = {
             f"has wave size {kernel.wave_size}": kernel.wave_size != target.wave_size,
             f"is bounded to {kernel.threads} threads": kernel.threads != plan.threads,
@@ -44,9 +49,12 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
             "loses -0 in converting to f16": code.loses_negative_zero,
             "has a full division in a 16-bit activation": _divides_needlessly(executor, kernel),
             "has flat accesses": code.count("flat_") > 0,
-            "has no loop with a prefetch": launch.prefetches and not code.has_prefetch,
-            "waits straight after a prefetch": launch.prefetches and code.waits_for_prefetch,
-            "waits for a prefetch at a barrier": launch.prefetches and code.waits_at_barrier,
+            "has no loop with a prefetch": prefetches and not code.has_prefetch,
+            "waits straight after a prefetch": prefetches and code.waits_for_prefetch,
+            "waits for a prefetch at a barrier": prefetches and code.waits_at_barrier,
+            "waits for the next tile before multiplying this one": in_tiles
+            and code.hidden_share < _MIN_HIDDEN_SHARE,
+            "has no matrix instruction": launch.matrix_cores and not code.count(MATRIX),
             f"waits for {code.longest_series} loads one by one": code.longest_series > _MAX_SERIES,
             "has no 16-byte load": kernel in passes
             and next(iter(ports.layouts)) in wide

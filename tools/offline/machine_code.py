@@ -1,10 +1,11 @@
 """A kernel's disassembly, and the patterns in it that cost speed or bits."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 _LINE = re.compile(r"^\s+(\w.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
@@ -15,6 +16,9 @@ _ENDS_A_PASS = re.compile(r"s_barrier|ds_bpermute|v_\w+_dpp")
 _LITTLE_WORK = 32
 # A prefetch ends with the mean and variance. A wait that leaves only those is for the whole row.
 _LAST_LOADS = 2
+_WIDE_LOAD = re.compile("global_load_(dwordx4|b128)")
+MATRIX = "v_(mfma|wmma)"
+_MULTIPLIES = re.compile(rf"{MATRIX}|v_(pk_|dual_)?fmac?_f(32|64)|v_dot4|v_mad_i32_i24")
 
 
 class Instruction(NamedTuple):
@@ -67,7 +71,7 @@ class Code:
     @property
     def wide_loads(self) -> int:
         """16-byte global loads."""
-        return self.count("global_load_(dwordx4|b128)")
+        return self.count(_WIDE_LOAD.pattern)
 
     @property
     def wide_stores(self) -> int:
@@ -125,6 +129,36 @@ class Code:
         waits = (code[i].loads_left for i in way & self._main_loop)
         return any(left is not None and left <= min(len(loads) - 1, _LAST_LOADS) for left in waits)
 
+    @property
+    def hidden_share(self) -> float:
+        """Of a tile loop's multiplying, how much lies between its loads and the wait for them."""
+        barriers = (
+            i for i, each in enumerate(self.instructions) if each.text.startswith("s_barrier")
+        )
+        turns = [[self.instructions[i] for i in self._shortest_turn(each)] for each in barriers]
+        turns = [turn for turn in turns if any(each.loads for each in turn) and _multiplying(turn)]
+        if not (turn := min(turns, key=len, default=[])):
+            return 0
+        # Any narrow loads before the first wide one are of scales.
+        loads = [n for n, each in enumerate(turn) if each.loads]
+        start = next((n for n in loads if _WIDE_LOAD.match(turn[n].text)), loads[0])
+        after, fetched = turn[start:] + turn[:start], sum(n >= start for n in loads)
+        hidden = takewhile(lambda i: i.loads_left is None or i.loads_left >= fetched, after)
+        return _multiplying(hidden) / _multiplying(turn)
+
+    def _shortest_turn(self, start: int) -> list[int]:
+        """The shortest way from an instruction back to it, if there is any."""
+        came_from, waiting = dict[int, int](), deque([start])
+        while waiting and start not in came_from:
+            index = waiting.popleft()
+            new = [each for each in self._successors(index) if each not in came_from]
+            came_from |= dict.fromkeys(new, index)
+            waiting += new
+        way = [came_from[start]] if start in came_from else []
+        while way and way[-1] != start:
+            way.append(came_from[way[-1]])
+        return way[::-1]
+
     def _waits_straight_after(self, load: int, most_left: int) -> bool:
         work = 0
         for instruction in self.instructions[load + 1 :]:
@@ -166,6 +200,10 @@ class Code:
             yield target
         if not text.startswith(("s_branch", "s_endpgm")) and index + 1 < len(self.instructions):
             yield index + 1
+
+
+def _multiplying(instructions: Iterable[Instruction]) -> int:
+    return sum(bool(_MULTIPLIES.match(each.text)) for each in instructions)
 
 
 def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:

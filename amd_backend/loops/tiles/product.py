@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from amd_backend.core import formula
 from amd_backend.core.axes import Axis, ceil_div, count, stride_along
-from amd_backend.core.dtypes import F32, F64, S8, DType, is_integer
+from amd_backend.core.dtypes import F32, F64, S8, U8, DType, is_integer
 from amd_backend.core.formula import Formula
 from amd_backend.core.op import Op
 from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, View
@@ -96,6 +96,11 @@ class Product:
 
     def is_early(self, factor: Factor) -> bool:
         return self._is_early(factor, self.input)
+
+    def shifts_sums(self, factor: Factor) -> bool:
+        """Whether the other factor's lines are summed too, to make up for a zero point."""
+        unsigned = (factor.values.element, self.input) == (U8, S8)
+        return unsigned or not (factor.zero_point is None or self.is_early(factor))
 
     @cached_property
     def group(self) -> int:

@@ -85,12 +85,16 @@ def _tile(product: Product, rows: int, columns: int, registers: int) -> _Tile:
     """Of this size, or less if that is more than a block has registers for."""
     per_sum = 2 if product.input == F64 else 1
     per_sum += product.op.compute_type.itemsize // 4 if product.group else 0
+    per_sum += (
+        any(product.shifts_sums(factor) for factor in (product.rows, product.columns))
+        and not product.group
+    )
     wave_sums = product.target.wave_size * registers // next_power_of_two(per_sum)
     while rows * columns > _MAX_WAVES * wave_sums:
         rows, columns = (rows // 2, columns) if rows >= columns else (rows, columns // 2)
     waves = max(_MIN_WAVES, rows * columns // wave_sums)
     # Each wave reads its own rows and columns, so its part should be as square as can be.
-    choices = [n for n in (1, 2, 4, 8) if n <= waves and rows * n >= 16 * waves]
+    choices = [n for n in (8, 4, 2, 1) if n <= waves and rows * n >= 16 * waves]
     return _Tile(rows, columns, waves, min(choices, key=lambda n: rows * n // waves + columns // n))
 
 
@@ -105,7 +109,7 @@ def _in_tiles(product: Product, target: Target, tile_rows: int, tile_columns: in
         and product.packs(factor, product.quad, across=False)
         for factor, lies_across in zip(factors, across, strict=True)
     ]
-    plain = all(copied) and step != FMA and not any(f.zero_point for f in factors)
+    plain = all(copied) and step != FMA
     tile = _tile(product, tile_rows, tile_columns, tuning.lane_registers * (2 if plain else 1))
 
     line_bytes = math.gcd(tuning.line_bytes, product.group * product.input.itemsize)
@@ -139,7 +143,7 @@ def _in_tiles(product: Product, target: Target, tile_rows: int, tile_columns: in
         "BAND": tuning.band,
         "VEC": pack,
         "ASYNC_COPIES": any(copied),
-        "READS_AHEAD": step == MMA_SYNC and plain,
+        "READS_AHEAD": step == MMA_SYNC and bool(tuning.reads_ahead),
     }
     launch, threads = Launch("multiply_tiles", 0, prefetches=True), tile.waves * target.wave_size
     kernels = _kernels(product, "product", launch, threads, constants, arguments, shared_bytes)
