@@ -5,6 +5,6 @@
 Their kinds are compiled in. Their numbers and arrays are arguments, and may change freely.
 """
 
-from amd_backend.core.post_ops import binary, eltwise, prelu, sum
+from amd_backend.core.post_ops import binary, dropout, eltwise, prelu, sum
 
-__all__ = ["binary", "eltwise", "prelu", "sum"]
+__all__ = ["binary", "dropout", "eltwise", "prelu", "sum"]

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from amd_backend.core.arrays import Array, common_device, libraries, library_of
+from amd_backend.core.dropout import word_names, word_values
 from amd_backend.core.layout import layout_from
 from amd_backend.core.libraries.library import Library
 from amd_backend.core.operands import VECTOR_BYTES, Place
 from amd_backend.core.packed import Packed, home_library
 from amd_backend.core.plan import SCRATCH_ALIGNMENT
 from amd_backend.core.ports import Ports
+from amd_backend.core.post_ops import PostOp
 from amd_backend.core.program import Program
 from amd_backend.devices.device import Device, Queue
 
@@ -36,7 +38,8 @@ class Binding:
         common = common_device({first: devices[first], **devices})
         # On a GPU the arrays' library launches, whichever one the plan was made for.
         self._device = device if common.choice == device.choice else common
-        self._program, self._ports, self._order = program, ports, (*arrays, *fresh)
+        self._words = word_names(ports.post_ops)
+        self._program, self._ports, self._order = program, ports, (*arrays, *fresh, *self._words)
 
         self.written = [(n, ports.label(p)) for n, p in enumerate(names) if p in ports.written]
         """The position among the operands, and the label, of each array that is written."""
@@ -55,7 +58,8 @@ class Binding:
         allocator = homes[first].allocator
         self._allocators = [(n, allocator(common, a.storage, a.nbytes)) for n, a in new.items()]
         self._packed = [(name, layout) for name, layout in new.items() if layout.is_packed]
-        self._only_queues = not (self._counted or self._keeper or self._packed or "scratch" in new)
+        extras = self._counted, self._keeper, self._packed, self._words, "scratch" in new
+        self._only_queues = not any(extras)
 
     def run(
         self,
@@ -63,8 +67,12 @@ class Binding:
         addresses: list[int],
         results: dict[str, Array],
         stream: int | None = None,
+        post_ops: Sequence[PostOp] | None = None,
     ) -> None:
-        """Queues the work, and adds the arrays that it allocates to `results`."""
+        """Queues the work, and adds the arrays that it allocates to `results`.
+
+        Dropout's numbers are those of `post_ops`, or else the Op's own.
+        """
         if self.written:
             self.check_writes(operands, addresses)
         for name, allocate in self._allocators:
@@ -80,6 +88,8 @@ class Binding:
             stream = self._current_stream()
         if self._only_queues:
             return queue(addresses, stream)
+        if self._words:
+            addresses += word_values(post_ops or self._ports.post_ops)
         for position, _, library in self._counted:  # after all the checks that may refuse
             library.count_write(operands[position])
         if self._keeper:

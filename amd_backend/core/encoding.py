@@ -12,7 +12,7 @@ import numpy as np
 from amd_backend.core.axes import IndexMap
 from amd_backend.core.dtypes import BOOL, S64, integer_range
 from amd_backend.core.layout import Digit, Digits
-from amd_backend.core.operands import Divisor, Instance, Place, Structs, View
+from amd_backend.core.operands import Divisor, Instance, Place, Structs, View, Word
 from amd_backend.core.plan import Kernels
 from amd_backend.devices import Target
 from amd_backend.devices.source import Source, struct_fields
@@ -108,6 +108,8 @@ class _Encoder:
         for item in value.fields:
             if isinstance(item, int | float | np.int64):
                 members.append(self.field("Index" if isinstance(item, int) else "Real", item))
+            elif isinstance(item, Word):
+                members.append(_pointer(Place(item.name)))
             else:
                 ctype, encoded = self._typed(item)
                 parameters.append(ctype)

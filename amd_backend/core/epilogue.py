@@ -1,16 +1,17 @@
 """A call's scales, zero points and post-ops. hip_kernels/common/epilogue.h applies them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from amd_backend.core import formula
+from amd_backend.core import dropout, formula
 from amd_backend.core.dtypes import CONVERTIBLE, DType, value_range
 from amd_backend.core.formula import CARRIED, Formula
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix, Operand, chain
 from amd_backend.core.options import as_number
-from amd_backend.core.ports import Ports
+from amd_backend.core.ports import Ports, require_layout
 from amd_backend.core.post_ops import PostOp, as_post_ops, port_of
 from amd_backend.core.quantities import Quantity, as_quantity, broadcast
 
@@ -37,7 +38,8 @@ class Epilogue:
             for name, value in quantities.items()
             if value is not None
         }
-        self._steps = [self._step(port_of(index), op) for index, op in enumerate(self._post_ops)]
+        self._seeds: dict[str, Layout] = {}
+        self._steps = [self._step(index, op) for index, op in enumerate(self._post_ops)]
 
     def __bool__(self) -> bool:
         return bool(self._quantities or self._steps)
@@ -46,12 +48,14 @@ class Epilogue:
         ports.post_ops = self._post_ops
         for name, layout in self._arrays.items():
             ports.add_input(name, layout, types=CONVERTIBLE)
+        for name, layout in self._seeds.items():
+            ports.add_input(name, layout, types=None)
 
     def arguments(self, matrix: Matrix, first: Formula = CARRIED) -> dict[str, Any]:
         """The kernels' `epilogue`, and any zero points. `first` comes before all its steps."""
         arguments = {name: formula.located(q, matrix) for name, q in self._quantities.items()}
-        steps = {"first": first, "post_ops": chain(self._steps)}
-        epilogue = {name: formula.located(step, matrix) for name, step in steps.items()}
+        post_ops = chain([step(matrix) for step in self._steps])
+        epilogue = {"first": formula.located(first, matrix), "post_ops": post_ops}
         epilogue |= {name: arguments.pop(name, None) for name in ("src_scale", "dst_scale")}
         return {**arguments, "epilogue": epilogue}
 
@@ -59,7 +63,16 @@ class Epilogue:
     def _result(self) -> Layout:
         return self._ports.layouts[self._ports.main_result]
 
-    def _step(self, port: str, op: PostOp) -> Formula:
+    def _step(self, index: int, op: PostOp) -> Callable[[Matrix], Formula]:
+        port, seed = port_of(index), None
+        if op.kind != "dropout":
+            return partial(formula.located, self._formula(port, op))
+        if op.operand is not None:
+            self._seeds[port] = require_layout(port, op.operand)
+            seed = dropout.seed_view(port, op.operand)
+        return partial(dropout.step, self._post_ops[: index + 1], seed)
+
+    def _formula(self, port: str, op: PostOp) -> Formula:
         for number in filter(math.isfinite, op.numbers):
             as_number(f"a number of {port}", number, *value_range(self._compute_type))
         if op.kind == "eltwise":

@@ -60,7 +60,8 @@ class Executor:
 
         The arrays go by name: those that the constructor had layouts for, the results (or `out`),
         and `workspace` and `scratch` unless their size is 0. If any post-op has an array,
-        `post_ops` is the constructor's list with arrays in place of its layouts.
+        `post_ops` is the constructor's list with arrays in place of its layouts. A dropout
+        in that list may have new numbers.
         """
         if dynamo.is_active():
             return dynamo.outside(Executor.execute)(self, *inputs, stream=stream, **arrays)
@@ -75,7 +76,7 @@ class Executor:
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[tuple(key)] = binding
-        binding.run(operands, addresses, {}, stream_handle(stream))
+        binding.run(operands, addresses, {}, stream_handle(stream), arrays.get("post_ops"))
 
     def bind(
         self, names: Sequence[str | None], operands: Sequence[Any], fresh: Sequence[str] = ()

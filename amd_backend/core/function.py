@@ -97,7 +97,7 @@ class Function:
             call = None
         if call is None:
             call, operands, addresses = self._look_up_slowly(operands, optional, options, _cache)
-        call.binding.run(operands, addresses, results)
+        call.binding.run(operands, addresses, results, None, post_ops)
         return results, call
 
     def prepare(

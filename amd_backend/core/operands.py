@@ -55,6 +55,13 @@ class Structs:
 
 
 @dataclass(frozen=True)
+class Word:
+    """64 bits that each call supplies, and that are filled into the arguments as an address is."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class View:
     """An array as a matrix of outer by inner positions, moved in packs along the inner index."""
 

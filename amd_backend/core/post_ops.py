@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from amd_backend.core.arrays import is_array
 from amd_backend.core.layout import Layout
 from amd_backend.core.options import as_choice, as_number, is_number, python_number
@@ -51,7 +53,12 @@ class PostOp:
 
     @property
     def signature(self) -> tuple[str, str, tuple[float, ...], str]:
-        """All but the array. The text tells 0.0 from -0.0, which are equal as numbers."""
+        """All but the array. The text tells 0.0 from -0.0, which are equal as numbers.
+
+        Dropout's numbers are left out too, since each call brings its own.
+        """
+        if self.kind == "dropout":
+            return self.kind, self.algorithm, (), ""
         return self.kind, self.algorithm, self.numbers, repr(self.numbers)
 
 
@@ -87,6 +94,28 @@ def sum(scale: float = 1.0, zero_point: float = 0) -> PostOp:
     return PostOp("sum", "sum", (as_number("scale", scale), as_number("zero_point", zero_point)))
 
 
+def dropout(p: float, seed: Any, offset: int = 0) -> PostOp:
+    """Zeroes each element with probability `p`, and multiplies the others by 1 / (1 - p).
+
+    `seed`, `offset` and an element's row-major index decide which, so the same step on dy is the
+    backward pass. `seed` is an integer, or an array of one integer, which the kernel reads.
+    """
+    p, offset = as_number("p", p, 0, 1), _as_64_bits("offset", offset, "an integer")
+    if type(seed) is not int and (is_array(seed) or isinstance(seed, Layout)):
+        return PostOp("dropout", "dropout", (p, 0, offset), seed)
+    seed = _as_64_bits("seed", seed, "an integer, or an array of one")
+    return PostOp("dropout", "dropout", (p, seed, offset))
+
+
+def _as_64_bits(name: str, value: Any, wanted: str) -> int:
+    """A negative number gives its two's complement."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} is {value!r}; it must be {wanted}")
+    if not -(2**63) <= int(value) < 2**64:
+        raise ValueError(f"{name} is {value}; it must fit in 64 bits")
+    return int(value) % 2**64
+
+
 def _with_operand(algorithm: str, name: str, operand: Any) -> PostOp:
     if is_array(operand) or isinstance(operand, Layout):
         return PostOp("binary", algorithm, (), operand)
@@ -102,7 +131,7 @@ def _exact(name: str, value: Any) -> float:
 
 
 def as_post_ops(post_ops: Any) -> tuple[PostOp, ...]:
-    wanted = "made by ab.post.eltwise, binary, prelu or sum"
+    wanted = "made by ab.post.eltwise, binary, prelu, sum or dropout"
     if isinstance(post_ops, str) or not isinstance(post_ops, Sequence):
         raise TypeError(
             f"post_ops is a {type(post_ops).__name__}; it must be a list of steps {wanted}"

@@ -128,6 +128,8 @@ def after_post_ops(
             scale, zero_point = map(IntegerRange.of_number, op.numbers)
             old = _binary("sub", IntegerRange.of_type(out.element) if out else None, zero_point)
             value = _binary("add", value, _binary("mul", scale, old))
+        elif op.kind == "dropout":
+            value = None
         elif op.numbers:
             value = _binary(op.algorithm, value, IntegerRange.of_number(op.numbers[0]))
         elif isinstance(op.operand, Layout):  # Epilogue refuses anything else

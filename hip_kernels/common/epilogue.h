@@ -5,6 +5,7 @@
 // `first` is a formula of the primitive's own, or Carried. Each scale is a View, a Number or
 // Absent. core/epilogue.py builds these structs.
 #pragma once
+#include "common/dropout.h"
 #include "common/formula.h"
 
 template <int N>

@@ -39,6 +39,8 @@ template <class Condition, class A, class B>
 struct SelectOp;
 template <class Result>
 struct SumOp;
+template <int RUN, class Outer, class Inner, class SeedArray>
+struct DropoutOp;
 
 template <class A, class B>
 constexpr bool same_type = false;
