@@ -92,10 +92,15 @@ class Dice:
 
     def post_ops(self, shape: Shape, has_out: bool) -> list[str]:
         def step() -> str:
-            kind = self.pick(("eltwise", "eltwise", "binary", "prelu", *(["sum"] * has_out)))
+            kinds = ("eltwise", "eltwise", "binary", "prelu", "dropout", *(["sum"] * has_out))
+            kind = self.pick(kinds)
             if kind == "eltwise":
                 name = self.pick(sorted(ELTWISE))
                 return f"{name}({','.join(self.numbers(name))})"
+            if kind == "dropout":
+                p, offset = self.pick((0, 0.1, 0.5, 0.5, 0.9, 1)), self.pick((0, 1000, 2**40 + 1))
+                seed = self.pick((7, self._random.getrandbits(64), "s64:1", "s32:"))
+                return f"dropout({p},{seed},{offset})"
             if kind == "sum":
                 return self.pick(("sum()", "sum(0.5,3)"))
             return f"{self.pick(BINARY) if kind == 'binary' else kind}({self.operand(shape)})"

@@ -8,7 +8,7 @@ docs/checking.md has the syntax.
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from amd_backend.checking.values import HOSTILE
@@ -83,9 +83,20 @@ def _post_op(text: str) -> PostOp:
         if isinstance(operand, ArraySpec):
             return PostOp("binary", name, (), operand)
         return post_ops.prelu(operand) if name == "prelu" else post_ops.binary(name, operand)
+    if name == "dropout":
+        return _dropout(text, *map(_value, inside.split(",")))
     numbers = [float(number) for number in inside.split(",") if number]
     if len(numbers) > 2:
         raise ValueError(f"{text!r} has {len(numbers)} numbers; a post-op takes at most 2")
     if name == "sum":
         return post_ops.sum(*numbers)
     return post_ops.eltwise(name, **dict(zip(("alpha", "beta"), numbers, strict=False)))
+
+
+def _dropout(text: str, *values: Any) -> PostOp:
+    if len(values) not in (2, 3):
+        raise ValueError(f"{text!r} must be dropout(p,seed) or dropout(p,seed,offset)")
+    p, seed, *offset = values
+    if isinstance(seed, ArraySpec):
+        return replace(post_ops.dropout(p, seed.layout, *offset), operand=seed)
+    return post_ops.dropout(p, seed, *offset)

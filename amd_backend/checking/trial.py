@@ -16,6 +16,7 @@ from amd_backend.checking.values import HostArray, random_values
 from amd_backend.core.arrays import Array
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
+from amd_backend.core.post_ops import port_of
 from amd_backend.devices import Device
 
 Values = Mapping[str, HostArray]
@@ -144,13 +145,20 @@ class Trial:
         return errors[self._pass.ports.main_result]
 
     def _reference_arguments(self, widen: Callable[[Array], Any]) -> dict[str, Any]:
+        def argument(port: str) -> Any:
+            """A seed stays an integer: float64 would lose some of its bits."""
+            array = self.memory[port].array
+            return download(self.device, array) if port in seeds else widen(array)
+
+        steps = enumerate(self._pass.ports.post_ops)
+        seeds = {port_of(index) for index, op in steps if op.kind == "dropout"}
         arguments = {}
         if self._forward:
             forward, memory = self._forward
             arguments = forward.keywords(lambda port: widen(memory[port].array))
             arguments["y"] = widen(memory["y"].array)
             arguments["x"] = widen((memory | self.memory)["x"].array)
-        arguments |= self._pass.keywords(lambda port: widen(self.memory[port].array))
+        arguments |= self._pass.keywords(argument)
         return arguments | {port: widen(self.memory[port].array) for port in self._implied_inputs()}
 
     def verify_guards(self) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 from amd_backend.core.post_ops import PostOp
 from amd_backend.reference.norm import Values, f64
 
+_WORD = 2**32 - 1
+
 
 def sigmoid(x: Values) -> Values:
     return 1 / (1 + np.exp(-x))
@@ -68,6 +70,26 @@ BINARY: dict[str, Callable[[Values, Values], Values]] = {
 }
 
 
+def philox(counter: Sequence[Any], key: int) -> list[Any]:
+    """Philox4x32-10. The counter's four words, and the result's, are held in uint64 or int."""
+    a, b, c, d = counter
+    for turn in range(10):
+        key_low, key_high = key + turn * 0x9E3779B9, (key >> 32) + turn * 0xBB67AE85
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b = (second >> 32) ^ b ^ (key_low & _WORD), second & _WORD
+        c, d = (first >> 32) ^ d ^ (key_high & _WORD), first & _WORD
+    return [a, b, c, d]
+
+
+def dropout(x: Values, p: float, seed: int, offset: int) -> Values:
+    """The element at row-major index i has word i % 4 of the counter (offset, i - i % 4)."""
+    ones = np.ones_like(x, np.uint64, shape=(-(-x.size // 4),))
+    starts = 4 * (ones.cumsum() - 1)
+    words = philox((offset & _WORD, offset >> 32, starts & _WORD, starts >> 32), seed)
+    random = f64(np.stack(words, -1).ravel()[: x.size].reshape(x.shape))
+    return np.where(random > _WORD * float(np.float32(p)), x / (1 - p) if p < 1 else 0.0, 0.0)
+
+
 def post_op(op: PostOp, x: Values, out: Any = None) -> Values:
     """One step. `out` is what the result held before, for a sum."""
     if op.kind == "eltwise":
@@ -75,6 +97,9 @@ def post_op(op: PostOp, x: Values, out: Any = None) -> Values:
     if op.kind == "sum":
         scale, zero_point = op.numbers
         return x + scale * (f64(out) - zero_point) if scale else x
+    if op.kind == "dropout":
+        p, seed, offset = op.numbers
+        return dropout(x, p, int(seed if op.operand is None else op.operand.item()), int(offset))
     return f64(BINARY[op.algorithm](x, op.numbers[0] if op.numbers else f64(op.operand)))
 
 

@@ -60,7 +60,8 @@ RECORDS = (
         tall_arguments=("x=bf16:{n}x1001 op=gelu_erf",),
         sample_arguments=on_every_variant(
             "x=bf16:{} op=gelu_erf out=@x",
-            "x=f32:{} op=linear alpha=2 beta=1 out=s8:{} post_ops=add(f16:64)",
+            "x=f32:{} op=linear alpha=2 beta=1 out=s8:{} "
+            "post_ops=add(f16:64)/dropout(0.25,s64:1,1000)",
             "x=u8:{} op=sqrt out=f16:{}",
             "x=f16:{} op=mish out=f16:{}",
             "x=f64:{} op=swish alpha=2 out=f64:{}",

@@ -94,7 +94,8 @@ _FORWARD_SAMPLES = (
     "x=f16:9x256 out=@x training=False",
     "x=f32:9x40 out=f32:9x40:1,11 out.variance=f32:9:-2",
     "x=bf16:9x1024 residual=bf16:9x1024 out.x=@residual dtype=f8_e4m3 dst_scale=dynamic",
-    "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic post_ops=gelu_erf",
+    "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic "
+    "post_ops=gelu_erf/dropout(0.25,7,1000)",
     "x=s8:5x96 scale=f32:96 src_scale=0.5 dst_scale=f32:5x1 dtype=u8",
     "x=u8:5x96 residual=s16:5x96",
     "x=u8:2x70001 out=bf16:2x70001 src_scale=f16:70001 post_ops=sum(0.5)/mul(f32:2x1)/swish",
