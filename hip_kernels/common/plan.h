@@ -39,6 +39,8 @@ template <class Condition, class A, class B>
 struct SelectOp;
 template <class Result>
 struct SumOp;
+template <int RUN, class Outer, class Inner, class SeedArray>
+struct DropoutOp;
 
 // For tiles/factor.h.
 template <bool ACROSS, bool IN_PACKS, bool EARLY, class Values, class Scale, class ZeroPoint>
