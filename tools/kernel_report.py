@@ -11,7 +11,7 @@ from amd_backend.checking.trial import plan
 from amd_backend.core.executor import Executor
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from tools.benchmark import brief, cases
+from tools.benchmark import brief, cases, matching, products
 from tools.offline.code_object import Kernel, read_kernels
 from tools.offline.faults import faults, launched
 from tools.offline.toolchains import AMD_BUILDS, Toolchain, absent
@@ -59,11 +59,11 @@ def main() -> int:
     if missing := absent("clang-22", *(part for chain, _ in builds for part in chain.parts)):
         parser.error(f"{missing[0]} is not installed: run scripts/install-toolchains")
     try:
-        problems = cases(options.match)
+        groups = matching({"": cases()} | products(), options.match)
     except (re.error, ValueError) as error:
         parser.error(str(error))
 
-    total = 0
+    total, problems = 0, [problem for group in groups.values() for problem in group]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [pool.submit(reports, *build, problems) for build in builds]
         for (toolchain, architecture), job in zip(builds, jobs, strict=True):

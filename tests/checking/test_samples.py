@@ -24,7 +24,10 @@ def test_sample(problem, device):
 @on_devices(slow=())
 def test_samples_reach_every_variant(record, device):
     reached = {plan(problem, device).plan.variant for problem in record.samples}
-    assert reached == {variant.name for variant in record.variants}
+    no_blas = record.name == "matmul" and isinstance(device.target.find_blas(), str)
+    assert reached == {variant.name for variant in record.variants} - (
+        {"vendor_blas"} if no_blas else set()
+    )
 
 
 @on_devices(slow=())

@@ -17,7 +17,7 @@ from amd_backend.devices.target import TARGETS
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import plan, run_python
-from tools.benchmark import cases
+from tools.benchmark import cases, products
 from tools.kernel_report import reports
 from tools.offline.code_object import read_kernels
 from tools.offline.faults import faults
@@ -67,6 +67,44 @@ def test_all_conversions_compile(toolchain, architecture):
 def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
     assert not [text for text, found in reports(toolchain, architecture, cases()) if found]
+
+
+@builds(AMD_BUILDS)
+def test_products_are_as_planned(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    others = (
+        "x=bf16:4096x4096:ba weights=f16:4096x4096",
+        "x=f16:4096x4096:ba weights=f16:4096x4096",
+        "x=f64:4096x4096 weights=f64:4096x4096",
+        "x=f8_e4m3:4096x4096 weights=f8_e4m3:4096x4096:ba",
+        "x=f8_e5m2fnuz:4096x4096 weights=f8_e5m2fnuz:4096x4096:ba",
+        "x=u8:4096x4096 weights=s8:4096x4096 src_zero_point=3 weights_scale=f32:4096",
+        "x=f16:4096x4096 weights=s4:4096x4096:ba group=128,1 weights_scale=f16:32x4096",
+        "x=f16:8x4096 weights=f16:4096x4096",
+    )
+    problems = [problem for family in products().values() for problem in family]
+    problems += [Problem.parse(f"matmul {line}") for line in others]
+    assert not [text for text, found in reports(toolchain, architecture, problems) if found]
+
+
+@pytest.mark.parametrize(
+    ("fault", "old", "new"),
+    [
+        ("has no matrix instruction", "using Step = struct Mfma", "using Step = struct Fma"),
+        (
+            "waits for the next tile before multiplying",
+            "columns.fetch();",
+            "columns.fetch(); __builtin_amdgcn_s_waitcnt(0);",
+        ),
+    ],
+)
+def test_planted_faults_show_in_a_products_code(fault, old, new):
+    require_toolchain(*CLANG.parts)
+    executor = plan("matmul x=f32:512x512 weights=f32:512x512:ba", HostDevice(TARGETS["gfx942"]))
+    text = executor.program.modules[0].source.text
+    assert old in text
+    kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
+    assert fault in " ".join(faults(executor, kernels))
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])

@@ -11,11 +11,16 @@ Series = dict[str, list[Problem]]
 
 _CASES = Path(__file__).with_name("cases.txt")
 _FUSED_CASES = Path(__file__).with_name("fused.txt")
+_PRODUCTS = Path(__file__).with_name("products.txt")
 
 
 def read_problems(path: Path) -> list[Problem]:
     """The problems in a file, one to a line. `#` starts a comment."""
-    lines = (line.partition("#")[0] for line in path.read_text(encoding="utf-8-sig").splitlines())
+    return _problems(path.read_text(encoding="utf-8-sig"))
+
+
+def _problems(text: str) -> list[Problem]:
+    lines = (line.partition("#")[0] for line in text.splitlines())
     return [Problem.parse(line) for line in lines if line.strip()]
 
 
@@ -30,6 +35,12 @@ def families() -> Series:
     for problem in cases():
         groups.setdefault(problem.primitive, []).append(problem)
     return groups | {FUSED: read_problems(_FUSED_CASES)}
+
+
+def products() -> Series:
+    """The cases of each family of products. A line in brackets names the family of those after it."""
+    _, *pieces = re.split(r"^\[(\w+)\]$", _PRODUCTS.read_text(encoding="utf-8"), flags=re.M)
+    return {name: _problems(text) for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
 
 
 def matching(groups: Series, pattern: str) -> Series:
@@ -47,7 +58,7 @@ def matching(groups: Series, pattern: str) -> Series:
 
 def brief(problem: Problem | str) -> str:
     """A case's line without its parameters, which follow from x."""
-    return re.sub(r" (scale|shift|mean|variance|running_\w+)=\S+", "", str(problem))
+    return re.sub(r" (scale|shift|mean|variance|running_\w+|weights_\w+)=\S+", "", str(problem))
 
 
 def reason(error: BaseException) -> str:

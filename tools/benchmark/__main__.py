@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -10,9 +11,20 @@ from pathlib import Path
 from amd_backend import BackendError
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import GpuDevice, gpu_device
-from tools.benchmark import Series, brief, families, matching, peers, reason, results, tables, warm
+from tools.benchmark import (
+    Series,
+    brief,
+    families,
+    matching,
+    peers,
+    products,
+    reason,
+    results,
+    tables,
+    warm,
+)
 from tools.benchmark.host_time import host_times
-from tools.benchmark.measure import time_case, time_unchecked
+from tools.benchmark.measure import time_case, time_product, time_unchecked
 from tools.benchmark.options import make_parser, refuse_conflicts
 from tools.benchmark.results import Results, Row
 from tools.benchmark.sweep import sweep_problems
@@ -51,6 +63,15 @@ class Run:
             self.add("sweep", {"series": series} | row)
             if row["problem"] == groups[series][-1].line:
                 print(f"{progress}  {series}", flush=True)
+
+    def products(self, groups: Series, with_torch: bool) -> None:
+        peer = importlib.import_module("tools.benchmark.product_peer").PEER if with_torch else None
+        if self.options.jobs:
+            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
+        gc.freeze()
+        for progress, family, row in self._each(groups, lambda p: time_product(p, self.gpu, peer)):
+            self.add("products", {"family": family} | row)
+            print(f"{progress}{row['ours']:9.1f} us  {brief(row['problem'])}", flush=True)
 
     def host_time(self, with_torch: bool) -> None:
         for row in host_times(self.gpu, with_torch):
@@ -91,7 +112,8 @@ def _flat(groups: Series) -> list[Problem]:
 def choose_peers(options: argparse.Namespace, gpu: GpuDevice) -> list[str]:
     if options.no_peers or options.sweep or options.models:
         return []
-    obstacles = {name: peers.obstacle(name, gpu) for name in options.peers or peers.PACKAGES}
+    names = ["torch"] if options.products else options.peers or peers.PACKAGES
+    obstacles = {name: peers.obstacle(name, gpu) for name in names}
     for name, obstacle in obstacles.items():
         if obstacle and options.peers:
             raise ValueError(f"--peers names {name}, but {obstacle}")
@@ -124,7 +146,8 @@ def main(arguments: list[str] | None = None) -> int:
 
             models = matching_models(options.match)
         else:
-            groups = matching(sweep_problems() if options.sweep else families(), options.match)
+            source = sweep_problems if options.sweep else products if options.products else families
+            groups = matching(source(), options.match)
         run = Run(gpu_device(library=options.library), options)
         peer_names = choose_peers(options, run.gpu)
     except re.error as error:
@@ -134,11 +157,13 @@ def main(arguments: list[str] | None = None) -> int:
 
     if options.sweep:
         run.sweep(groups)
+    elif options.products:
+        run.products(groups, with_torch=bool(peer_names))
     elif options.models:
         run.models(models)
     elif not options.host_time:
         run.cases(groups, peer_names)
-    if not (options.sweep or options.models or options.match):
+    if not (options.sweep or options.models or options.products or options.match):
         run.host_time(with_torch="torch" in peer_names)
     print()
     present(run.results, options.chart, every_case=False)

@@ -15,8 +15,9 @@ from amd_backend.checking.problem import Alias
 from amd_backend.checking.trial import Trial
 from amd_backend.checking.values import random_values
 from amd_backend.core.arrays import Array
-from amd_backend.core.dtypes import DType
+from amd_backend.core.dtypes import U8, DType
 from amd_backend.core.layout import Layout
+from amd_backend.core.packed import Packed
 from amd_backend.devices import Device
 from amd_backend.devices.device_array import DeviceArray
 
@@ -58,9 +59,9 @@ class LargeTrial(Trial):
     def _stage(self, a_pass: Pass, inherited: Mapping[str, Guarded]) -> dict[str, Guarded]:
         ports, given = a_pass.ports, a_pass.arrays_by_port
         unusual = any(
-            isinstance(s, Alias) or s.offset or s.layout.is_packed for s in given.values()
+            isinstance(s, Alias) or s.offset or s.layout.format.blocks for s in given.values()
         )
-        if unusual or ports.post_ops or self.problem.data:
+        if unusual or any(op.kind != "eltwise" for op in ports.post_ops) or self.problem.data:
             return super()._stage(a_pass, inherited)
         memory: dict[str, Guarded] = {}
         for port, layout in ports.layouts.items():
@@ -69,7 +70,7 @@ class LargeTrial(Trial):
             elif port in inherited and port not in given:
                 memory[port] = inherited[port]
             else:
-                block = _values(self.device, port, layout.element)
+                block = _values(self.device, port, U8 if layout.is_packed else layout.element)
                 memory[port] = _Repeated(self.device, layout, block)
         return memory
 
@@ -94,12 +95,21 @@ class LargeTrial(Trial):
             rows = slice(None, None, _ROW_STEP_ON_HOST)
             self.verify(lambda a: self.rows(download(self.device, a), rows).astype(np.float64))
         elif self.has_arithmetic:
-            self.verify(lambda array: array.astype(np.float64))
+            self.verify(self._widened)
         elif Capacity.of(self.device).fraction(self.problem) <= 1:
             self.verify()
         else:
             raise MemoryError("without CuPy it is checked on the host, which has too little memory")
         self.expected = {}  # several times the size of the problem
+
+    def _widened(self, array: Array) -> Array:
+        if isinstance(array, Packed):
+            values, on = (
+                np.ascontiguousarray(download(self.device, array), np.float32),
+                harness(self.device),
+            )
+            array = on.view(on.upload(values.ravel().view(np.uint8)), 0, *Layout.of(values).storage)
+        return array.astype(np.float64)
 
     def rows(self, array: Array, chosen: slice) -> Array:
         """Part of an array that has the first input's first axis, and all of any other."""

@@ -1,16 +1,19 @@
 """Times one problem, in turns with a copy and with the peers."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from unittest import mock
 
 from amd_backend.checking import timing
 from amd_backend.checking.harness import harness
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import bytes_moved
 from amd_backend.devices import GpuDevice
+from amd_backend.loops.tiles import vendor
 from tools.benchmark import reason
 from tools.benchmark.large_trial import LargeTrial
 from tools.benchmark.peers import Peer
@@ -39,6 +42,26 @@ def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Ro
             except Exception as error:  # other libraries refuse and fail in ways of their own
                 failures[name] = reason(error)
         return _row(problem, gpu, timers) | ({"failures": failures} if failures else {})
+
+
+def time_product(problem: Problem, gpu: GpuDevice, peer: Peer | None) -> Row:
+    """Ours as it is by default, `own` without the vendor's BLAS, and the peer as `vendor`."""
+    with _collector_paused():
+        harness(gpu).release_memory()
+        timers: Timers = {}
+        for name, setting in (("own", "0"), ("ours", "1")):
+            with mock.patch.dict(os.environ, {vendor.VARIABLE: setting}):
+                trial = LargeTrial(problem, gpu)
+            trial.check()
+            sets = timing.array_sets(trial, gpu)
+            timers[name] = partial(timing.time_executor, trial, gpu, sets)
+        if peer:
+            replay = peer.capture(trial, sets, gpu)
+            timers["vendor"] = partial(timing.median_seconds, gpu, replay, len(sets))
+        layouts = trial.executor.ports.layouts
+        operations = 2 * layouts["y"].size * layouts["x"].shape[-1]
+        row = _row(problem, gpu, _our_timers(trial, gpu, sets) | timers)
+        return row | {"operations": operations, "variant": trial.executor.plan.variant}
 
 
 def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:

@@ -22,6 +22,11 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         help="time whole models, stock and on our kernels; needs torchvision and transformers",
     )
     mode.add_argument(
+        "--products",
+        action="store_true",
+        help="time matmul, with and without the vendor's BLAS, beside PyTorch",
+    )
+    mode.add_argument(
         "--sweep",
         action="store_true",
         help="look for cliffs in our speed, with no peers; this does not check results",
@@ -66,6 +71,7 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
     ignored = {
         "report": ("match", "json", "jobs", "peers", "no_peers", "library"),
         "sweep": ("peers", "chart"),
+        "products": ("peers", "chart"),
         "host_time": ("match", "chart"),
         "models": ("chart", "jobs", "peers", "no_peers"),
     }

@@ -25,6 +25,7 @@ def report(results: Results, every_case: bool = True) -> str:
         "Summary": summary(results),
         "Where a peer is faster": behind(results),
         "Where a peer has no time": failures(results),
+        "Products": products(results),
         "Host time": host_time(results),
         "Whole models": models(results),
         "Every case": cases(results) if every_case else "",
@@ -86,6 +87,27 @@ def cases(results: Results) -> str:
         table = _table(["Case", "Copy, µs", *(results["titles"][n] for n in names)], lines)
         parts.append(f"### {title[0].upper()}{title[1:]}\n\n{table}")
     return "\n\n".join(parts)
+
+
+def products(results: Results) -> str:
+    """Each case, and then each family's geometric means of our time over PyTorch's."""
+    lines, means = [], []
+    for family, rows in grouped(results["products"], "family").items():
+        for row in rows:
+            times = (
+                f"{row[name]:.1f}" if name in row else "" for name in ("vendor", "ours", "own")
+            )
+            speeds = (
+                f"{row['operations'] / row['own'] / 1e6:.0f}",
+                f"{row['own'] / row['copy']:.2f}",
+            )
+            lines.append([f"`{_arguments(row)}`", f"`{row['variant']}`", *times, *speeds])
+        if all("vendor" in row for row in rows):
+            ratios = ([row[name] / row["vendor"] for row in rows] for name in ("ours", "own"))
+            means.append([family, *(f"{statistics.geometric_mean(r):.2f}" for r in ratios)])
+    heading = ["Case", "Variant", "PyTorch, µs", "Ours, µs", "Own kernels, µs", "Their TFLOP/s"]
+    cases = _table([*heading, "Over a copy"], lines, text_columns=2)
+    return f"{_table(['Family', 'Ours', 'Own kernels'], means)}\n\n{cases}".strip()
 
 
 def host_time(results: Results) -> str:

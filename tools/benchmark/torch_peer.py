@@ -56,7 +56,7 @@ class TorchPeer:
     def run(self, trial: LargeTrial, arrays: Arrays) -> Any:
         torch.cuda.empty_cache()
         with self._settings():
-            return _work(self._formula(trial.problem), trial, arrays)()
+            return self._work(self._formula(trial.problem), trial, arrays)()
 
     def capture(self, trial: LargeTrial, sets: list[dict[str, Any]], gpu: GpuDevice) -> Work:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -64,7 +64,7 @@ class TorchPeer:
         # A backward pass runs on its forward's stream, so both must be on the one that is captured.
         with self._settings(), torch.cuda.stream(stream):
             formula = self._formula(trial.problem)
-            works = [_work(formula, trial, arrays) for arrays in sets]
+            works = [self._work(formula, trial, arrays) for arrays in sets]
             for work in works:  # whatever compiles, tunes or refuses must do so outside the capture
                 work()
             with torch.cuda.graph(graph, stream=stream):
@@ -78,6 +78,9 @@ class TorchPeer:
             return works, results
 
         return replay
+
+    def _work(self, formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
+        return _work(formula, trial, arrays)
 
     @contextmanager
     def _settings(self) -> Iterator[None]:

@@ -171,5 +171,6 @@ class Product:
 
     def output(self, pack: int) -> Mapping[str, Any]:
         """The kernels' Output."""
-        matrix = Matrix((), (*self.row_axes, *self.batch_axes), self.column_axes, pack)
+        shape = self.op.ports.layouts[self.op.main_result].shape
+        matrix = Matrix(shape, (*self.row_axes, *self.batch_axes), self.column_axes, pack)
         return {"y": matrix.view_of(self.result), **self.op.epilogue.arguments(matrix, self.first)}
