@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT, require, run_python
 
 each_example = pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("0[1-5]*.py")), ids=lambda path: path.stem
+    "example", sorted((ROOT / "examples").glob("0[!6]*.py")), ids=lambda path: path.stem
 )
 # A page's blocks make one program: each may use the names of those before it.
 PAGES = sorted(

@@ -157,6 +157,23 @@ def test_grid_y_overflow(device):
     assert np.array_equal(get(device, y), x)
 
 
+def test_the_result_read_though_it_is_not_added_to(device):
+    out = put(device, np.full((3, 5), np.nan, np.float32))
+    ab.matmul(ones(device, (3, 2)), ones(device, (2, 5)), out=out)
+    assert (get(device, out) == 2).all()
+
+
+def test_a_scale_lost_past_the_first_tile(device):
+    x, weights, out = (ones(device, shape) for shape in ((300, 8), (8, 300), (300, 300)))
+    ab.matmul(x, weights, src_scale=0.5, post_ops=[ab.post.sum(2)], out=out)
+    assert (get(device, out) == 6).all()
+
+
+def test_f16_computed_as_bf16(device):
+    x = put(device, [1 + 2**-10, -1], np.float16)
+    assert get(device, ab.matmul(x, ones(device, 2, np.float16))) == 2**-10
+
+
 # The rest are too large for the host, which checks their plans.
 
 MANY_ROWS = [("bf16", 2**23 + 1, 3), ("f16", 2**24 + 1, 4)]
@@ -226,6 +243,22 @@ def test_32_bit_offsets(gpu, cupy, rows):
     for row in (0, rows // 2, rows - 2):
         assert np.all(y[row].get() == 1)
     np.testing.assert_allclose(saved.variance.get(), [4] * (rows - 1) + [9], rtol=1e-6)
+
+
+@every_target
+def test_stores_lost_past_2_gib_in_the_plan(target):
+    executor = plan("matmul x=bf16:32769x8 weights=bf16:8x32769", HostDevice(target))
+    assert executor.plan.kernels[0].index_bits == 64
+
+
+@pytest.mark.parametrize("vendor", ["0", "1"])
+def test_stores_lost_past_2_gib(gpu, cupy, monkeypatch, vendor):
+    monkeypatch.setenv("AMD_BACKEND_VENDOR_BLAS", vendor)
+    x, weights = ones(gpu, (32769, 8), BF16), ones(gpu, (8, 32769), BF16)
+    y, bits = rows_of(cupy, gpu, np.full(32769, np.nan, BF16), 32769)
+    product = ab.Matmul(ab.Layout.of(x), ab.Layout.of(weights), device=gpu)
+    product.execute(x, weights=weights, y=y, scratch=cupy.empty(product.scratch_size, np.uint8))
+    assert bool((bits == np.array(8, BF16).view(np.uint16).item()).all())
 
 
 @every_target

@@ -177,6 +177,7 @@ class Trial:
             returned = function(**arguments)
             main, rest = returned if isinstance(returned, tuple) else (returned, returned)
             given = arguments | (out if isinstance(out := arguments.get("out"), dict) else {})
+            given |= {"indices": rest}  # which pool returns as they are
             results = {name: getattr(rest, name, given.get(name)) for name in self.results}
             return results | {record.main_result: getattr(main, record.main_result, main)}
         forward, memory = self._forward

@@ -155,7 +155,7 @@ class Module:
         aliases = {"Real": step.compute_type, "Index": f"s{encoder.index_bits}", **step.types}
         aliases |= encoder.aliases
         shared = {"SHARED_BYTES": step.shared_bytes} if step.shared_bytes else {}
-        constants = {"THREADS": step.threads, **shared, **step.constants}
+        constants = {"THREADS": step.threads, "MIN_BLOCKS": 0, **shared, **step.constants}
         lines = [f"using {name} = {ctype};" for name, ctype in aliases.items()]
         lines += [_constant(name, value) for name, value in constants.items()]
         checks = [

@@ -18,7 +18,7 @@ from amd_backend.devices.errors import BackendError
 from amd_backend.devices.source import Source, expand
 
 _FILL_THREADS = 256
-FILL_SOURCE = Source("common/fill.hip", f"constexpr int THREADS = {_FILL_THREADS};")
+FILL_SOURCE = Source("common/fill.hip", f"constexpr int THREADS = {_FILL_THREADS}, MIN_BLOCKS = 0;")
 
 
 class GpuDevice(Device):

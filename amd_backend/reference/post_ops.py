@@ -82,10 +82,14 @@ def philox(counter: Sequence[Any], key: int) -> list[Any]:
 
 
 def dropout(x: Values, p: float, seed: int, offset: int) -> Values:
-    """The element at row-major index i has word i % 4 of the counter (offset, i - i % 4)."""
+    """The element at row-major index i has word i % 4 of a counter that is made of i - i % 4."""
     ones = np.ones_like(x, np.uint64, shape=(-(-x.size // 4),))
     starts = 4 * (ones.cumsum() - 1)
-    words = philox((offset & _WORD, offset >> 32, starts & _WORD, starts >> 32), seed)
+    low, high = starts & _WORD, starts >> 32
+    if offset:
+        words = philox((offset & _WORD, offset >> 32, low, high), seed)
+    else:
+        words = philox((low, low + 1, low + 2, (low + 3) ^ high), seed ^ (seed & _WORD) << 32)
     random = f64(np.stack(words, -1).ravel()[: x.size].reshape(x.shape))
     return np.where(random > _WORD * float(np.float32(p)), x / (1 - p) if p < 1 else 0.0, 0.0)
 

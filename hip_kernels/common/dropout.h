@@ -3,6 +3,8 @@
 //   r = philox4x32(counter = {offset, i - i % 4}, key = seed)[i % 4]
 //   v = r > threshold ? v * scale : 0
 //
+// An offset of 0 has oneDNN's older counter and key: see `random_words`.
+//
 // It reads no memory but a seed that is in an array. core/dropout.py builds these structs.
 #pragma once
 #include "common/math.h"
@@ -23,6 +25,14 @@ DEVICE Vec<u32, 4> philox(u64 counter_low, u64 counter_high, u64 key) {
     }
   }
   return c;
+}
+
+// For the four elements from index i. With no offset, the counter is {i, i + 1, i + 2, i + 3} and the
+// key {seed, seed}, in 32 bits. The upper halves, which oneDNN drops, change the last word of each.
+DEVICE Vec<u32, 4> random_words(u64 i, u64 seed, u64 offset) {
+  const u64 twice = u64(u32(i)) * 0x100000001, upper = i >> 32 << 32;
+  return philox(offset ? offset : twice + 0x100000000, offset ? i : (twice + 0x300000002) ^ upper,
+                offset ? seed : seed ^ seed << 32);
 }
 
 // The maps give an element's row-major index. A pack consists of runs of RUN consecutive indices,
@@ -52,7 +62,7 @@ struct DropoutOp {
     u32 bits = 0;
     NO_UNROLL for (int i = 0; i < N; i += STEP) {
       const Bits index = start + Bits(inner(at.inner + i));
-      const Vec<u32, 4> random = philox(offset, index - index % 4, its_key);
+      const Vec<u32, 4> random = random_words(index - index % 4, its_key, offset);
       u32 four = 0;
       UNROLLED for (int k = 0; k < 4; ++k) four |= u32(random[k] > u32(threshold)) << k;
       if constexpr (STEP < 4) four = four >> index % 4 & ((1 << STEP) - 1);

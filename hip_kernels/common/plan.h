@@ -1,6 +1,7 @@
 // The types that a plan from Python may name. Its constants follow this header, and always include
 //
 //   THREADS   threads in a block
+//   MIN_BLOCKS  see KERNEL
 //   Real      the compute type: f32 or f64, or s64 for exact integers
 //   Index     the type of counts and offsets: s32, or s64 for large arrays
 //

@@ -63,7 +63,12 @@ constexpr int UNIT_SHARED_BYTES = 96 * 1024;
 constexpr int UNIT_SHARED_BYTES = 64 * 1024;
 #endif
 
+// NVIDIA's assembler is told if registers must be left for MIN_BLOCKS in a compute unit, unless 0.
+#ifdef ON_NVIDIA
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+#else
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#endif
 
 #ifdef ON_HOST
 #define DEVICE inline

@@ -31,13 +31,17 @@ struct Accumulator {
   Vec<Real, LANE_SUMS> totals[ROW_TILES][COLUMN_TILES] = {};
 
   DEVICE void add(const RowFragments& rows, const ColumnFragments& columns) {
-    UNROLLED for (int i = 0; i < ROW_TILES; ++i) {
-      UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) add_products(products[i][j], rows[i], columns[j]);
-      if constexpr (Columns::SHIFTS_SUMS) add_products(row_sums[i], rows[i], ones<ColumnFragment>());
+    // To and fro, so that each step shares an operand with the last, which takes less power.
+    UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) {
+      UNROLLED for (int n = 0; n < ROW_TILES; ++n) {
+        const int i = j % 2 ? ROW_TILES - 1 - n : n;
+        add_products(products[i][j], rows[i], columns[j]);
+      }
+      if constexpr (Rows::SHIFTS_SUMS) add_products(column_sums[j], ones<RowFragment>(), columns[j]);
     }
-    if constexpr (Rows::SHIFTS_SUMS) {
-      UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) {
-        add_products(column_sums[j], ones<RowFragment>(), columns[j]);
+    if constexpr (Columns::SHIFTS_SUMS) {
+      UNROLLED for (int i = 0; i < ROW_TILES; ++i) {
+        add_products(row_sums[i], rows[i], ones<ColumnFragment>());
       }
     }
   }

@@ -30,33 +30,49 @@ DEVICE Line for_step(const Share& share, int step) {
   return bit_cast<Vec<Line, STEPS>>(values)[step];
 }
 
-// Loads all of COUNT slabs, and then adds them.
+// A lane's shares of COUNT slabs of its columns.
 template <int COUNT>
-DEVICE void add_slabs(SlabSums& sums, Index k) {
-  const u32 lane = threadIdx.x % WAVE;
-  const Product& product = sums.product;
-  const auto columns = vec_of<COLUMN_TILES * Step::COLUMNS>([&](int i) {
-    const Index column = i / Step::COLUMNS * 16 + Step::column(lane, i % Step::COLUMNS);
-    const Index line = product.columns.line(sums.batch, sums.first_column + column);
-    return vec_of<COUNT>([&](int s) { return load_share(product.columns, line, k + s * SLAB); });
+DEVICE auto load_columns(const SlabSums& sums, Index k) {
+  const Columns& columns = sums.product.columns;
+  return vec_of<COLUMN_TILES * Step::COLUMNS>([&](int i) {
+    const Index column = i / Step::COLUMNS * 16 + Step::column(threadIdx.x % WAVE, i % Step::COLUMNS);
+    const Index line = columns.line(sums.batch, sums.first_column + column);
+    return vec_of<COUNT>([&](int s) { return load_share(columns, line, k + s * SLAB); });
   });
-  const auto quantizations = vec_of<COUNT>([&](int s) { return sums.of_columns(k + s * SLAB); });
-  const auto rows = vec_of<Step::ROW_LINES>([&](int i) {
-    const Index line = product.rows.line(sums.batch, Step::line(lane, i));
-    return vec_of<COUNT>([&](int s) { return load_share(product.rows, line, k + s * SLAB); });
-  });
-  issue_loads();
-  UNROLLED for (int s = 0; s < COUNT; ++s) {
-    UNROLLED for (int step = 0; step < STEPS; ++step) {
-      const auto row = [&](int i) { return for_step<Rows>(rows[i][s], step); };
-      const auto tile = [&](int j) {
-        return vec_of<Step::COLUMNS>(
-            [&](int c) { return for_step<Columns>(columns[j * Step::COLUMNS + c][s], step); });
-      };
-      sums.add({{vec_of<Step::ROW_LINES>(row)}}, vec_of<COLUMN_TILES>(tile));
+}
+
+// Adds rounds of COUNT slabs, in turns with the other waves, and gives how much of k that was. Each
+// round's columns load during the round before. The rows come from the caches.
+template <int COUNT>
+DEVICE Index add_rounds(SlabSums& sums, Index begin, Index end) {
+  constexpr int ROUND = COUNT * SLAB, TURN = WAVES * ROUND;
+  const Index first = begin + Index(threadIdx.x / WAVE) * ROUND;
+  if (first >= end) return 0;
+  auto next = load_columns<COUNT>(sums, first);
+  Index count = 0;
+  NO_UNROLL for (Index k = first; k < end; k += TURN, count += ROUND) {
+    const auto columns = next;
+    const auto rows = vec_of<Step::ROW_LINES>([&](int i) {
+      const Index line = sums.product.rows.line(sums.batch, Step::line(threadIdx.x % WAVE, i));
+      return vec_of<COUNT>([&](int s) { return load_share(sums.product.rows, line, k + s * SLAB); });
+    });
+    const auto of_columns = vec_of<COUNT>([&](int s) { return sums.of_columns(k + s * SLAB); });
+    issue_loads();
+    next = load_columns<COUNT>(sums, k + TURN < end ? k + TURN : k);
+    issue_loads();
+    UNROLLED for (int s = 0; s < COUNT; ++s) {
+      UNROLLED for (int step = 0; step < STEPS; ++step) {
+        const auto row = [&](int i) { return for_step<Rows>(rows[i][s], step); };
+        const auto tile = [&](int j) {
+          return vec_of<Step::COLUMNS>(
+              [&](int c) { return for_step<Columns>(columns[j * Step::COLUMNS + c][s], step); });
+        };
+        sums.add({{vec_of<Step::ROW_LINES>(row)}}, vec_of<COLUMN_TILES>(tile));
+      }
+      if constexpr (GROUPED) sums.close_group(of_columns[s], SLAB);
     }
-    if constexpr (GROUPED) sums.close_group(quantizations[s], SLAB);
   }
+  return count;
 }
 
 KERNEL multiply_few_rows(const Args a) {
@@ -68,17 +84,9 @@ KERNEL multiply_few_rows(const Args a) {
     const Task task = Task::of(product, number);
     const Index first_column = task.tile * TILE_COLUMNS;
     SlabSums sums{product, task.batch, 0, first_column};
-    constexpr int ROUND = UNROLL * SLAB;
-    const Index tail = task.end - (task.end - task.begin) % (WAVES * ROUND);
-    Index count = 0;
-    NO_UNROLL for (Index k = task.begin + wave * ROUND; k < tail; k += WAVES * ROUND) {
-      add_slabs<UNROLL>(sums, k);
-      count += ROUND;
-    }
-    NO_UNROLL for (Index k = tail + wave * SLAB; k < task.end; k += WAVES * SLAB) {
-      add_slabs<1>(sums, k);
-      count += SLAB;
-    }
+    const Index tail = task.end - (task.end - task.begin) % (UNROLL * SLAB);
+    Index count = add_rounds<UNROLL>(sums, task.begin, tail);
+    if constexpr (UNROLL > 1) count += add_rounds<1>(sums, tail, task.end);
 
     if (number != blockIdx.x) shared_memory_barrier();
     sums.take_rows(slices[wave], sums.of_columns(0), count);

@@ -10,9 +10,19 @@ constexpr int QUAD = 16 / sizeof(Input);  // values in 16 bytes
 constexpr int LINE_QUADS = DEPTH / QUAD, LINE_BYTES = 16 * LINE_QUADS;
 static_assert(LINE_QUADS == 4 || LINE_QUADS == 8, "a line has 64 or 128 bytes");
 
-// The byte at which a line's quad is. The same quad of 8 adjacent lines covers all the banks.
+// The byte at which a line's quad is. The same quad of 8 adjacent lines covers all the banks, which
+// suits the steps. If the factor lies ACROSS, so nearly does that of every eighth, for its loader.
+template <bool ACROSS>
 DEVICE u32 swizzled(u32 line, u32 quad) {
-  return line * LINE_BYTES + 16 * (quad ^ line / (8 / LINE_QUADS) % LINE_QUADS);
+  const u32 turn = line / (8 / LINE_QUADS) ^ (ACROSS ? line / 8 : 0);
+  return line * LINE_BYTES + 16 * (quad ^ turn % LINE_QUADS);
+}
+
+// The quad that is some lines and quads past the byte `start`. They share no bit with its own.
+template <bool ACROSS>
+DEVICE Quad* further(u8* stage, u32 start, u32 lines, u32 quads) {
+  u8* first = stage + (start ^ swizzled<ACROSS>(lines, quads) % LINE_BYTES);
+  return reinterpret_cast<Quad*>(first) + lines * LINE_QUADS;
 }
 
 DEVICE Index before(Index end, Index i) { return i < end ? i : end - 1; }
@@ -88,28 +98,26 @@ struct LineLoader {
   Index batch, first_line;
   Index k, end;  // where the next fetch starts
   Vec<Index, LOADS> outer = vec_of<LOADS>([&](int i) { return pinned(factor.values.outer(line(i))); });
-  u32 start = pinned(swizzled(slot(0), quad()));
+  u32 start = pinned(swizzled<false>(slot(0), quad()));
   Held<AFactor> held[LOADS];
 
   // Threads that are left over do the work of others again.
   DEVICE static u32 slot(int i) { return threadIdx.x / LINE_QUADS % LINES + i * AT_ONCE; }
   DEVICE Index line(int i) const { return factor.line(batch, first_line + slot(i)); }
   DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
-  DEVICE Quad* place(u8* stage, int i) const {
-    return reinterpret_cast<Quad*>(stage + start) + i * THREADS;
-  }
+  DEVICE Quad* place(u8* stage, int i) const { return further<false>(stage, start, i * AT_ONCE, 0); }
   DEVICE auto inner() const {
     return Held<AFactor>::offsets(factor, [&](int e) { return before(end, k + quad() * QUAD + e); });
   }
 
-  // One of several parts of the copies, so that they can be spread among the matrix steps.
-  DEVICE void copy(u8* stage, int part, int parts) {
+  DEVICE void copy(u8* stage) {
     if constexpr (COPIES) {
       const auto* from = pinned(factor.values.address(inner()[0]));
-      UNROLLED for (int i = LOADS * part / parts; i < LOADS * (part + 1) / parts; ++i) {
-        start_copy(place(stage, i), from + pinned(outer[i]), k < end, k + Index(quad()) * QUAD < end);
+      const bool inside = k + Index(quad()) * QUAD < end;
+      UNROLLED for (int i = 0; i < LOADS; ++i) {
+        start_copy(place(stage, i), from + pinned(outer[i]), k < end, inside);
       }
-      if (part == parts - 1) k += DEPTH;
+      k += DEPTH;
     }
   }
 
@@ -134,12 +142,13 @@ struct LineLoader {
 };
 
 // For packs across the lines. A thread loads patches of QUAD lines by PATCH values of k, and
-// transposes them in registers. Adjacent threads go along k, so that their writes do not collide.
+// transposes them in registers. A few adjacent threads cover a cache line, and the next go along k.
 template <class AFactor, int LINES>
 struct TransposingLoader {
   static constexpr int LOADS = LINES * LINE_QUADS / THREADS;
   static constexpr int PATCH = min_of<QUAD, max_of<LOADS, max_of<1, QUAD / 4>>>;
   static constexpr int PATCHES = max_of<1, LOADS / PATCH>, ALONG_K = DEPTH / PATCH;
+  static constexpr int ABREAST = min_of<8, LINES / QUAD>;
   using Offsets = typename Held<AFactor>::Offsets;
 
   const AFactor& factor;
@@ -150,11 +159,14 @@ struct TransposingLoader {
   });
   Held<AFactor> held[PATCHES][PATCH];
 
-  DEVICE static u32 slot(int p) { return (threadIdx.x + p * THREADS) / ALONG_K * QUAD % LINES; }
-  DEVICE static u32 first_k() { return threadIdx.x % ALONG_K * PATCH; }
+  DEVICE static u32 slot(int p) {
+    const u32 strip = (threadIdx.x + p * THREADS) / (ABREAST * ALONG_K);
+    return (strip * ABREAST + threadIdx.x % ABREAST) * QUAD % LINES;
+  }
+  DEVICE static u32 first_k() { return threadIdx.x / ABREAST % ALONG_K * PATCH; }
   DEVICE Index line(int p, int e) const { return factor.line(batch, first_line + slot(p) + e); }
 
-  DEVICE void copy(u8*, int, int) {}
+  DEVICE void copy(u8*) {}
 
   DEVICE void fetch() {
     UNROLLED for (int i = 0; i < PATCH; ++i) {
@@ -173,9 +185,9 @@ struct TransposingLoader {
         const auto values = factor.template input<QUAD>(held[p][i].stored(), at);
         return bit_cast<Vec<Bits, QUAD>>(first_of<false>(values, end - first - i));
       });
+      const u32 start = swizzled<true>(slot(p), first_k() / QUAD) + first_k() % QUAD * sizeof(Input);
       UNROLLED for (int e = 0; e < QUAD; ++e) {
-        u8* quad = stage + swizzled(slot(p) + e, first_k() / QUAD);
-        reinterpret_cast<Pack<Bits, PATCH>*>(quad)[first_k() % QUAD / PATCH] =
+        *reinterpret_cast<Pack<Bits, PATCH>*>(further<true>(stage, start, e, 0)) =
             pack_of(vec_of<PATCH>([&](int i) { return patch[i][e]; }));
       }
     }

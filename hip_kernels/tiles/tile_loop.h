@@ -30,19 +30,18 @@ struct Fragments {
 // Reads a wave's LINES rows or columns, which start at line `first` of each buffer.
 template <bool OF_ROWS, int LINES>
 struct Reader {
+  static constexpr bool ACROSS = Conditional<OF_ROWS, Rows, Columns>::ACROSS;
   u32 start;
 
   DEVICE Reader(u32 first) {
     const Vec<u32, 2> place = first_read<OF_ROWS>(threadIdx.x % WAVE);
-    start = pinned(swizzled(first + place[0], place[1]));
+    start = pinned(swizzled<ACROSS>(first + place[0], place[1]));
   }
 
-  DEVICE auto operator()(const u8* stage, int step) const {
+  DEVICE auto operator()(u8* stage, int step) const {
     return vec_of<LINES / 16>([&](int i) {
       return read_fragment<OF_ROWS>([&](u32 lines, u32 quads) {
-        const u32 further = swizzled(16 * i + lines, step * STEP_QUADS + quads);
-        const u8* line = stage + (start ^ further % LINE_BYTES);
-        return reinterpret_cast<const Quad*>(line + further / LINE_BYTES * LINE_BYTES);
+        return further<ACROSS>(stage, start, 16 * i + lines, step * STEP_QUADS + quads);
       });
     });
   }
@@ -65,15 +64,15 @@ struct Pipeline {
 
   DEVICE void start() {
     fetch();
-    UNROLLED for (int s = 0; s < STAGES - 1; ++s) copy(s, 0, 1);
+    UNROLLED for (int s = 0; s < STAGES - 1; ++s) copy(s);
     make_readable();
     fetch();
   }
 
-  DEVICE void copy(u32 s, int part, int parts) {
-    rows.copy(memory.stages[s], part, parts);
-    columns.copy(columns_in(s), part, parts);
-    if (part == parts - 1) end_group_of_copies();
+  DEVICE void copy(u32 s) {
+    rows.copy(memory.stages[s]);
+    columns.copy(columns_in(s));
+    end_group_of_copies();
   }
 
   DEVICE void fetch() {
@@ -101,7 +100,7 @@ struct Pipeline {
 
 template <class APipeline>
 DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
-  constexpr int STEPS = LINE_QUADS / STEP_QUADS, COPYING_STEPS = max_of<1, STEPS - 1>;
+  constexpr int STEPS = LINE_QUADS / STEP_QUADS;
   const Divisor& group = sums.product.group;
   pipeline.start();
   Fragments next = pipeline.read(0);
@@ -112,7 +111,7 @@ DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
       const bool last = step == STEPS - 1;
       const Fragments now = READS_AHEAD ? next : pipeline.read(step);
       if (READS_AHEAD && !last) next = pipeline.read(step + 1);
-      if (step < COPYING_STEPS) pipeline.copy(pipeline.spent, step, COPYING_STEPS);
+      if (step == 0) pipeline.copy(pipeline.spent);
       if (last) {
         pipeline.advance();
         if (READS_AHEAD) next = pipeline.read(0);

@@ -97,6 +97,15 @@ def test_nested_batches_share_the_options(read):
             "--strides=40x1: --attr-scales=src:per_tensor:f16:1x8 2x32",
             "reorder x=f32:2x32:40,1 out=f32:2x32:ab group=1,8, src_scale=f16:2x4",
         ),
+        (
+            "matmul",
+            "--dt=u8:s4:f16 --wtag=acb --bia-dt=f32 --bia_mask=4 --attr-dropout=0.5:7:any:9 "
+            "--attr-scales=src:common:2+wei:per_ocic:f16:32x1 --attr-zero-points=wei:per_oc:s8 "
+            '--attr-post-ops=add:f32:per_oc 5x2x64:1x64x8n"name"',
+            "matmul x=u8:5x2x64:abc weights=s4:1x64x8:acb out=f16:5x2x8:abc bias=f32:1x1x8 "
+            "src_scale=2.0 weights_scale=f16:1x2x8 weights_zero_point=s8:1x1x8 group=1,32,1, "
+            "post_ops=dropout(0.5,7,9)/add(f32:1x1x8)",
+        ),
     ],
 )
 def test_translation(read, driver, text, line):
@@ -150,7 +159,13 @@ def test_other_spellings(read, driver, text, plain):
         ("reorder", "--attr-post-ops=relu+select:f32.common:common 2x3", "select post-op"),
         ("reorder", "--attr-post-ops=dw:k3s1p1 2x3", "dw post-op"),
         ("reorder", "--attr-rounding-mode=dst:stochastic:5 2x3", "stochastic"),
-        ("reorder", "--attr-dropout=0.5:1 2x3", "dropout"),
+        ("matmul", "--encoding=csr+0.9:: 2x3:3x4", "sparse"),
+        ("matmul", "--attr-scales=src:per_tensor:f16:1x32 2x64:64x4", "groups in the scales"),
+        (
+            "matmul",
+            "--attr-scales=wei:3:f16:32x1 --attr-zero-points=wei:3:s8:16x1 2x64:64x4",
+            "the same groups",
+        ),
         ("lnorm", "--attr-precomputed-reductions=src:per_tensor:s32:1x2 2x4", "precomputed"),
         ("reorder", "--cross-engine=gpu2cpu 2x3", "between devices"),
         ("reorder", "--sdt=s4 --strides=8x1: 2x4", "without gaps"),
@@ -193,6 +208,8 @@ def test_skips_have_reasons(read, driver, text, reason):
         ("lnorm", "--flags=R 2x3", "--flags is 'R'"),
         ("lnorm", "--dir=UP 2x3", "--dir is 'UP'"),
         ("bnorm", "mb2ih3", "must be a problem such as"),
+        ("matmul", "2x3", "must be a problem such as"),
+        ("matmul", "--dt=s8:s8 2x3:3x4", "one type or three"),
     ],
 )
 def test_mistakes_name_their_place(read, driver, text, message):
@@ -200,10 +217,12 @@ def test_mistakes_name_their_place(read, driver, text, message):
         read(text, driver, inner="--batch=./batch")
 
 
-@pytest.mark.parametrize("driver", ["bnorm", "lnorm", "reorder"])
+@pytest.mark.parametrize(
+    ("driver", "least"), [("bnorm", 16), ("lnorm", 16), ("reorder", 16), ("matmul", 5)]
+)
 @pytest.mark.parametrize("name", ["smoke", "ci"])
 @pytest.mark.slow
-def test_a_sample_of_onednns_lists(host, capsys, driver, name):
+def test_a_sample_of_onednns_lists(host, capsys, driver, least, name):
     batch = LISTS / driver / f"test_{driver}_{name}"
     if not batch.exists():
         pytest.skip("benchdnn's lists are not beside the checkout")
@@ -211,4 +230,4 @@ def test_a_sample_of_onednns_lists(host, capsys, driver, name):
     assert main(["check", "--device", "host", "--jobs", "1", *arguments]) == 0
     passed, _, skipped = map(int, re.findall("[0-9]+", capsys.readouterr().out.splitlines()[-1]))
     assert passed + skipped == 20
-    assert passed > 15
+    assert passed >= least

@@ -91,6 +91,11 @@ def test_what_is_dropped_is_zero_whatever_it_was(device):
     np.testing.assert_array_equal(dropped(device, x, 0.5, 7), np.where(kept, 2 * x, 0))
 
 
+def test_with_no_offset_the_counter_is_the_indices(device):
+    random = np.ravel([philox(range(i, i + 4), 7 << 32 | 7) for i in range(0, 64, 4)])
+    assert np.array_equal(dropped(device, np.ones(64, np.float32), 0.5, 7) != 0, random >= 2**31)
+
+
 def test_indices_past_32_bits_count(device, monkeypatch):
     """The rows are given the indices that they would have if each were 2^32 long."""
     step, shape = dropout.step, (3, 2**32)

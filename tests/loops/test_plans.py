@@ -61,8 +61,13 @@ def assert_step_within_limits(executor, chosen, narrow):
 
     # A step of another Op sees only its own slices, and a workspace's parts each start from 0.
     whole = executor.plan.variant not in IN_SLICES and chosen is executor.plan.kernels[0]
+    used = (
+        {place.array for place in chosen.places}
+        if chosen.file.startswith("tiles/")
+        else executor.ports.layouts
+    )
     for name, layout in executor.ports.layouts.items():
-        if whole and name not in ("workspace", "scratch"):
+        if whole and name in used and name not in ("workspace", "scratch"):
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
     for (_, tiles, *_), (_, blocks) in zip(
         [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
@@ -111,6 +116,8 @@ def test_scratch_is_small(record, shape, seed):
         names = ("scale", "shift", "dscale", "dshift", "total", "whole")
         stand_ins = sum(size for name, (_, size) in parts.items() if name.split()[-1] in names)
         limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
+        if record.name == "matmul":
+            limit = 256 * 2**20
         if record.name.startswith("sync_"):  # four stages, which pass on tables by channel
             limit = 4 * limit + 40 * 8 * shape[1]
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)

@@ -10,7 +10,7 @@ from tests.onednn.library import TYPES, Scope, call, engine, in_worker
 # From dnnl_types.h.
 _SRC, _DST, _MEAN, _VARIANCE, _SCALE, _SHIFT, _WORKSPACE = 1, 17, 49, 50, 51, 52, 64
 _DIFF_SRC, _DIFF_DST, _DIFF_SCALE, _DIFF_SHIFT = 129, 145, 255, 256
-_SCALES, _ZERO_POINTS = 4096, 8192
+_WEIGHTS, _BIAS, _SCALES, _ZERO_POINTS = 33, 41, 4096, 8192
 _TRAINING, _INFERENCE, _BACKWARD = 64, 96, 128
 _GLOBAL_STATISTICS, _USE_SCALE, _USE_SHIFT, _RELU, _RMS = 1, 2, 4, 8, 32
 _REDUCTION_MAX, _SOFTMAX_ACCURATE = 0x2FFF2, 0x30000  # the others follow these
@@ -89,6 +89,33 @@ def reduce(x, op, axes, p, eps):
         plan = scope.plan("reduction", engine(), algorithm, *descriptors, *numbers, None)
         scope.run(plan, tensors)
     return Memory(tensors[_DST].data, shape, x.dtype)
+
+
+@in_worker
+def matmul(x, weights, bias, dtype, group=None, **quantizers):
+    """Of two matrices. `group` is how much of k shares the weights' scale and zero point."""
+    shape = x.shape[0], weights.shape[1]
+    grouped = {name: quantizers.pop(name) for name in [*quantizers] if name.startswith("weights")}
+    with Scope() as scope:
+        tensors = {_SRC: x.tensor(scope), _WEIGHTS: weights.tensor(scope)}
+        tensors |= {_BIAS: bias.tensor(scope), _DST: scope.tensor(shape, dtype)}
+        descriptors = [tensor.descriptor for tensor in tensors.values()]
+        attributes = _attributes(scope, tensors, quantizers)
+        call("primitive_attr_set_fpmath_mode_v2", attributes, 0, 1)  # strict, and integers too
+        for name, values in grouped.items():
+            kind, setter = (_SCALES, "scales") if "scale" in name else (_ZERO_POINTS, "zero_points")
+            stored, sizes = Memory.of(values), (ct.c_int64 * 12)(group or 1, 1)
+            layout = (3, 2, sizes) if group else (2 * (values.size > 1), 0, None)
+            call(
+                f"primitive_attr_set_{setter}",
+                attributes,
+                _WEIGHTS,
+                *layout,
+                TYPES[stored.dtype][0],
+            )
+            tensors[kind | _WEIGHTS] = stored.tensor(scope)
+        scope.run(scope.plan("matmul", engine(), *descriptors, attributes), tensors)
+    return Memory(tensors[_DST].data, shape, dtype)
 
 
 @in_worker

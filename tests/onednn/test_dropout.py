@@ -75,7 +75,7 @@ def test_the_threshold_is_the_same_to_the_last_bit(host):
         )
 
 
-def test_an_offset_of_0_is_like_any_other(host):
+def test_an_offset_of_0_keeps_each_element_by_itself(host):
     x = np.ones((256, 4), np.float32)
     we, they = ours(host, x, 0.5, 7, 0), theirs(x, 0.5, 7, 0)
     assert (they == they[:, :1]).all()

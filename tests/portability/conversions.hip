@@ -1,6 +1,6 @@
 // Every conversion, by single elements and by packs. TYPES lists the element types.
 using Real = f32;
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, MIN_BLOCKS = 0;
 #include "common/pack.h"
 
 template <class To, class From>

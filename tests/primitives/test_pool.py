@@ -113,3 +113,7 @@ def test_indices_count_through_an_image_and_serve_backward(device):
 def test_options_that_do_not_go_together(options, message):
     with pytest.raises(ValueError, match=message):
         ab.pool(normal(1, 2, 4), "avg_include_padding", **options)
+
+
+def test_inference_returns_its_indices(device):
+    check("pool_forward x=f32:3x4x8 op=max kernel=2 return_indices=True training=False", device)

@@ -38,7 +38,7 @@ def families() -> Series:
 
 
 def products() -> Series:
-    """The cases of each family of products. A line in brackets names the family of those after it."""
+    """The cases of each family of products. A line in brackets starts a family."""
     _, *pieces = re.split(r"^\[(\w+)\]$", _PRODUCTS.read_text(encoding="utf-8"), flags=re.M)
     return {name: _problems(text) for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
 

@@ -5,8 +5,8 @@ titles     what to call each contender, and
 versions   those of the packages
 rows       for each case: problem, family, bytes, copy, ours, a time under each peer's name,
            and failures, with the reason for each peer that refused, failed or was wrong
-products   for each product: problem, family, bytes, operations, copy, ours and its variant, own (ours
-           without the vendor's BLAS), and vendor if PyTorch was timed
+products   for each product: problem, family, bytes, operations, copy, ours and its variant, own
+           (ours without the vendor's BLAS), and vendor if PyTorch was timed
 host_time  for each call: call, ours, tensors (ours on them) and torch
 models     for each model and conversion: those two, and a step's time, memory in bytes and loss
 sweep      for each problem: problem, series, bytes, copy, ours, and scratch over x's bytes

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from amd_backend.checking.benchdnn.attributes import ATTRIBUTES, Options, attributes
+from amd_backend.checking.benchdnn.matmul import matmul
 from amd_backend.checking.benchdnn.tensors import array, choice, dimensions, fields, skip, tensor
 from amd_backend.checking.dice import Shape
 
@@ -108,6 +109,15 @@ _NORM = {"dir": "FWD_D", "dt": "f32", "tag": "abx", "flags": "", "inplace": "fal
 DRIVERS: dict[str, tuple[Callable[[str, Options], str], Options]] = {
     "bnorm": (_bnorm, {**_NORM, "mb": "0"}),
     "lnorm": (_lnorm, {**_NORM, "ss_dt": "f32", "stat_tag": "any"}),
+    "matmul": (
+        lambda descriptor, options: matmul(_NAME.sub("", descriptor), options),
+        {
+            **dict.fromkeys(("stag", "wtag", "dtag"), "any"),
+            **dict.fromkeys(("encoding", "runtime_dims_masks"), ""),
+            **_COMMON,
+            **{"dt": "f32", "bia-dt": "undef", "bia_mask": "2"},
+        },
+    ),
     "reorder": (
         _reorder,
         {

@@ -12,8 +12,9 @@ from amd_backend.core.dtypes import F32, F64, S8, U8, DType, is_integer
 from amd_backend.core.formula import Formula
 from amd_backend.core.op import Op
 from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, View
+from amd_backend.core.plan import Kernels, Launch
 from amd_backend.devices import Target
-from amd_backend.loops.tiles.steps import input_type
+from amd_backend.loops.tiles.steps import FMA, MatrixStep, input_type, step_for
 
 MAX_SCRATCH_BYTES = 256 << 20
 MIN_LINE_BYTES = 64
@@ -79,11 +80,19 @@ class Product:
         """The batches, and each one's rows and columns."""
         return count(self.batch_axes), count(self.row_axes), count(self.column_axes)
 
+    @property
+    def factors(self) -> tuple[Factor, Factor]:
+        return self.rows, self.columns
+
+    @property
+    def step(self) -> MatrixStep:
+        return step_for(self.input, self.target)
+
     @cached_property
     def input(self) -> DType:
         """The type that the matrix step takes."""
-        exact = input_type((f.values.element for f in (self.rows, self.columns)), self.target)
-        if not any(self._is_early(factor, exact) for factor in (self.rows, self.columns)):
+        exact = input_type((f.values.element for f in self.factors), self.target)
+        if not any(self._is_early(factor, exact) for factor in self.factors):
             return exact
         return F32 if self.op.compute_type == F32 else F64
 
@@ -128,7 +137,7 @@ class Product:
 
     def _matrix(self, factor: Factor, pack: int = 1, across: bool = False) -> Matrix:
         lines, depth = (*self._lines(factor), *self.batch_axes), (self.depth,)
-        return Matrix((), *((depth, lines) if across else (lines, depth)), pack)
+        return Matrix((), depth, lines, pack) if across else Matrix((), lines, depth, pack)
 
     def located(self, factor: Factor, pack: int, across: bool) -> Instance:
         """The kernels' Factor."""
@@ -174,3 +183,29 @@ class Product:
         shape = self.op.ports.layouts[self.op.main_result].shape
         matrix = Matrix(shape, (*self.row_axes, *self.batch_axes), self.column_axes, pack)
         return {"y": matrix.view_of(self.result), **self.op.epilogue.arguments(matrix, self.first)}
+
+    def slice_bytes(self, columns: int) -> int:
+        """Of the kernels' Slice."""
+        return 16 * (columns + 4) * self.op.compute_type.itemsize
+
+    def kernels(
+        self,
+        file: str,
+        launch: Launch,
+        waves: int,
+        shared_bytes: int,
+        constants: Mapping[str, int],
+        arguments: Mapping[str, Any],
+    ) -> Kernels:
+        """The launch gets a block for each of the tiles in the arguments."""
+        tiles, matrix_cores = arguments["product"]["all_tiles"], self.step != FMA
+        return Kernels(
+            file,
+            waves * self.target.wave_size,
+            self.op.compute_type,
+            {**constants, "GROUPED": bool(self.group)},
+            arguments,
+            [launch._replace(tiles=tiles, matrix_cores=matrix_cores)],
+            types={"Input": self.input.name, "Step": f"struct {self.step.name}"},
+            shared_bytes=shared_bytes,
+        )

@@ -7,7 +7,13 @@ class TileTuning(Settings):
     # Large enough that the matrix cores, and not the caches, set the pace.
     tile_rows: int = 128
     tile_columns: int = 128
-    # Registers for a lane's sums. Twice as many are free if no operand passes through registers.
+    # From this long a line, a block that has a unit to itself and twice the columns is quicker.
+    min_wide_line_bytes: int = 4096
+    # For a product that would leave units idle. Such tiles do less with what they load, so k is
+    # divided until each unit has several, to hide one another's waits.
+    small_tile: int = 64
+    unit_small_tiles: int = 4
+    # Registers for a lane's sums. NVIDIA's operands are smaller, and leave room for twice as many.
     lane_registers: int = 64
     # Of each line in one buffer: a whole cache line, where the shared memory allows.
     line_bytes: int = 128
@@ -15,26 +21,26 @@ class TileTuning(Settings):
     stages: int = 3
     # Blocks that share a compute unit, so one's barriers and stores hide behind another's work.
     resident_tiles: int = 2
-    # Whether NVIDIA's waves read a step's operands during the step before. AMD's are too large.
-    reads_ahead: int = 1
     # Rows of tiles that are under way together.
     band: int = 8
     # A part of k is at least this long, or its partial results would cost more than they save.
     min_part_depth: int = 512
     # Threads, and parts that each has in flight, when the parts are added.
     finish_threads: int = 256
-    finish_parts: int = 8
+    finish_parts: int = 16
 
 
 class FewRowsTuning(Settings):
     # Each block reads all the rows, which more columns repay. But fewer make more blocks.
     few_rows_columns: int = 32
-    few_rows_threads: int = 256
+    # Waves for each compute unit, which are all that it has registers for, and the largest block.
+    few_rows_unit_waves: int = 16
+    few_rows_threads: int = 512
     # Of each column, for each wave: two whole sectors, and so many of them in flight.
     slab_bytes: int = 64
-    slabs: int = 4
+    slabs: int = 2
     # Of the rows, in flight for each lane. Narrow columns have many values of k in a slab.
-    few_rows_bytes: int = 256
+    few_rows_bytes: int = 64
 
 
 class VendorTuning(Settings):
