@@ -23,13 +23,10 @@ struct Factor {
   static constexpr bool ACROSS = LIES_ACROSS;
   static constexpr bool WHOLE_PACKS = IN_PACKS && Values::IS_VECTOR;
   static constexpr bool IS_INPUT = same_type<Element, Input> && !EARLY;
-  // Unsigned values are centred on 0 where s8 must hold them, or where that cancels fewer digits.
-  static constexpr bool CENTRED =
-      is_integer<Element> && lowest<Element> == 0 && !EARLY &&
-      (present<ZeroPoint> || (same_type<Element, u8> && same_type<Input, s8>));
-  static constexpr int OFFSET = CENTRED ? half_range<Element> : 0;
+  // Not every GPU multiplies u8, so those are shifted into s8, and the zero point with them.
+  static constexpr int OFFSET = same_type<Element, u8> && same_type<Input, s8> ? 128 : 0;
   static constexpr bool SCALES_SUMS = present<Scale> && !EARLY;
-  static constexpr bool SHIFTS_SUMS = CENTRED || (present<ZeroPoint> && !EARLY);
+  static constexpr bool SHIFTS_SUMS = OFFSET || (present<ZeroPoint> && !EARLY);
 
   Values values;
   Scale scale;

@@ -2,10 +2,6 @@
 #pragma once
 #include "tiles/instructions.h"
 
-// Half of an 8-bit or 4-bit integer type's range.
-template <class T>
-constexpr int half_range = (highest<T> - lowest<T> + 1) / 2;
-
 // A word for each four integers, with a byte for each: its value less the type's lowest.
 template <class T, int N, class Stored>
 DEVICE Vec<u32, N / 4> codes_of(const Stored& stored) {
@@ -67,7 +63,7 @@ DEVICE u32 pair_of_fp8(const Vec<T, N>& items, int i) {
     return exact_pair(to_f32(items[i]), to_f32(items[i + 1]));
 }
 
-// N elements of type T, each less OFFSET.
+// N elements of type T, each less OFFSET, which only bytes may have.
 template <class T, int N, int OFFSET, class Stored>
 DEVICE Pack<Input, N> as_input(const Stored& stored) {
   constexpr int BIAS = OFFSET - lowest<T>;
@@ -75,7 +71,7 @@ DEVICE Pack<Input, N> as_input(const Stored& stored) {
     return stored;
   } else if constexpr (sizeof(Input) > 2) {
     const Vec<T, N> items = items_of<T, N>(stored);
-    return pack_of(vec_of<N>([&](int i) { return convert<Input>(items[i]) - OFFSET; }));
+    return pack_of(vec_of<N>([&](int i) { return convert<Input>(items[i]); }));
   } else if constexpr (!is_integer<T>) {
     const Vec<T, N> items = unpack(stored);
     return bit_cast<Pack<Input, N>>(vec_of<N / 2>([&](int i) { return pair_of_fp8(items, 2 * i); }));

@@ -44,7 +44,7 @@ struct Held {
   // Converting it any sooner would wait for the load.
   DEVICE auto stored() const {
     auto copy = pack;
-    if constexpr (sizeof(pack) >= 4) {
+    if constexpr (!AFactor::IS_INPUT && sizeof(pack) >= 4) {
       UNROLLED for (int i = 0; i < sizeof(pack) / 4; ++i) settle(copy.words[i]);
     }
     return copy;
@@ -56,8 +56,8 @@ struct Held<AFactor, false> {
   using Offsets = Vec<Index, QUAD>;
   using Element = typename AFactor::Element;
   using Bits = Unsigned<sizeof(Element)>;
-  // A register each, because packing them would wait for the loads.
-  Vec<Conditional<sizeof(Bits) == 1, u32, Bits>, QUAD> items;
+  // A register each, in the type that AMD's compilers do not pack or extend as soon as they load it.
+  Vec<Conditional<sizeof(Bits) == 1 || (sizeof(Bits) == 2 && QUAD < 8), u32, Bits>, QUAD> items;
 
   template <class Indices>
   DEVICE static Offsets offsets(const AFactor& factor, Indices index) {

@@ -16,7 +16,7 @@ _ENDS_A_PASS = re.compile(r"s_barrier|ds_bpermute|v_\w+_dpp")
 _LITTLE_WORK = 32
 # A prefetch ends with the mean and variance. A wait that leaves only those is for the whole row.
 _LAST_LOADS = 2
-_WIDE_LOAD = re.compile("global_load_(dwordx4|b128)")
+_VECTOR_LOAD = re.compile("global_load_(dwordx|b64|b128)")
 MATRIX = "v_(mfma|wmma)"
 _MULTIPLIES = re.compile(rf"{MATRIX}|v_(pk_|dual_)?fmac?_f(32|64)|v_dot4|v_mad_i32_i24")
 
@@ -71,7 +71,7 @@ class Code:
     @property
     def wide_loads(self) -> int:
         """16-byte global loads."""
-        return self.count(_WIDE_LOAD.pattern)
+        return self.count("global_load_(dwordx4|b128)")
 
     @property
     def wide_stores(self) -> int:
@@ -139,9 +139,9 @@ class Code:
         turns = [turn for turn in turns if any(each.loads for each in turn) and _multiplying(turn)]
         if not (turn := min(turns, key=len, default=[])):
             return 0
-        # Any narrow loads before the first wide one are of scales.
+        # Any loads before the first of a vector are of scales.
         loads = [n for n, each in enumerate(turn) if each.loads]
-        start = next((n for n in loads if _WIDE_LOAD.match(turn[n].text)), loads[0])
+        start = next((n for n in loads if _VECTOR_LOAD.match(turn[n].text)), loads[0])
         after, fetched = turn[start:] + turn[:start], sum(n >= start for n in loads)
         hidden = takewhile(lambda i: i.loads_left is None or i.loads_left >= fetched, after)
         return _multiplying(hidden) / _multiplying(turn)
