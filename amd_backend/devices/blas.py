@@ -1,5 +1,6 @@
 """hipBLAS and cuBLAS, by ctypes: the one product that both have for every float type."""
 
+import contextlib
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ MAX_SIZE = 2**31 - 1
 # hipDataType and cudaDataType agree.
 TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}
 _WORKSPACE_ALIGNMENT = 256
+_FUNCTIONS = ("Create", "SetAtomicsMode", "SetStream", "SetWorkspace")
 
 Entry = Callable[[int | None], AbstractContextManager[int]]
 """Makes a GPU the current one, and gives this stream or else its current one."""
@@ -60,9 +62,12 @@ class Blas(ABC):
 
     @classmethod
     def find(cls, files: Iterable[str], enter: Entry) -> Self | None:
-        """The one that any of these loaded files links to."""
+        """The one that any of these loaded files links to, if it has all that we call."""
         library = shared_objects.find(f"{cls._prefix}GemmStridedBatchedEx", files, load=False)
-        return cls(library, enter) if library else None
+        with contextlib.suppress(AttributeError):
+            if library and all(map((found := cls(library, enter))._function, _FUNCTIONS)):
+                return found
+        return None
 
     def prepare(self, gemm: Gemm) -> Callable[[list[int], int | None], None]:
         """Gives a function of the addresses of a, b, c and the workspace, and of a stream."""

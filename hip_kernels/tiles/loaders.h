@@ -44,7 +44,7 @@ struct Held {
   // Converting it any sooner would wait for the load.
   DEVICE auto stored() const {
     auto copy = pack;
-    if constexpr (!AFactor::IS_INPUT && sizeof(pack) >= 4) {
+    if constexpr (sizeof(pack) >= 4) {
       UNROLLED for (int i = 0; i < sizeof(pack) / 4; ++i) settle(copy.words[i]);
     }
     return copy;

@@ -66,7 +66,6 @@ struct Pipeline {
     fetch();
     UNROLLED for (int s = 0; s < STAGES - 1; ++s) copy(s);
     make_readable();
-    fetch();
   }
 
   DEVICE void copy(u32 s) {
@@ -106,21 +105,17 @@ DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
   Fragments next = pipeline.read(0);
   Index opened = task.begin;
   NO_UNROLL for (Index k = task.begin; k < task.end; k += DEPTH) {
-    TileSums::OfColumns of_columns;
+    // Before the fetch, since AMD cannot wait for a load without waiting for all earlier ones.
+    const TileSums::OfColumns of_columns = sums.of_columns(k);
+    pipeline.fetch();
     UNROLLED for (int step = 0; step < STEPS; ++step) {
       const bool last = step == STEPS - 1;
       const Fragments now = READS_AHEAD ? next : pipeline.read(step);
-      if (READS_AHEAD && !last) next = pipeline.read(step + 1);
+      if (READS_AHEAD && last) pipeline.advance();
+      if (READS_AHEAD) next = pipeline.read((step + 1) % STEPS);
       if (step == 0) pipeline.copy(pipeline.spent);
-      if (last) {
-        pipeline.advance();
-        if (READS_AHEAD) next = pipeline.read(0);
-        // Before the fetch, since AMD cannot wait for a load without waiting for all earlier ones.
-        of_columns = sums.of_columns(k);
-        pipeline.fetch();
-      }
       sums.add(now.rows, now.columns);
-      if (!last) sums.settle_products();
+      sums.settle_products();
     }
     if constexpr (GROUPED) {
       const Index reached = k + DEPTH < task.end ? k + DEPTH : task.end;
@@ -129,6 +124,7 @@ DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
         opened = reached;
       }
     }
+    if (!READS_AHEAD) pipeline.advance();
   }
 }
 

@@ -12,6 +12,7 @@ from amd_backend.core.tuning import tuned
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
+from tests.support import variants_of
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
@@ -24,10 +25,7 @@ def test_sample(problem, device):
 @on_devices(slow=())
 def test_samples_reach_every_variant(record, device):
     reached = {plan(problem, device).plan.variant for problem in record.samples}
-    no_blas = record.name == "matmul" and isinstance(device.target.find_blas(), str)
-    assert reached == {variant.name for variant in record.variants} - (
-        {"vendor_blas"} if no_blas else set()
-    )
+    assert reached == variants_of(record, device)
 
 
 @on_devices(slow=())
