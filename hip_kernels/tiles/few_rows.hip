@@ -30,36 +30,29 @@ DEVICE Line for_step(const Share& share, int step) {
   return bit_cast<Vec<Line, STEPS>>(values)[step];
 }
 
-// A lane's shares of COUNT slabs of its columns.
-template <int COUNT>
-DEVICE auto load_columns(const SlabSums& sums, Index k) {
-  const Columns& columns = sums.product.columns;
-  return vec_of<COLUMN_TILES * Step::COLUMNS>([&](int i) {
-    const Index column = i / Step::COLUMNS * 16 + Step::column(threadIdx.x % WAVE, i % Step::COLUMNS);
-    const Index line = columns.line(sums.batch, sums.first_column + column);
-    return vec_of<COUNT>([&](int s) { return load_share(columns, line, k + s * SLAB); });
-  });
-}
-
-// Adds rounds of COUNT slabs, in turns with the other waves, and gives how much of k that was. Each
-// round's columns load during the round before. The rows come from the caches.
+// Adds rounds of COUNT slabs, in turns with the other waves, and gives how much of k that was. All of a
+// round's loads are issued before any is used, and the other waves hide the wait.
 template <int COUNT>
 DEVICE Index add_rounds(SlabSums& sums, Index begin, Index end) {
-  constexpr int ROUND = COUNT * SLAB, TURN = WAVES * ROUND;
-  const Index first = begin + Index(threadIdx.x / WAVE) * ROUND;
-  if (first >= end) return 0;
-  auto next = load_columns<COUNT>(sums, first);
+  constexpr int ROUND = COUNT * SLAB;
+  const u32 lane = threadIdx.x % WAVE;
+  const Product& product = sums.product;
   Index count = 0;
-  NO_UNROLL for (Index k = first; k < end; k += TURN, count += ROUND) {
-    const auto columns = next;
-    const auto rows = vec_of<Step::ROW_LINES>([&](int i) {
-      const Index line = sums.product.rows.line(sums.batch, Step::line(threadIdx.x % WAVE, i));
-      return vec_of<COUNT>([&](int s) { return load_share(sums.product.rows, line, k + s * SLAB); });
+  NO_UNROLL for (Index k = begin + Index(threadIdx.x / WAVE) * ROUND; k < end; k += WAVES * ROUND) {
+    const auto shares = [&](const auto& factor, Index i) {
+      const Index line = factor.line(sums.batch, i);
+      return vec_of<COUNT>([&](int s) { return load_share(factor, line, k + s * SLAB); });
+    };
+    const auto columns = vec_of<COLUMN_TILES * Step::COLUMNS>([&](int i) {
+      const Index column = i / Step::COLUMNS * 16 + Step::column(lane, i % Step::COLUMNS);
+      return shares(product.columns, sums.first_column + column);
     });
+    const auto rows =
+        vec_of<Step::ROW_LINES>([&](int i) { return shares(product.rows, Step::line(lane, i)); });
     const auto of_columns = vec_of<COUNT>([&](int s) { return sums.of_columns(k + s * SLAB); });
     issue_loads();
-    next = load_columns<COUNT>(sums, k + TURN < end ? k + TURN : k);
-    issue_loads();
+    if (DELAYS_LOADS && !GROUPED) wave_barrier();  // a group's scales leave no registers for that
+    count += ROUND;
     UNROLLED for (int s = 0; s < COUNT; ++s) {
       UNROLLED for (int step = 0; step < STEPS; ++step) {
         const auto row = [&](int i) { return for_step<Rows>(rows[i][s], step); };
