@@ -30,12 +30,6 @@ def plan(line, device):
     return trial.plan(Problem.parse(line), device)
 
 
-def variants_of(record, device):
-    """The names of those that can run there."""
-    names = {variant.name for variant in record.variants}
-    return names - {"vendor_blas"} if isinstance(device.target.find_blas(), str) else names
-
-
 def put(device, values, dtype=None, offset=0):
     """A NumPy array's values on the device, with its strides and with NaN all round."""
     values = np.asarray(values, dtype)

@@ -13,6 +13,8 @@ from amd_backend.core.executor import Executor, PublicExecutor
 from amd_backend.core.function import FUNCTIONS
 from amd_backend.core.op import Op
 from amd_backend.core.tuning import Variant
+from amd_backend.devices import Target
+from amd_backend.loops.tiles import vendor
 
 _LARGE: tuple[str, ...] = (
     "x",
@@ -59,6 +61,13 @@ class Record:
     @property
     def variants(self) -> list[Variant]:
         return list(map(Variant.of, cast(Op, FUNCTIONS[self.function].op_type).variants))
+
+    def variants_on(self, target: Target) -> list[str]:
+        """The names of those that can run there."""
+        usable = (
+            v for v in self.variants if v is not vendor.VENDOR_BLAS or vendor.is_available(target)
+        )
+        return [variant.name for variant in usable]
 
     @property
     def inference(self) -> Callable[..., Any]:

@@ -121,9 +121,10 @@ def value_range(element: DType) -> tuple[float, float]:
     return float(info(element.numpy).min), float(info(element.numpy).max)
 
 
-def smallest_normal(element: DType) -> float:
-    info: Any = ml_dtypes.finfo
-    return float(info(element.numpy).smallest_normal)
+def smallest_kept(element: DType) -> float:
+    """The smallest positive value that no arithmetic flushes. f16's denormals are normal in f32."""
+    info = ml_dtypes.finfo(element.numpy)  # type: ignore[no-untyped-call]
+    return float(info.smallest_subnormal if element == F16 else info.smallest_normal)
 
 
 def integer_range(element: DType) -> tuple[int, int]:

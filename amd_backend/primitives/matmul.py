@@ -29,7 +29,7 @@ from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import Op
 from amd_backend.core.operands import Instance, Operand
-from amd_backend.core.options import as_integers, is_number
+from amd_backend.core.options import as_integers, is_number, python_number
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp, as_post_ops
 from amd_backend.core.promotion import IntegerRange
@@ -44,7 +44,7 @@ _QUANTITIES = {
     "x": ("src_scale", "src_zero_point"),
     "weights": ("weights_scale", "weights_zero_point"),
 }
-# Any sum that fits in memory is within this, and so within s64.
+# Any sum of bytes that fit in memory is within this. Past s64, huge zero points wrap round.
 _SUMS = IntegerRange(-(2**56), 2**56)
 
 
@@ -75,10 +75,10 @@ class MatmulOp(Op):
         for name in _QUANTITIES:
             if not ports.add_input(name, getattr(self, name), types=OPERAND_TYPES).shape:
                 raise ValueError(f"{name} has no axes; it must have at least one")
-        for name in ("bias", *_QUANTITIES["x"], *_QUANTITIES["weights"]):
-            if isinstance(value := getattr(self, name), Layout) or (
-                name == "bias" and value is not None
-            ):
+        if self.bias is not None:
+            ports.add_input("bias", self.bias, types=CONVERTIBLE)
+        for name in (*_QUANTITIES["x"], *_QUANTITIES["weights"]):
+            if isinstance(value := getattr(self, name), Layout):
                 ports.add_input(name, value, types=CONVERTIBLE)
         element = ports.result_type(self.dtype, self._default_type(), NUMERIC)
         ports.add_result("y", Layout(self._shape, element))
@@ -136,6 +136,10 @@ class MatmulOp(Op):
             "weights": [*batch, rank, *[rank - 1] * has_n],
         }
         quantities = {name: getattr(self, name) for name in _QUANTITIES["weights"]}
+        if self.group is not None and has_n and len(as_integers("group", self.group)) == 1:
+            raise ValueError(
+                f"group is {self.group}; it must have sizes along K and N, as (128, 1)"
+            )
         groups = {"x": (), "weights": as_group(self.group, self.weights, quantities)}
         return [self._factor(name, own[name], groups[name]) for name in _QUANTITIES]
 
@@ -187,7 +191,7 @@ class MatmulOp(Op):
 def _is_whole(value: Any) -> bool:
     if isinstance(value, Layout):
         return is_integer(value.element)
-    return value is None or (is_number(value) and value % 1 == 0)
+    return value is None or (is_number(value) and isinstance(python_number(value), int))
 
 
 class Matmul(PublicExecutor, op=MatmulOp):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core.dtypes import DType, DTypeLike, as_dtype, smallest_normal, value_range
+from amd_backend.core.dtypes import DType, DTypeLike, as_dtype, smallest_kept, value_range
 from amd_backend.core.layout import Layout
 from amd_backend.core.post_ops import PostOp
 from amd_backend.reference.norm import Values, f64
@@ -59,13 +59,14 @@ def dynamic_scale(largest: Values, y: DType, stored: DType, zero_point: float | 
     """The scale for each largest magnitude, computed in their type and rounded to `stored`."""
     low, high = (end - (zero_point or 0) for end in value_range(y))
     types = stored, as_dtype(largest.dtype)
-    limits = max(map(smallest_normal, types)), min(value_range(each)[1] for each in types)
+    limits = max(map(smallest_kept, types)), min(value_range(each)[1] for each in types)
     with np.errstate(over="ignore"):
         scale = f64(np.clip(largest / (min(high, -low) if low else high), *limits))
     if stored.bits == 16:
         digits = 11 if stored.name == "f16" else 8
-        fraction, exponent = np.frexp(scale)
-        scale = np.ldexp(np.ceil(fraction * 2**digits), exponent - digits)
+        unit = np.ldexp(1.0, np.frexp(scale)[1] - digits)
+        unit = np.maximum(unit, smallest_kept(stored)) if stored.name == "f16" else unit
+        scale = np.ceil(scale / unit) * unit
     scale = f64(scale.astype(stored.numpy))
     return np.where(largest == 0, 1.0, np.where(np.isfinite(largest), scale, largest))
 

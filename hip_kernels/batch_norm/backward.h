@@ -43,7 +43,8 @@ struct Backward {
     const Real mean = kept_mean.get(c);
     const Real inverse =
         present<GivenVariance> ? inverse_root(given_variance.get(c) + eps) : kept_inv_std.get(c);
-    return {mean, inverse, ActivationInput<SMOOTH>::of(mean, inverse, scale.get(c), kept_bias.get(c))};
+    return {mean, inverse,
+            ActivationInput<SMOOTH>::of(mean, inverse, scale.get(c), kept_bias.get(c))};
   }
 
   DEVICE ChannelSummary summarize(Index c, const Shrunk<Sums>& total, Real inverse_count) const {

@@ -4,7 +4,7 @@
 #include "reductions/norm/affine.h"
 #include "reductions/norm/gradient.h"
 
-// A SMOOTH activation's input is h * scale + bias, plus any residual. Otherwise this takes no space.
+// A SMOOTH activation's input is h * scale + bias, plus any residual. Otherwise this is empty.
 template <bool KEPT>
 struct ActivationInput {
   Real mean;

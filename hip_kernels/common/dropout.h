@@ -27,8 +27,9 @@ DEVICE Vec<u32, 4> philox(u64 counter_low, u64 counter_high, u64 key) {
   return c;
 }
 
-// For the four elements from index i. With no offset, the counter is {i, i + 1, i + 2, i + 3} and the
-// key {seed, seed}, in 32 bits. The upper halves, which oneDNN drops, change the last word of each.
+// For the four elements from index i. With no offset, the counter is {i, i + 1, i + 2, i + 3} and
+// the key {seed, seed}, in 32 bits. The upper halves, which oneDNN drops, change the last word of
+// each.
 DEVICE Vec<u32, 4> random_words(u64 i, u64 seed, u64 offset) {
   const u64 twice = u64(u32(i)) * 0x100000001, upper = i >> 32 << 32;
   return philox(offset ? offset : twice + 0x100000000, offset ? i : (twice + 0x300000002) ^ upper,

@@ -94,8 +94,8 @@ DEVICE T& shared_memory() {
   return storage;
 }
 
-// The same for a T of the size that the plan states, which may be all of the target's budget. NVIDIA
-// gives more than 48 KiB only at the launch.
+// The same for a T of the size that the plan states, which may be all of the target's budget.
+// NVIDIA gives more than 48 KiB only at the launch.
 template <class T>
 DEVICE T& planned_shared_memory() {
 #ifdef ON_NVIDIA
@@ -182,7 +182,7 @@ DEVICE void shared_memory_barrier() {
 // Orders one wave's own accesses to shared memory.
 DEVICE void wave_barrier() {
 #ifdef ON_AMD
-  __builtin_amdgcn_wave_barrier();  // LDS serves a wave in order, so only the compiler needs telling
+  __builtin_amdgcn_wave_barrier();  // LDS serves a wave in order: only the compiler needs telling
   asm volatile("" : : : "memory");
 #elif defined(ON_NVIDIA)
   __syncwarp();
@@ -191,7 +191,7 @@ DEVICE void wave_barrier() {
 #endif
 }
 
-// Four of the eight bytes of `low` and `high`. Each hexadecimal digit of CHOICE is the number of one.
+// Four of the eight bytes of `low` and `high`. Each hexadecimal digit of CHOICE numbers one.
 template <u32 CHOICE>
 DEVICE u32 select_bytes(u32 low, u32 high) {
 #ifdef ON_AMD

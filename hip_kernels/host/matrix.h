@@ -31,6 +31,7 @@ void decode(Sum* to, const Words& words) {
   for (int i = 0; i < count_in<Words>; ++i) {
     if constexpr (same_type<Sum, s32>) to[i] = to_integer(values[i]);
     else to[i] = to_f32(values[i]);
+    if (FLUSHES_F16 && fabsf(to[i]) < 0x1p-14f) to[i] = 0;
   }
 }
 
@@ -43,8 +44,8 @@ T dot(const T* a, const T* b) {
   return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
-// With h for lane / 16, a lane has part h of line lane % 16 of each operand. `row` gives the row of a
-// result register, and `parts` the first part and the number of them that the lane multiplies.
+// With h for lane / 16, a lane has part h of line lane % 16 of each operand. `row` gives the row of
+// a result register. A lane multiplies the first PARTS parts, or its own if PARTS is 1.
 template <int PARTS, class ASums, class Words, class Row>
 __attribute__((noinline)) void amd_step(ASums& sums, const Words& first, const Words& second,
                                         Row row) {
@@ -77,8 +78,8 @@ void wmma(ASums& sums, const Words& first, const Words& second) {
   }
 }
 
-// With g for lane / 4 and q for lane % 4, a lane has words q and q + 4 of lines g and g + 8 of a, and
-// of line g of b. Its results are those of a's two lines with b's lines 2q and 2q + 1.
+// With g for lane / 4 and q for lane % 4, a lane has words q and q + 4 of lines g and g + 8 of a,
+// and of line g of b. Its results are those of a's two lines with b's lines 2q and 2q + 1.
 template <class ASums>
 __attribute__((noinline)) void mma_sync(ASums& d, const Quad& a, const Vec<u32, 2>& b) {
   host::Table& table = host::next_table();

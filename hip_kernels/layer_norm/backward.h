@@ -137,7 +137,9 @@ struct Backward {
         return exact_product(p.projected(g[i], h[i]), p.gain);
       }
     });
-    if constexpr (!PAIRS_FLOATS) UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i, dy[i], h[i]);
+    if constexpr (!PAIRS_FLOATS) {
+      UNROLLED for (int i = 0; i < VEC; ++i) add_to_column(i, dy[i], h[i]);
+    }
     dx.write<CACHING>(at, total);
     dresidual.write_if_wanted<CACHING>(at, total);
   }
@@ -149,7 +151,8 @@ struct Backward {
 
   DEVICE void save_stored(Index column, const ColumnSums& total) const {
     if (!total.is_large()) return save_parameter_gradients(column, total);
-    save_parameter_gradients(column, {value_of_stored(total.dscale), value_of_stored(total.dshift)});
+    save_parameter_gradients(column,
+                             {value_of_stored(total.dscale), value_of_stored(total.dshift)});
   }
 
   DEVICE ColumnSums& partial(Index part, Index column) const {

@@ -67,7 +67,9 @@ KERNEL column_gradients(const Args a) {
       const Vec<Real, VEC> dy = widen(in.dy), h = in.row.statistics.normalize(widen(in.x));
       large_terms |= has_large_term(dy, h);
       if (large_terms) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add_any(dy[i], h[i]);
-      const auto add = [&](int i, Real dy, Real h) { columns[i].add_small(large_terms ? 0 : dy, h); };
+      const auto add = [&](int i, Real dy, Real h) {
+        columns[i].add_small(large_terms ? 0 : dy, h);
+      };
       a.write_result<STREAMING, true>(at, dy, widen(in.x), scale, in.addend, in.row, add);
     });
     if constexpr (PARAMETER_GRADIENTS) {

@@ -37,7 +37,9 @@ struct Accumulator {
         const int i = j % 2 ? ROW_TILES - 1 - n : n;
         add_products(products[i][j], rows[i], columns[j]);
       }
-      if constexpr (Rows::SHIFTS_SUMS) add_products(column_sums[j], ones<RowFragment>(), columns[j]);
+      if constexpr (Rows::SHIFTS_SUMS) {
+        add_products(column_sums[j], ones<RowFragment>(), columns[j]);
+      }
     }
     if constexpr (Columns::SHIFTS_SUMS) {
       UNROLLED for (int i = 0; i < ROW_TILES; ++i) {

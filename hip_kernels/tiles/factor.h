@@ -12,8 +12,9 @@ struct Quantization {
 };
 
 // The values are lines by k, or k by lines if their packs lie ACROSS the lines. Unless they are
-// IN_PACKS, a pack may pass the end of either. The scale and the zero point are lines by k. They
-// apply to the sums, which keeps the step's Input exact, unless they apply EARLY, to each value.
+// IN_PACKS, their View has packs of one, with any stride. The scale and the zero point are lines by
+// k. They apply to the sums, which keeps the step's Input exact, unless they apply EARLY, to each
+// value.
 template <bool LIES_ACROSS, bool IN_PACKS, bool EARLY, class Values, class Scale, class ZeroPoint>
 struct Factor {
   using Element = typename Values::Element;
@@ -34,10 +35,13 @@ struct Factor {
   Index lines;  // in each batch
 
   // Among all the batches' lines. One past the end stands for the last, whose sums are not stored.
-  DEVICE Index line(Index batch, Index i) const { return batch * lines + (i < lines ? i : lines - 1); }
+  DEVICE Index line(Index batch, Index i) const {
+    return batch * lines + (i < lines ? i : lines - 1);
+  }
 
   template <int N>
   DEVICE Stored<N> load(Index offset) const {
+    static_assert(WHOLE_PACKS || !N, "any other factor's values must be loaded one by one");
     return *reinterpret_cast<const Stored<N>*>(values.address(offset));
   }
 

@@ -1,8 +1,9 @@
 // A product (formula in product.hip) of at most 16 rows, whose time is that of reading the columns.
 //
-// A block takes TILE_COLUMNS columns, and its waves divide k, in slabs of SLAB values. Both factors go
-// from global memory straight to the matrix step: a lane loads its share of a slab of each of its
-// lines. The waves' sums are then added in order. Reads the columns once, and the rows in each block.
+// A block takes TILE_COLUMNS columns, and its waves divide k, in slabs of SLAB values. Both factors
+// go from global memory straight to the matrix step: a lane loads its share of a slab of each of
+// its lines. The waves' sums are then added in order. Reads the columns once, and the rows in each
+// block.
 #include "tiles/accumulator.h"
 #include "tiles/output.h"
 
@@ -20,8 +21,9 @@ using SlabSums = Accumulator<1, COLUMN_TILES>;
 template <class AFactor>
 DEVICE auto load_share(const AFactor& factor, Index line, Index slab) {
   const At at = {line, slab + Index(Step::share(threadIdx.x % WAVE)) * SHARE};
+  const auto element = [&](int i) { return factor.values.element(at, i); };
   if constexpr (AFactor::WHOLE_PACKS) return factor.template load<SHARE>(factor.values.offset(at));
-  else return AFactor::stored(factor.values.template load<SHARE>(at));
+  else return AFactor::stored(pack_of(vec_of<SHARE>(element)));
 }
 
 template <class AFactor, class Share>
@@ -30,8 +32,8 @@ DEVICE Line for_step(const Share& share, int step) {
   return bit_cast<Vec<Line, STEPS>>(values)[step];
 }
 
-// Adds rounds of COUNT slabs, in turns with the other waves, and gives how much of k that was. All of a
-// round's loads are issued before any is used, and the other waves hide the wait.
+// Adds rounds of COUNT slabs, in turns with the other waves, and gives how much of k that was. All
+// of a round's loads are issued before any is used, and the other waves hide the wait.
 template <int COUNT>
 DEVICE Index add_rounds(SlabSums& sums, Index begin, Index end) {
   constexpr int ROUND = COUNT * SLAB;

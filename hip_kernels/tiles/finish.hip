@@ -24,7 +24,8 @@ KERNEL finish_product(const Args a) {
       issue_loads();
       UNROLLED for (int u = 0; u < UNROLL; ++u) {
         const Vec<Real, VEC> more = total + widen(packs[u]);
-        total = vec_of<VEC>([&](int i) { return math::pick(part + u < a.part_count, more[i], total[i]); });
+        total = vec_of<VEC>(
+            [&](int i) { return math::pick(part + u < a.part_count, more[i], total[i]); });
       }
     }
     const Index row = a.columns.divide(first);

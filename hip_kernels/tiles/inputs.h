@@ -19,8 +19,11 @@ DEVICE Vec<u32, N / 4> codes_of(const Stored& stored) {
 
 // Two values that the 16-bit Input holds exactly.
 DEVICE u32 exact_pair(f32 low, f32 high) {
-  if constexpr (same_type<Input, bf16>) return upper_halves(bit_cast<u32>(low), bit_cast<u32>(high));
-  else return to_f16(low).bits | u32(to_f16(high).bits) << 16;
+  if constexpr (same_type<Input, bf16>) {
+    return upper_halves(bit_cast<u32>(low), bit_cast<u32>(high));
+  } else {
+    return to_f16(low).bits | u32(to_f16(high).bits) << 16;
+  }
 }
 
 // Codes FIRST and FIRST + 1 of a word, less BIAS. A code becomes a float by being put into the last
@@ -74,7 +77,8 @@ DEVICE Pack<Input, N> as_input(const Stored& stored) {
     return pack_of(vec_of<N>([&](int i) { return convert<Input>(items[i]); }));
   } else if constexpr (!is_integer<T>) {
     const Vec<T, N> items = unpack(stored);
-    return bit_cast<Pack<Input, N>>(vec_of<N / 2>([&](int i) { return pair_of_fp8(items, 2 * i); }));
+    return bit_cast<Pack<Input, N>>(
+        vec_of<N / 2>([&](int i) { return pair_of_fp8(items, 2 * i); }));
   } else if constexpr (same_type<Input, s8>) {
     const auto codes = codes_of<T, N>(stored);
     const auto bytes = [&](int i) { return (codes[i] + (128 - BIAS) * 0x01010101u) ^ 0x80808080; };
@@ -82,7 +86,8 @@ DEVICE Pack<Input, N> as_input(const Stored& stored) {
   } else {
     const auto codes = codes_of<T, N>(stored);
     return bit_cast<Pack<Input, N>>(vec_of<N / 2>([&](int i) {
-      return i % 2 ? pair_of_codes<T, BIAS, 2>(codes[i / 2]) : pair_of_codes<T, BIAS, 0>(codes[i / 2]);
+      return i % 2 ? pair_of_codes<T, BIAS, 2>(codes[i / 2])
+                   : pair_of_codes<T, BIAS, 0>(codes[i / 2]);
     }));
   }
 }

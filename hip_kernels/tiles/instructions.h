@@ -40,17 +40,17 @@ DEVICE void mfma(ASums& sums, const Words& row, const Words& column) {
   MFMA(bf16, f32_16x16x32_bf16, Native<__bf16, 8>)
   MFMA(f16, f32_16x16x32_f16, Native<_Float16, 8>)
   MFMA(s8, i32_16x16x64_i8, Native<s32, 4>)
-  MFMA(f8_e4m3, f32_16x16x32_fp8_fp8, long)
-  MFMA(f8_e5m2, f32_16x16x32_bf8_bf8, long)
+  MFMA(f8_e4m3, f32_16x16x32_fp8_fp8, s64)
+  MFMA(f8_e5m2, f32_16x16x32_bf8_bf8, s64)
 #else
   MFMA(bf16, f32_16x16x16bf16_1k, Native<s16, 4>)
   MFMA(f16, f32_16x16x16f16, Native<_Float16, 4>)
 #ifdef __gfx90a__
   MFMA(s8, i32_16x16x16i8, s32)
 #else
-  MFMA(s8, i32_16x16x32_i8, long)
-  MFMA(f8_e4m3fnuz, f32_16x16x32_fp8_fp8, long)
-  MFMA(f8_e5m2fnuz, f32_16x16x32_bf8_bf8, long)
+  MFMA(s8, i32_16x16x32_i8, s64)
+  MFMA(f8_e4m3fnuz, f32_16x16x32_fp8_fp8, s64)
+  MFMA(f8_e5m2fnuz, f32_16x16x32_bf8_bf8, s64)
 #endif
 #endif
 }
@@ -130,11 +130,12 @@ DEVICE u32 pair_difference(bf16, u32 a, u32 b) {
   return a;
 }
 
-// If it is `wanted`, starts to copy 16 bytes from global to shared memory, or zeros unless `inside`.
-// With a branch round it, the compiler would work out each address afresh.
+// If it is `wanted`, starts to copy 16 bytes from global to shared memory, or zeros unless
+// `inside`. With a branch round it, the compiler would work out each address afresh.
 DEVICE void start_copy(Quad* to, const void* from, bool wanted, bool inside) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; "
+      "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
       :
       : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(inside ? 16 : 0), "r"(u32(wanted))
       : "memory");

@@ -1,8 +1,8 @@
 // Loaders bring a factor's LINES lines to shared memory, DEPTH values of k at a time.
 //
-// There, a line is always contiguous, in the Input type, with zeros past the end of k. `fetch` loads
-// the next values into registers, and `publish` writes them. Neither has a load in a branch. A loader
-// that COPIES does neither, and its `copy` sends them straight there without waiting.
+// There, a line is always contiguous, in the Input type, with zeros past the end of k. `fetch`
+// loads the next values into registers, and `publish` writes them. Neither has a load in a branch.
+// A loader that COPIES does neither, and its `copy` sends them straight there without waiting.
 #pragma once
 #include "tiles/factor.h"
 
@@ -56,7 +56,7 @@ struct Held<AFactor, false> {
   using Offsets = Vec<Index, QUAD>;
   using Element = typename AFactor::Element;
   using Bits = Unsigned<sizeof(Element)>;
-  // A register each, in the type that AMD's compilers do not pack or extend as soon as they load it.
+  // A register each, in the type that AMD's compilers do not pack or extend as it is loaded.
   Vec<Conditional<sizeof(Bits) == 1 || (sizeof(Bits) == 2 && QUAD < 8), u32, Bits>, QUAD> items;
 
   template <class Indices>
@@ -83,7 +83,8 @@ DEVICE Quad first_of(const Pack<Input, QUAD>& values, Index count) {
   const int bytes = (count < 0 ? 0 : count < QUAD ? count : QUAD) * sizeof(Input);
   return bit_cast<Quad>(vec_of<4>([&](int i) {
     const int left = bytes - 4 * i;
-    if constexpr (PARTLY) return values.words[i] & (left > 3 ? ~0u : left > 0 ? (1u << 8 * left) - 1 : 0);
+    const u32 mask = left > 3 ? ~0u : left > 0 ? (1u << 8 * left) - 1 : 0;
+    if constexpr (PARTLY) return values.words[i] & mask;
     else return count > 0 ? values.words[i] : 0;
   }));
 }
@@ -97,7 +98,8 @@ struct LineLoader {
   const AFactor& factor;
   Index batch, first_line;
   Index k, end;  // where the next fetch starts
-  Vec<Index, LOADS> outer = vec_of<LOADS>([&](int i) { return pinned(factor.values.outer(line(i))); });
+  Vec<Index, LOADS> outer =
+      vec_of<LOADS>([&](int i) { return pinned(factor.values.outer(line(i))); });
   u32 start = pinned(swizzled<false>(slot(0), quad()));
   Held<AFactor> held[LOADS];
 
@@ -105,9 +107,12 @@ struct LineLoader {
   DEVICE static u32 slot(int i) { return threadIdx.x / LINE_QUADS % LINES + i * AT_ONCE; }
   DEVICE Index line(int i) const { return factor.line(batch, first_line + slot(i)); }
   DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
-  DEVICE Quad* place(u8* stage, int i) const { return further<false>(stage, start, i * AT_ONCE, 0); }
+  DEVICE Quad* place(u8* stage, int i) const {
+    return further<false>(stage, start, i * AT_ONCE, 0);
+  }
   DEVICE auto inner() const {
-    return Held<AFactor>::offsets(factor, [&](int e) { return before(end, k + quad() * QUAD + e); });
+    return Held<AFactor>::offsets(factor,
+                                  [&](int e) { return before(end, k + quad() * QUAD + e); });
   }
 
   DEVICE void copy(u8* stage) {
@@ -185,7 +190,8 @@ struct TransposingLoader {
         const auto values = factor.template input<QUAD>(held[p][i].stored(), at);
         return bit_cast<Vec<Bits, QUAD>>(first_of<false>(values, end - first - i));
       });
-      const u32 start = swizzled<true>(slot(p), first_k() / QUAD) + first_k() % QUAD * sizeof(Input);
+      const u32 start =
+          swizzled<true>(slot(p), first_k() / QUAD) + first_k() % QUAD * sizeof(Input);
       UNROLLED for (int e = 0; e < QUAD; ++e) {
         *reinterpret_cast<Pack<Bits, PATCH>*>(further<true>(stage, start, e, 0)) =
             pack_of(vec_of<PATCH>([&](int i) { return patch[i][e]; }));

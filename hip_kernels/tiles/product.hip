@@ -1,7 +1,8 @@
 // A product in tiles (tile_loop.h): y = output(sum over k of rows[row][k] * columns[column][k]).
 //
-// A block takes one tile at a time. Tiles are numbered down bands of BAND tiles' rows, so that those
-// under way share their lines in the caches. Each line is read once for each tile that it crosses.
+// A block takes one tile at a time. Tiles are numbered down bands of BAND tiles' rows, so that
+// those under way share their lines in the caches. Each line is read once for each tile that it
+// crosses.
 #include "tiles/tile_loop.h"
 
 struct Args {

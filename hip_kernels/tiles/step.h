@@ -3,8 +3,9 @@
 //   sums[row][column] += sum over k of rows[row][k] * columns[column][k]
 //
 // A line is one row or one column, with all its k. The plan names the Step, which says which lane
-// holds what, and the Input type of the values. Any order of k will do if both operands share it, so
-// a lane always takes adjacent bytes of a line, and a step's depth in bytes is the same for any type.
+// holds what, and the Input type of the values. Any order of k will do if both operands share it,
+// so a lane always takes adjacent bytes of a line, and a step's depth in bytes is the same for any
+// type.
 #pragma once
 #include "tiles/instructions.h"
 
@@ -66,7 +67,8 @@ using StepSums = Sums<LANE_SUMS>;
 template <bool OF_ROWS>
 DEVICE Vec<u32, 2> first_read(u32 lane) {
   if constexpr (!same_type<Step, MmaSync>) {
-    return {{OF_ROWS ? Step::line(lane, 0) : Step::column(lane, 0), Step::share(lane) * Step::WORDS / 4}};
+    return {{OF_ROWS ? Step::line(lane, 0) : Step::column(lane, 0),
+             Step::share(lane) * Step::WORDS / 4}};
   } else if constexpr (OF_ROWS) {
     // An instruction wants each operand in adjacent registers, which sets the order of the blocks.
     return {{lane % 8 + lane / 16 * 8, lane / 8 % 2}};
@@ -80,7 +82,9 @@ template <bool OF_ROWS, class Address, class AStep = Step>
 DEVICE auto read_fragment(Address at) {
   if constexpr (!same_type<AStep, MmaSync>) {
     return vec_of<OF_ROWS ? AStep::ROW_LINES : AStep::COLUMNS>([&](int i) {
-      const auto quad = [&](int q) { return *at(OF_ROWS ? AStep::line(0, i) : AStep::column(0, i), q); };
+      const auto quad = [&](int q) {
+        return *at(OF_ROWS ? AStep::line(0, i) : AStep::column(0, i), q);
+      };
       return bit_cast<Vec<u32, AStep::WORDS>>(vec_of<AStep::WORDS / 4>(quad));
     });
   } else {

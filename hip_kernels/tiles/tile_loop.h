@@ -1,15 +1,16 @@
 // The tile loop: a block sums a tile of TILE_ROWS by TILE_COLUMNS over k, and stores it.
 //
 // Both factors pass through STAGES buffers of shared memory, with one barrier for each DEPTH values
-// of k. The waves divide the tile in a grid. Results go through shared memory too, so that each wave
-// stores whole runs of a row, whatever the step's lane layout.
+// of k. The waves divide the tile in a grid. Results go through shared memory too, so that each
+// wave stores whole runs of a row, whatever the step's lane layout.
 #pragma once
 #include "tiles/accumulator.h"
 #include "tiles/loaders.h"
 #include "tiles/output.h"
 
 constexpr int WAVES = THREADS / WAVE;
-constexpr int WAVE_ROWS = TILE_ROWS * COLUMN_WAVES / WAVES, WAVE_COLUMNS = TILE_COLUMNS / COLUMN_WAVES;
+constexpr int WAVE_ROWS = TILE_ROWS * COLUMN_WAVES / WAVES;
+constexpr int WAVE_COLUMNS = TILE_COLUMNS / COLUMN_WAVES;
 using TileSums = Accumulator<WAVE_ROWS / 16, WAVE_COLUMNS / 16>;
 
 union TileMemory {
@@ -47,7 +48,7 @@ struct Reader {
   }
 };
 
-// Copies go to the buffer that was read last. Registers hold what goes to the one that is read next.
+// Copies go to the buffer that was read last. Registers hold what goes to the one read next.
 template <class RowLoader, class ColumnLoader>
 struct Pipeline {
   TileMemory& memory;
@@ -126,6 +127,7 @@ DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
     }
     if (!READS_AHEAD) pipeline.advance();
   }
+  if (READS_AHEAD) shared_memory_barrier();  // its last reads come before the slices overwrite them
 }
 
 // A lane takes packs of VEC adjacent columns, UNROLL at a time.

@@ -12,7 +12,6 @@ from amd_backend.core.tuning import tuned
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
-from tests.support import variants_of
 
 
 @pytest.mark.parametrize("problem", all_samples(), ids=str)
@@ -25,7 +24,7 @@ def test_sample(problem, device):
 @on_devices(slow=())
 def test_samples_reach_every_variant(record, device):
     reached = {plan(problem, device).plan.variant for problem in record.samples}
-    assert reached == variants_of(record, device)
+    assert reached == set(record.variants_on(device.target))
 
 
 @on_devices(slow=())

@@ -34,6 +34,7 @@ each_problem = pytest.mark.parametrize(
         "x=f32:2x3x20x24 weights=f32:24x18",
         "x=f32:20x24:1,29 weights=f32:24x18 out=f32:20x18:-18,1",
         "x=bf16:3x20x24 weights=bf16:3x24x18 bias=f32:18 out=bf16:3x20x18 post_ops=relu/sum(2)",
+        "x=bf16:20x24 weights=bf16:24x18:ba",
         "x=f32:20x1 weights=f32:1x18",
     ],
 )
@@ -78,7 +79,7 @@ def test_it_shows_in_explain_and_serves_tensors(gpu):
 
 def test_a_failure_names_the_remedy():
     with pytest.raises(ab.BackendError, match=r"status 3.*AMD_BACKEND_VENDOR_BLAS=0"):
-        verify("x=bf16:20x24 weights=bf16:24x18", with_stand_in(**ANY_SIZE))  # which it refuses
+        verify("x=bf16:20x13 weights=bf16:13x18", with_stand_in(**ANY_SIZE))  # which it refuses
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ DEVICE void convert_one_way(char* data, int& slot) {
   using Source = Vec<From, 4>;
   const Source items = reinterpret_cast<const Source*>(data)[threadIdx.x];
   reinterpret_cast<To*>(data + 8192 * ++slot)[threadIdx.x] = convert<To>(items[0]);
-  reinterpret_cast<Pack<To, 4>*>(data + 8192 * ++slot)[threadIdx.x] = narrow<To>(widen(pack_of(items)));
+  reinterpret_cast<Pack<To, 4>*>(data + 8192 * ++slot)[threadIdx.x] =
+      narrow<To>(widen(pack_of(items)));
 }
 
 template <class... Types>

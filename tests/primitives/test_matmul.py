@@ -67,7 +67,7 @@ def test_with_no_terms_the_result_is_the_bias(device):
         ("x=f8_e4m3:2x2 weights=f8_e5m2:2x2", "f32"),
         ("x=u8:2x2 weights=s8:2x2 bias=s32:2 src_zero_point=3 weights_zero_point=s8:2", "s32"),
         ("x=u8:2x2 weights=s8:2x2 bias=f32:2", "f32"),
-        ("x=u8:2x2 weights=s8:2x2 src_zero_point=0.5", "f32"),
+        ("x=u8:2x2 weights=s8:2x2 src_zero_point=3.0", "f32"),
         ("x=u8:2x2 weights=s8:2x2 dst_scale=2", "f32"),
         ("x=u8:2x2 weights=s8:2x2 post_ops=relu", "f32"),
     ],
@@ -155,6 +155,9 @@ def test_a_row_does_not_depend_on_the_others(device, dtype, tag, variant):
     [
         "x=bf16:3x128+1 weights=bf16:128x24:ba+1 out=bf16:3x24+1",
         "x=bf16:40x72+1 weights=bf16:72x40+1 out=bf16:40x40+1",
+        "x=f16:8x256:ba weights=s8:256x40:ba",
+        "x=f32:4x128:0,0 weights=f32:128x24:ba",
+        "x=s8:4x128:256,-2 weights=s8:128x24:ba",
         "x=f16:40x72:-72,-1 weights=f16:72x40:0,1",
         "x=f16:4x40x72:0,72,1 weights=f16:4x72x24:0,1,72 post_ops=dropout(0.5,7,1)",
     ],
@@ -168,6 +171,17 @@ def test_misaligned_reversed_and_repeated_operands(device, arguments):
 def test_the_other_targets_steps_and_tiles(name):
     for problem in RECORDS_BY_NAME["matmul"].samples:
         Trial(problem, HostDevice(TARGETS[name])).verify()
+
+
+@pytest.mark.slow
+def test_the_check_allows_for_f16_denormals_only_where_they_are_flushed():
+    problem = Problem.parse("matmul x=f16:20x32 weights=f16:32x24 dtype=f32")
+    for name, lost in (("gfx90a", True), ("gfx942", False)):
+        trial = Trial(
+            problem, HostDevice(TARGETS[name]), {"x": np.full((20, 32), 1e-6, np.float16)}
+        )
+        trial.verify()
+        assert (not trial.results["y"].any()) == (trial.expected["y"].slack.min() > 1e-6) == lost
 
 
 @pytest.mark.slow
@@ -249,6 +263,7 @@ X, WEIGHTS = np.ones((2, 3, 4), np.float32), np.ones((4, 5), np.float32)
         ({"bias": 1.0}, TypeError, "bias"),
         ({"src_scale": np.ones(3, "f4")}, ValueError, "src_scale has shape"),
         ({"weights_scale": WEIGHTS, "group": (2, 1)}, ValueError, r"in groups of \(2, 1\)"),
+        ({"group": (2,), "weights_scale": 2}, ValueError, "sizes along K and N"),
         ({"group": (2, 1), "src_scale": 2}, ValueError, "no scale or zero point"),
         ({"dst_scale": "dynamic"}, TypeError, "dst_scale is a str"),
         ({"dtype": "s4"}, TypeError, "dtype is s4"),

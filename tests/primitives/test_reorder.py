@@ -146,7 +146,8 @@ def test_dynamic_scales_at_the_ends_of_the_range(device, scale_type):
     x = np.array([[0, -0.0], [1e-44, 0], [1, np.nan], [1, np.inf], [1e9, 65504], [1, -127]], "f4")
     scales, back = quantized(device, x, (6, 1), scale_type, dtype="s8")
     info = ml_dtypes.finfo(scale_type)
-    expected = [1, float(info.smallest_normal), np.nan, np.inf, min(1e9 / 127, float(info.max)), 1]
+    least = info.smallest_subnormal if scale_type is np.float16 else info.smallest_normal
+    expected = [1, float(least), np.nan, np.inf, min(1e9 / 127, float(info.max)), 1]
     np.testing.assert_allclose(scales[:, 0], expected, float(info.eps))
     assert back[[0, 1, 5]].tolist() == [[0, 0], [0, 0], [1, -127]]
     if scale_type is np.float16:
@@ -157,6 +158,13 @@ def test_a_16_bit_dynamic_scale_lets_nothing_saturate(device):
     x = np.linspace(255, 510, 1000, dtype=np.float32)[:, None]
     scales, back = quantized(device, x, x.shape, BF16, dtype="u8")
     assert (abs(back - x) <= 0.5001 * scales).all()
+
+
+def test_f16_scales_serve_tiny_data(device):
+    x = 1e-5 * normal(4, 64)
+    scales, back = quantized(device, x, (4, 1), np.float16, dtype="s8")
+    assert (abs(back - x) <= 0.5001 * scales.astype(float)).all()
+    assert scales.max() < 3e-7
 
 
 def test_dynamic_scales_follow_the_post_ops(device):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.trial import WrongResultError, bytes_moved
+from amd_backend.checking.trial import WrongResultError, bytes_moved, plan
 from tests.support import require
 from tools.benchmark import (
     FUSED,
@@ -17,6 +17,7 @@ from tools.benchmark import (
     host_time,
     matching,
     peers,
+    products,
     results,
     tables,
     warm,
@@ -54,6 +55,11 @@ SAMPLE = {
         | {"ours": 40, "torch": 20, "failures": {"liger": "too wide"}},
         {"problem": SMALL[1], "family": FUSED, "copy": 10, "ours": 11, "compile": 12},
     ],
+    "products": [
+        {"problem": f"matmul x=f32:{n}x8 weights=f32:8x8", "family": "decode", "operations": 4e9}
+        | {"variant": "few_rows", "copy": 10, "vendor": 10, "ours": ours, "own": own}
+        for n, ours, own in ((1, 5, 20), (2, 20, 80))
+    ],
     "host_time": [{"call": "layer_norm", "ours": 12, "torch": 8}],
     "sweep": [
         {"problem": f"reorder x=u8:{n}x3", "series": series, "copy": 10, "ours": us, "scratch": 0}
@@ -82,6 +88,15 @@ def test_the_cases_plan_and_the_fused_ones_stand_apart(host):
     assert list(matching(groups, "fused")) == [FUSED]
     assert len(groups.pop(FUSED)) == 5
     assert [p for problems in groups.values() for p in problems] == cases()
+
+
+def test_the_products_plan_and_decoding_takes_the_variant_for_it(host):
+    variants = {
+        name: {plan(problem, host).plan.variant for problem in problems}
+        for name, problems in products().items()
+    }
+    assert variants["decode"] == variants["decode_int4"] == {"few_rows"}
+    assert "large_tiles" in variants["matmul"]
 
 
 def test_the_sweep_plans_and_its_problems_are_of_a_size(host):
@@ -152,6 +167,8 @@ def test_tables_come_from_a_file(sample, capsys):
         "- Liger on `layer_norm_forward x=f32:2x99999`: too wide",
         "| `x=f32:2x99999` | 10.0 | 4.00 | 2.00 | failed |",
         "| layer_norm | 12.0 | 8.0 |",
+        "| decode | 1.00 | 4.00 |",
+        "| `x=f32:2x8 weights=f32:8x8` | `few_rows` | 10.0 | 20.0 | 80.0 | 50 | 8.00 |",
         "2x3  3.00!",
         "9.5 times the time",
     ):

@@ -15,13 +15,16 @@ from amd_backend.checking.trial import check, plan
 from amd_backend.checking.values import HOSTILE
 from amd_backend.core.executor import Executor
 from amd_backend.core.function import Function
+from amd_backend.devices.target import TARGETS
 from tests.conftest import HOST_TARGETS, on_devices
 from tests.support import ROOT, run_python
 from tools.stressing import __main__ as stress
 from tools.stressing import limits, problems, soak
 from tools.stressing.run import Run
 
-VARIANTS = {f"{r.name} {v.name}" for r in RECORDS_BY_NAME.values() for v in r.variants}
+VARIANTS = {
+    f"{r.name} {v}" for r in RECORDS_BY_NAME.values() for v in r.variants_on(TARGETS["gfx942"])
+}
 
 
 def a_run(device, count=1000, seed=0, shard=(0, 1)):

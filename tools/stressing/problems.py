@@ -18,7 +18,6 @@ from tools.stressing.run import Run
 FAMILY_SIZE = 25
 _SHAPES_TRIED = 16
 _DRAWS_FOR_A_VARIANT = 2000
-_VARIANTS = [(record, v.name) for record in RECORDS_BY_NAME.values() for v in record.variants]
 
 
 def random_problems(run: Run) -> Iterator[Verdict]:
@@ -40,7 +39,10 @@ def family(run: Run, index: int, size: int) -> list[str]:
 
     The variants take turns, so that the rare ones get their share.
     """
-    record, variant = _VARIANTS[index % len(_VARIANTS)]
+    variants = [
+        (r, name) for r in RECORDS_BY_NAME.values() for name in r.variants_on(run.device.target)
+    ]
+    record, variant = variants[index % len(variants)]
     dice = Dice(f"{run.seed} {index}")
     for draws in range(_DRAWS_FOR_A_VARIANT):
         least = min(1 + draws**2, run.max_elements // 4 + 1)  # the rare variants need large shapes

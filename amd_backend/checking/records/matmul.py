@@ -11,6 +11,7 @@ from amd_backend.checking.outcome import Expectations, Outcome, finite
 from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import S64
+from amd_backend.loops.tiles.steps import flushes_f16
 from amd_backend.primitives.matmul import OPERAND_TYPES, matmul
 from amd_backend.reference.norm import Values
 
@@ -20,6 +21,8 @@ _TERMS_FOR_A_ROUNDING = 16
 _OPERAND_NAMES = tuple(element.name for element in OPERAND_TYPES)
 _BYTES, _NIBBLES = ("s8", "u8"), ("s4", "u4")
 _MOST_COLUMNS = 300
+_SMALLEST_F16 = 2**-14
+_SLAB, _MOST_SLABS = 128, 99
 
 
 def _expect(call: Outcome) -> Expectations:
@@ -32,7 +35,13 @@ def _expect(call: Outcome) -> Expectations:
         sizes = {name: -abs(v) if name in _ZERO_POINTS else abs(v) for name, v in given.items()}
         size, terms = reference.matmul(**sizes, group=call.get("group"))["y"], call["x"].shape[-1]
         error = call.roundings(terms) + call.eps * terms / _TERMS_FOR_A_ROUNDING
-        y = Expected(value, finite(size) * error + call.tiny * _flushed(call, given))
+        slack = finite(size) * error + call.tiny * _flushed(call, given)
+        if flushes_f16(call.executor.op.loop(target := call.executor.runs_on.target).input, target):
+            kept = {n: np.where(sizes[n] < _SMALLEST_F16, 0, sizes[n]) for n in ("x", "weights")}
+            slack = slack + finite(
+                size - reference.matmul(**sizes | kept, group=call.get("group"))["y"]
+            )
+        y = Expected(value, slack)
     if given.keys() & _ZERO_POINTS:  # which multiply sums of their own, so infinities may cancel
         y = y._replace(slack=np.where(np.isfinite(value), y.slack, np.inf))
     call["src_scale"] = None  # it is not the epilogue's
@@ -47,8 +56,16 @@ def _flushed(call: Outcome, given: Mapping[str, Values]) -> float:
     return math.prod((max(each, 1.0) for each in largest), start=call["x"].shape[-1])
 
 
+def _in_slabs(dice: Dice, shape: Shape) -> Shape:
+    """A shape of about this size whose k is whole slabs, as `few_rows` needs."""
+    slabs = max(math.prod(shape[1:]) // _SLAB, 1)
+    rows = min(dice.pick((1, 5, 16, slabs)), slabs)
+    return (*shape[: dice.pick((0, 1))], rows, _SLAB * min(slabs // rows, _MOST_SLABS))
+
+
 def _draw(dice: Dice, shape: Shape) -> list[str]:
-    """x has this shape."""
+    if dice.chance(0.5) and all(shape):
+        shape = _in_slabs(dice, shape)
     depth, batches = shape[-1], shape[:-2]
     columns = dice.pick((1, 3, 16, 40, 72, 128, 136, _MOST_COLUMNS))
     batch = tuple(n if dice.chance(0.6) else 1 for n in batches) if dice.chance(0.5) else ()
@@ -96,6 +113,8 @@ RECORDS = (
             "weights_zero_point=u4:66x33",
             "x=bf16:256 weights=s4:256x48:ba group=32,1 weights_scale=f32:8x48 post_ops=gelu_tanh",
             "x=u8:2x5x256 weights=s8:2x256x20:acb src_zero_point=3 weights_zero_point=s8:20",
+            "x=f16:100x256 weights=f16:256x8",
+            "x=bf16:3x128:131,1 weights=s4:128x24:ba",
             "x=bf16:5x1100 weights=bf16:1100x136",
             "x=f32:150x70 weights=f32:70",
             "x=bf16:70x200 weights=bf16:200x72:ba bias=f32:72 post_ops=relu/add(bf16:70x72)",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amd_backend.core.axes import Axis, ceil_div, count, logical_axes, memory_axes, stride_along
-from amd_backend.core.dtypes import F32, FLOATS, DType, smallest_normal, value_range
+from amd_backend.core.dtypes import F32, FLOATS, DType, smallest_kept, value_range
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import Op
 from amd_backend.core.operands import Matrix, Operand, chain, pack_for
@@ -81,7 +81,7 @@ def _loop(op: Op, group: Sequence[int], zero_point: Any, target: Target) -> Redu
         "bounds": chain([bound(matrix, axis, x.shape[axis]) for axis in ragged]),
         "scales": matrix.list_along(segments).view_of(result),
         "largest_result": _largest_result(y.element, zero_point),
-        "smallest_scale": max(map(smallest_normal, types)),
+        "smallest_scale": max(map(smallest_kept, types)),
         "largest_scale": min(value_range(element)[1] for element in types),
     }
     sizes, tuning = (count(segments), count(members), matrix.pack), ReductionTuning.of(target)

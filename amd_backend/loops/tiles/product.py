@@ -14,7 +14,7 @@ from amd_backend.core.op import Op
 from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, View
 from amd_backend.core.plan import Kernels, Launch
 from amd_backend.devices import Target
-from amd_backend.loops.tiles.steps import FMA, MatrixStep, input_type, step_for
+from amd_backend.loops.tiles.steps import FMA, MatrixStep, flushes_f16, input_type, step_for
 
 MAX_SCRATCH_BYTES = 256 << 20
 MIN_LINE_BYTES = 64
@@ -115,8 +115,9 @@ class Product:
     def group(self) -> int:
         """After how much of k the sums are dequantized and totalled, or 0 if only at the end."""
         group = 0 if self.is_early(self.columns) else self.columns.group(self.depth)
-        too_long = self.input == S8 and (group or self.depth.extent) > _MAX_EXACT_DEPTH
-        return math.gcd(group, _MAX_EXACT_DEPTH) if too_long else group
+        if self.input == S8 and (group or self.depth.extent) > _MAX_EXACT_DEPTH:
+            return math.gcd(group or _MAX_EXACT_DEPTH, _MAX_EXACT_DEPTH)
+        return group
 
     def _lines(self, factor: Factor) -> Sequence[Axis]:
         return self.row_axes if factor is self.rows else self.column_axes
@@ -203,7 +204,11 @@ class Product:
             file,
             waves * self.target.wave_size,
             self.op.compute_type,
-            {**constants, "GROUPED": bool(self.group)},
+            {
+                **constants,
+                "GROUPED": bool(self.group),
+                "FLUSHES_F16": flushes_f16(self.input, self.target),
+            },
             arguments,
             [launch._replace(tiles=tiles, matrix_cores=matrix_cores)],
             types={"Input": self.input.name, "Step": f"struct {self.step.name}"},

@@ -9,15 +9,15 @@ from amd_backend.devices import Target
 
 class MatrixStep(NamedTuple):
     name: str
-    line_bytes: int
-    """Of each row and column, that one step takes."""
     shares: int
-    """The lanes that divide those."""
+    """The lanes that divide a line between them."""
+    lines: int = 1
+    """The rows of which each lane holds a share."""
 
 
-MFMA, MMA_SYNC = MatrixStep("Mfma", 64, 4), MatrixStep("MmaSync", 32, 4)
-WMMA_GFX11, WMMA_GFX12 = MatrixStep("WmmaGfx11", 32, 1), MatrixStep("WmmaGfx12", 32, 2)
-FMA = MatrixStep("Fma", 16, 1)
+MFMA, MMA_SYNC = MatrixStep("Mfma", 4), MatrixStep("MmaSync", 4, lines=2)
+WMMA_GFX11, WMMA_GFX12 = MatrixStep("WmmaGfx11", 1), MatrixStep("WmmaGfx12", 2)
+FMA = MatrixStep("Fma", 1, lines=4)
 
 _USUAL = ("f16", "bf16", "s8")
 _OCP, _FNUZ = ("f8_e4m3", "f8_e5m2"), ("f8_e4m3fnuz", "f8_e5m2fnuz")
@@ -38,6 +38,11 @@ def step_for(element: DType, target: Target) -> MatrixStep:
         if target.architecture.startswith(names) and element.name in types:
             return step
     return FMA
+
+
+def flushes_f16(element: DType, target: Target) -> bool:
+    """Whether a step of this type takes f16's denormals as 0."""
+    return element == F16 and target.architecture == "gfx90a"
 
 
 def input_type(elements: Iterable[DType], target: Target) -> DType:

@@ -26,8 +26,8 @@ class Tiling(NamedTuple):
 def tiling(product: Product, rows: int, columns: int) -> Tiling:
     """For a tile of this size, or less if that is more than a block has registers for."""
     tuning, factors = TileTuning.of(product.target), product.factors
-    in_packs = all(product.packs(f, product.quad, product.lies_across(f)) for f in factors)
-    roomy = product.step == MMA_SYNC and in_packs
+    in_packs = [bool(product.packs(f, product.quad, product.lies_across(f))) for f in factors]
+    roomy = product.step == MMA_SYNC and all(in_packs)
     registers = tuning.lane_registers * (2 if roomy else 1)
     wave_sums = product.target.wave_size * registers // _registers_for_a_sum(product)
     while rows * columns > _MAX_WAVES * wave_sums:
@@ -37,7 +37,7 @@ def tiling(product: Product, rows: int, columns: int) -> Tiling:
     choices = [n for n in (8, 4, 2, 1) if n <= waves and rows * n >= 16 * waves]
     column_waves = min(choices, key=lambda n: rows * n // waves + columns // n)
 
-    copied = [_is_copied(product, factor) for factor in factors]
+    copied = [packed and _may_copy(product, f) for f, packed in zip(factors, in_packs, strict=True)]
     alone = columns > tuning.tile_columns  # on its unit, where a further buffer must hide its waits
     budget = product.target.lds_bytes // (1 if alone else tuning.resident_tiles)
     stages = tuning.stages + alone if any(copied) else 2
@@ -68,8 +68,8 @@ def _registers_for_a_sum(product: Product) -> int:
     return own * (2 if any(map(product.shifts_sums, product.factors)) else 1)
 
 
-def _is_copied(product: Product, factor: Factor) -> bool:
+def _may_copy(product: Product, factor: Factor) -> bool:
     """Straight to shared memory, by the instruction that came with NVIDIA's matrix step."""
-    as_it_is = factor.values.element == product.input and not product.is_early(factor)
-    in_packs = not product.lies_across(factor) and product.packs(factor, product.quad, False)
-    return step_for(S8, product.target) == MMA_SYNC and as_it_is and bool(in_packs)
+    changed = product.is_early(factor) or product.lies_across(factor)
+    as_it_is = factor.values.element == product.input and not changed
+    return as_it_is and step_for(S8, product.target) == MMA_SYNC

@@ -8,7 +8,7 @@ from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.loops.tiles.product import MIN_LINE_BYTES, Product
 from amd_backend.loops.tiles.results import destination
-from amd_backend.loops.tiles.steps import FMA, MMA_SYNC
+from amd_backend.loops.tiles.steps import FMA
 from amd_backend.loops.tiles.tiling import MIN_WAVES, tiling
 from amd_backend.loops.tiles.tuning import FewRowsTuning, TileTuning
 
@@ -27,7 +27,7 @@ def few_rows(product: Product, target: Target) -> Plan | str:
     share = slab // step.shares
     if product.depth.extent % slab or not product.packs(product.columns, share, across=False):
         return f"its columns are not contiguous in whole slabs of {slab}"
-    row_bytes = share * product.input.itemsize * (2 if step == MMA_SYNC else 1)
+    row_bytes = share * product.input.itemsize * step.lines
     unroll = max(1, min(tuning.slabs, tuning.few_rows_bytes // row_bytes))
 
     # As many waves as fill the GPU once, and have room for their sums.
@@ -89,10 +89,8 @@ def _in_tiles(product: Product, tile_rows: int, tile_columns: int) -> Plan:
     tuning, (batches, rows, columns) = TileTuning.of(product.target), product.sizes
     tile = tiling(product, tile_rows, tile_columns)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    tiles, smaller = (
-        row_tiles * column_tiles,
-        tuning.tile_rows * tuning.tile_columns // (tile.rows * tile.columns),
-    )
+    tiles = row_tiles * column_tiles
+    smaller = tuning.tile_rows * tuning.tile_columns // (tile.rows * tile.columns)
     wanted = product.target.compute_units * min(max(smaller, 1), tuning.unit_small_tiles)
     granule = tuning.line_bytes // product.input.itemsize
     parts = product.parts(batches * tiles, wanted, tuning.min_part_depth, granule)

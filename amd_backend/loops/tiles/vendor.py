@@ -75,6 +75,11 @@ def vendor_blas(product: Product, target: Target) -> Plan | str:
 VENDOR_BLAS = Variant(vendor_blas, targets=_TARGETS)
 
 
+def is_available(target: Target) -> bool:
+    known = target.architecture.startswith(_TARGETS)
+    return known and _is_wanted() and not isinstance(target.find_blas(), str)
+
+
 def _is_wanted() -> bool:
     if (setting := os.environ.get(VARIABLE) or "1") not in ("0", "1"):
         raise ValueError(f"{VARIABLE} is {setting!r}; it must be 0 or 1")

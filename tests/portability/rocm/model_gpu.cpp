@@ -199,7 +199,9 @@ bool is_blocked(const BarrierValue& barrier) {
   return holds == (barrier.condition == UNEQUAL || barrier.condition == NOT_LESS);
 }
 
-u64 now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+u64 now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 void complete(Signal& signal, u64 start_time) {
   signal.start_time = start_time;

@@ -19,7 +19,7 @@ from amd_backend.devices.driver import Hip
 from amd_backend.devices.gpu import FILL_SOURCE
 from tests.portability.rocm.host_builds import model
 from tests.portability.rocm.user_arrays import fetch, place, step
-from tests.support import normal, variants_of
+from tests.support import normal
 
 rocm = gpu_device()
 VALUES = normal(4000, 24)
@@ -41,7 +41,7 @@ def assert_is_a_step(y, values):
 @pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
 def test_every_variant(record):
     problems = {plan(p, rocm).plan.variant: p for p in record.samples}
-    assert set(problems) == variants_of(record, rocm)
+    assert set(problems) == set(record.variants_on(rocm.target))
     for problem in problems.values():
         assert check(problem, rocm).ratio <= 1
 
