@@ -104,15 +104,17 @@ class MatmulOp(Op):
             ) from None
         return *batches, *x[-2:-1], *(weights[-1:] if len(weights) > 1 else ())
 
-    @cached_property
-    def _sums_are_whole(self) -> bool:
-        """With the bias and the zero points, by their types."""
-        terms = self.x, self.weights, self.bias, self.src_zero_point, self.weights_zero_point
-        return self.src_scale is self.weights_scale is None and all(map(_is_whole, terms))
+    @property
+    def _terms(self) -> list[Any]:
+        return [self.x, self.weights, self.bias, self.src_zero_point, self.weights_zero_point]
+
+    @property
+    def _is_scaled(self) -> bool:
+        return any(s is not None for s in (self.src_scale, self.weights_scale, self.dst_scale))
 
     def _default_type(self) -> DType:
-        whole = self._sums_are_whole and self.dst_scale is None and _is_whole(self.dst_zero_point)
-        if whole and not as_post_ops(self.post_ops):
+        whole = all(map(_has_integer_type, [*self._terms, self.dst_zero_point]))
+        if whole and not self._is_scaled and not as_post_ops(self.post_ops):
             return S32
         floats = {self.x.element, self.weights.element} & {*FLOATS}
         return promotion.common_type(floats) if floats else F32
@@ -122,7 +124,8 @@ class MatmulOp(Op):
         operands, y = {self.x.element, self.weights.element}, self.ports.layouts["y"].element
         if not all(map(is_integer, operands)):
             return F64 if F64 in operands else F32
-        plain = self._sums_are_whole and self.dst_scale is self.dst_zero_point is None
+        whole = all(_has_integer_type(t) or (is_number(t) and t % 1 == 0) for t in self._terms)
+        plain = whole and not self._is_scaled and self.dst_zero_point is None
         result = promotion.after_post_ops(_SUMS if plain else None, self.post_ops, self.ports)
         return S64 if result and result.exact and result.magnitude < 2**63 else arithmetic_type(y)
 
@@ -188,7 +191,7 @@ class MatmulOp(Op):
         return Product(self, target, x, weights, of_x, of_weights, batches, depth, self._first)
 
 
-def _is_whole(value: Any) -> bool:
+def _has_integer_type(value: Any) -> bool:
     if isinstance(value, Layout):
         return is_integer(value.element)
     return value is None or (is_number(value) and isinstance(python_number(value), int))

@@ -85,6 +85,8 @@ def test_integers_are_exact_past_f32s_digits(device, rows):
     wanted = (x.astype(int) + 7) @ (weights.astype(int) - zero_points) + bias
     y = run(device, x, weights, bias, src_zero_point=-7, weights_zero_point=zero_points)
     np.testing.assert_array_equal(y, wanted.astype(np.int32), strict=True)
+    y = run(device, x, weights, bias, src_zero_point=-7.0, weights_zero_point=zero_points)
+    np.testing.assert_array_equal(y, wanted.astype(np.float32), strict=True)
 
 
 @pytest.mark.slow
@@ -181,7 +183,7 @@ def test_the_check_allows_for_f16_denormals_only_where_they_are_flushed():
             problem, HostDevice(TARGETS[name]), {"x": np.full((20, 32), 1e-6, np.float16)}
         )
         trial.verify()
-        assert (not trial.results["y"].any()) == (trial.expected["y"].slack.min() > 1e-6) == lost
+        assert (not trial.results["y"].any()) == (trial.expected["y"].slack.max() > 1e-6) == lost
 
 
 @pytest.mark.slow

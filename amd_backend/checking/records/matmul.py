@@ -36,11 +36,12 @@ def _expect(call: Outcome) -> Expectations:
         size, terms = reference.matmul(**sizes, group=call.get("group"))["y"], call["x"].shape[-1]
         error = call.roundings(terms) + call.eps * terms / _TERMS_FOR_A_ROUNDING
         slack = finite(size) * error + call.tiny * _flushed(call, given)
-        if flushes_f16(call.executor.op.loop(target := call.executor.runs_on.target).input, target):
-            kept = {n: np.where(sizes[n] < _SMALLEST_F16, 0, sizes[n]) for n in ("x", "weights")}
-            slack = slack + finite(
-                size - reference.matmul(**sizes | kept, group=call.get("group"))["y"]
-            )
+        target = call.executor.runs_on.target
+        if flushes_f16(call.executor.op.loop(target).input, target):
+            kept = {n: np.where(sizes[n] < _SMALLEST_F16, 0, given[n]) for n in ("x", "weights")}
+            flushed = reference.matmul(**given | kept, group=call.get("group"))["y"]
+            made_nan = np.isnan(flushed) & ~np.isnan(value)  # by 0 times an infinity
+            slack = slack + np.where(made_nan, np.inf, finite(abs(flushed - value)))
         y = Expected(value, slack)
     if given.keys() & _ZERO_POINTS:  # which multiply sums of their own, so infinities may cancel
         y = y._replace(slack=np.where(np.isfinite(value), y.slack, np.inf))
