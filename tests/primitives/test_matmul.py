@@ -188,20 +188,16 @@ def test_the_check_allows_for_f16_denormals_only_where_they_are_flushed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["host", "gpu"])
-def test_nvidias_wide_tiles(where, request):
-    device = (
-        HostDevice(TARGETS["sm_90"])
-        if where == "host"
-        else copy.copy(request.getfixturevalue("any_gpu"))
-    )
+def test_nvidias_wide_tiles(where, request, monkeypatch):
+    monkeypatch.setenv("AMD_BACKEND_VENDOR_BLAS", "0")
+    on_host = where == "host"
+    device = HostDevice(TARGETS["sm_90"]) if on_host else request.getfixturevalue("any_gpu")
+    device = copy.copy(device)
     device.target = dataclasses.replace(device.target, compute_units=2)
-    trial = Trial(
-        Problem.parse("matmul x=f16:200x2056 weights=f16:2056x500:ba bias=f16:500"), device
-    )
-    assert (
-        trial.executor.plan.kernels[0].constants["TILE_COLUMNS"] == 256
-        or device.target.architecture != "sm_90"
-    )
+    problem = Problem.parse("matmul x=f16:200x2056 weights=f16:2056x500:ba bias=f16:500")
+    trial = Trial(problem, device)
+    if device.target.architecture == "sm_90":
+        assert trial.executor.plan.kernels[0].constants["TILE_COLUMNS"] == 256
     trial.verify()
     trial.verify_guards()
 

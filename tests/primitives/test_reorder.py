@@ -143,13 +143,18 @@ def test_dynamic_scales_of_any_shape(device, arguments):
 
 @pytest.mark.parametrize("scale_type", [np.float32, np.float16, BF16])
 def test_dynamic_scales_at_the_ends_of_the_range(device, scale_type):
-    x = np.array([[0, -0.0], [1e-44, 0], [1, np.nan], [1, np.inf], [1e9, 65504], [1, -127]], "f4")
-    scales, back = quantized(device, x, (6, 1), scale_type, dtype="s8")
+    x = np.array(
+        [[0, -0.0], [2**-126, 0], [1, np.nan], [1, np.inf], [1e9, 65504], [1, -127], [1e-44, 0]],
+        "f4",
+    )
+    scales, back = quantized(device, x, (7, 1), scale_type, dtype="s8")
     info = ml_dtypes.finfo(scale_type)
     least = info.smallest_subnormal if scale_type is np.float16 else info.smallest_normal
     expected = [1, float(least), np.nan, np.inf, min(1e9 / 127, float(info.max)), 1]
-    np.testing.assert_allclose(scales[:, 0], expected, float(info.eps))
-    assert back[[0, 1, 5]].tolist() == [[0, 0], [0, 0], [1, -127]]
+    np.testing.assert_allclose(scales[:6, 0], expected, float(info.eps))
+    assert scales[6, 0] in (least, 1)  # a device may take a denormal as 0
+    assert back[[0, 5, 6]].tolist() == [[0, 0], [1, -127], [0, 0]]
+    assert abs(back[1, 0] - 2**-126) <= float(least) / 2
     if scale_type is np.float16:
         assert back[4].tolist() == [127 * 65504, 65504]
 
