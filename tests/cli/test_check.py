@@ -34,7 +34,7 @@ def test_the_self_test_reaches_every_variant(host, capsys):
     data = report(capsys, "check", "--device=host", "--jobs=1")
     assert (data["passed"], data["failed"]) == (len(all_samples()), 0)
     assert set(data["variants"]) == {
-        f"{r.name} {v.name}" for r in RECORDS_BY_NAME.values() for v in r.variants
+        f"{r.name} {v}" for r in RECORDS_BY_NAME.values() for v in r.variants_on(host.target)
     }
 
 

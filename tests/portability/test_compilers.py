@@ -39,9 +39,11 @@ def test_a_covering_set_compiles(toolchain, architecture, monkeypatch):
     share = files[toolchain.architectures.index(architecture) :: len(toolchain.architectures)]
     sources = covering_sources(TARGETS[architecture], share, monkeypatch)
     texts = {source.file: source.text for source in sources.values()}
-    assert sorted(texts) == files
+    unused = {"tiles/few_rows.hip"} if architecture == "gfx1030" else set()  # no matrix cores
+    assert texts.keys() == {*files} - unused
     # Only outside a namespace can a name of ours clash with one of the compiler's.
-    alone = {texts[file]: Compiled(toolchain.compile(texts[file], architecture)) for file in share}
+    own = [text for file, text in texts.items() if file in share]
+    alone = {text: Compiled(toolchain.compile(text, architecture)) for text in own}
     rest = (source.text for source in sources.values() if source.text not in alone)
     compiled = alone | toolchain.compile_all(rest, architecture)
     for line, source in sources.items():
