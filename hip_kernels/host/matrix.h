@@ -31,7 +31,6 @@ void decode(Sum* to, const Words& words) {
   for (int i = 0; i < count_in<Words>; ++i) {
     if constexpr (same_type<Sum, s32>) to[i] = to_integer(values[i]);
     else to[i] = to_f32(values[i]);
-    if (FLUSHES_F16 && fabsf(to[i]) < 0x1p-14f) to[i] = 0;
   }
 }
 

@@ -44,10 +44,10 @@ DEVICE void mfma(ASums& sums, const Words& row, const Words& column) {
   MFMA(f8_e5m2, f32_16x16x32_bf8_bf8, s64)
 #else
   MFMA(bf16, f32_16x16x16bf16_1k, Native<s16, 4>)
-  MFMA(f16, f32_16x16x16f16, Native<_Float16, 4>)
 #ifdef __gfx90a__
   MFMA(s8, i32_16x16x16i8, s32)
 #else
+  MFMA(f16, f32_16x16x16f16, Native<_Float16, 4>)
   MFMA(s8, i32_16x16x32_i8, s64)
   MFMA(f8_e4m3fnuz, f32_16x16x32_fp8_fp8, s64)
   MFMA(f8_e5m2fnuz, f32_16x16x32_bf8_bf8, s64)

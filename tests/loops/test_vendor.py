@@ -77,6 +77,12 @@ def test_it_shows_in_explain_and_serves_tensors(gpu):
         torch.testing.assert_close(ab.matmul(x, weights), x @ weights)
 
 
+def test_on_gfx90a_it_is_not_given_f16():
+    device = with_stand_in(architecture="gfx90a")
+    assert plan(f"matmul {LARGE}", device).plan.variant == "vendor_blas"
+    assert plan(f"matmul {LARGE.replace('bf16', 'f16')}", device).plan.variant == "large_tiles"
+
+
 def test_a_failure_names_the_remedy():
     with pytest.raises(ab.BackendError, match=r"status 3.*AMD_BACKEND_VENDOR_BLAS=0"):
         verify("x=bf16:20x13 weights=bf16:13x18", with_stand_in(**ANY_SIZE))  # which it refuses

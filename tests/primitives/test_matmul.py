@@ -176,14 +176,13 @@ def test_the_other_targets_steps_and_tiles(name):
 
 
 @pytest.mark.slow
-def test_the_check_allows_for_f16_denormals_only_where_they_are_flushed():
-    problem = Problem.parse("matmul x=f16:20x32 weights=f16:32x24 dtype=f32")
-    for name, lost in (("gfx90a", True), ("gfx942", False)):
-        trial = Trial(
-            problem, HostDevice(TARGETS[name]), {"x": np.full((20, 32), 1e-6, np.float16)}
-        )
-        trial.verify()
-        assert (not trial.results["y"].any()) == (trial.expected["y"].slack.max() > 1e-6) == lost
+@each_height
+def test_f16_avoids_the_instruction_of_gfx90a_that_flushes_denormals(rows):
+    problem = Problem.parse(f"matmul x=f16:{rows}x128 weights=f16:128x24:ba dtype=f32")
+    tiny = {"x": np.full((rows, 128), 1e-6, np.float16)}
+    trial = Trial(problem, HostDevice(TARGETS["gfx90a"]), tiny)
+    assert trial.executor.plan.kernels[0].types == {"Input": "f32", "Step": "struct Mfma"}
+    trial.verify()
 
 
 @pytest.mark.slow

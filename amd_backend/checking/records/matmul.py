@@ -11,7 +11,6 @@ from amd_backend.checking.outcome import Expectations, Outcome, finite
 from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import S64
-from amd_backend.loops.tiles.steps import flushes_f16
 from amd_backend.primitives.matmul import OPERAND_TYPES, matmul
 from amd_backend.reference.norm import Values
 
@@ -21,7 +20,6 @@ _TERMS_FOR_A_ROUNDING = 16
 _OPERAND_NAMES = tuple(element.name for element in OPERAND_TYPES)
 _BYTES, _NIBBLES = ("s8", "u8"), ("s4", "u4")
 _MOST_COLUMNS = 300
-_SMALLEST_F16 = 2**-14
 _SLAB, _MOST_SLABS = 128, 99
 
 
@@ -35,14 +33,7 @@ def _expect(call: Outcome) -> Expectations:
         sizes = {name: -abs(v) if name in _ZERO_POINTS else abs(v) for name, v in given.items()}
         size, terms = reference.matmul(**sizes, group=call.get("group"))["y"], call["x"].shape[-1]
         error = call.roundings(terms) + call.eps * terms / _TERMS_FOR_A_ROUNDING
-        slack = finite(size) * error + call.tiny * _flushed(call, given)
-        target = call.executor.runs_on.target
-        if flushes_f16(call.executor.op.loop(target).input, target):
-            kept = {n: np.where(sizes[n] < _SMALLEST_F16, 0, given[n]) for n in ("x", "weights")}
-            flushed = reference.matmul(**given | kept, group=call.get("group"))["y"]
-            made_nan = np.isnan(flushed) & ~np.isnan(value)  # by 0 times an infinity
-            slack = slack + np.where(made_nan, np.inf, finite(abs(flushed - value)))
-        y = Expected(value, slack)
+        y = Expected(value, finite(size) * error + call.tiny * _flushed(call, given))
     if given.keys() & _ZERO_POINTS:  # which multiply sums of their own, so infinities may cancel
         y = y._replace(slack=np.where(np.isfinite(value), y.slack, np.inf))
     call["src_scale"] = None  # it is not the epilogue's

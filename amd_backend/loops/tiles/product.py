@@ -14,7 +14,7 @@ from amd_backend.core.op import Op
 from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, View
 from amd_backend.core.plan import Kernels, Launch
 from amd_backend.devices import Target
-from amd_backend.loops.tiles.steps import FMA, MatrixStep, flushes_f16, input_type, step_for
+from amd_backend.loops.tiles.steps import FMA, MatrixStep, input_type, step_for
 
 MAX_SCRATCH_BYTES = 256 << 20
 MIN_LINE_BYTES = 64
@@ -204,11 +204,7 @@ class Product:
             file,
             waves * self.target.wave_size,
             self.op.compute_type,
-            {
-                **constants,
-                "GROUPED": bool(self.group),
-                "FLUSHES_F16": flushes_f16(self.input, self.target),
-            },
+            {**constants, "GROUPED": bool(self.group)},
             arguments,
             [launch._replace(tiles=tiles, matrix_cores=matrix_cores)],
             types={"Input": self.input.name, "Step": f"struct {self.step.name}"},

@@ -22,9 +22,9 @@ FMA = MatrixStep("Fma", 1, lines=4)
 _USUAL = ("f16", "bf16", "s8")
 _OCP, _FNUZ = ("f8_e4m3", "f8_e5m2"), ("f8_e4m3fnuz", "f8_e5m2fnuz")
 # By how the architectures' names begin. NVIDIA's fp8 instructions are left out, since on some GPUs
-# they sum with fewer digits than f32 has.
+# they sum with fewer digits than f32 has. So is gfx90a's for f16, which takes denormals as 0.
 _INSTRUCTIONS = {
-    ("gfx90a",): (MFMA, (*_USUAL, "f32")),
+    ("gfx90a",): (MFMA, ("bf16", "s8", "f32")),
     ("gfx942",): (MFMA, (*_USUAL, "f32", *_FNUZ)),
     ("gfx950",): (MFMA, (*_USUAL, "f32", *_OCP)),
     ("gfx110", "gfx115"): (WMMA_GFX11, _USUAL),
@@ -40,11 +40,6 @@ def step_for(element: DType, target: Target) -> MatrixStep:
     return FMA
 
 
-def flushes_f16(element: DType, target: Target) -> bool:
-    """Whether a step of this type takes f16's denormals as 0."""
-    return element == F16 and target.architecture == "gfx90a"
-
-
 def input_type(elements: Iterable[DType], target: Target) -> DType:
     """The quickest type of a step that holds all values of these types."""
     types = set(elements)
@@ -53,6 +48,5 @@ def input_type(elements: Iterable[DType], target: Target) -> DType:
         return S8
     if wide - {F16, BF16} or len(wide) > 1:
         return max((F32, *wide), key=lambda element: element.bits)
-    # Unlike f16, bf16 has no fp8 value among its denormals, which some matrix cores flush.
     choices = [*wide] or [*(types if len(types) == 1 else ()), BF16]
     return next((each for each in choices if step_for(each, target) != FMA), F32)

@@ -34,6 +34,8 @@ def vendor_blas(product: Product, target: Target) -> Plan | str:
         or any((*x[1:], *weights[1:]))
     ):
         return "its operands are quantized, or of two types"
+    if (element.name, target.architecture) == ("f16", "gfx90a"):
+        return "on gfx90a the BLAS takes f16's denormals as 0"
     if batches * rows * columns * depth.extent < tuning.min_vendor_work:
         return "it is too small to repay the call"
 
