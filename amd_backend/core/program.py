@@ -63,9 +63,8 @@ class Program:
                 module = next(usual, None) or Module(step, self.target, misaligned)
                 holes = [(n // 8, *at) for n, place in module.holes if (at := locate(place))]
                 launches = step.grid(device.target), step.threads, module.arguments, holes
-                queues.append(
-                    device.prepare(Work(memsets, module.source, *launches, step.shared_bytes))
-                )
+                shared_bytes = 0 if device.target.is_amd else step.shared_bytes
+                queues.append(device.prepare(Work(memsets, module.source, *launches, shared_bytes)))
                 memsets = []
             else:
                 queues += [device.prepare(Work(memsets))] if memsets else []

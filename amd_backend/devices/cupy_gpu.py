@@ -62,7 +62,7 @@ class CupyGpu(GpuDevice):
 
     def _prepare(self, work: Work) -> Queue:
         fills, source, grid, threads, blank, holes, shared_bytes = work
-        index, shared_bytes = self.index, shared_bytes * (self.kind == "cuda")
+        index = self.index
         spares: deque[tuple[memoryview, tuple[Any]]] = deque()
         with self.current():
             kernels = [(self.module(source).get_function(name), blocks) for name, blocks in grid]

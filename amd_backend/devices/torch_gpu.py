@@ -80,7 +80,6 @@ class TorchGpu(GpuDevice):
 
     def _prepare(self, work: Work) -> Queue:
         fills, source, grid, threads, blank, holes, shared_bytes = work
-        shared_bytes *= self.kind == "cuda"
         index, driver, current_gpu = self.index, self.driver, torch._C._cuda_getDevice
         has_others = torch.cuda.device_count() > 1
         memset, launch = driver.function("MemsetD32Async"), driver.function("LaunchKernel")

@@ -31,6 +31,15 @@ def builds(chosen):
     return pytest.mark.parametrize(("toolchain", "architecture"), chosen, ids=ids)
 
 
+def faults_after_replacing(line, old, new):
+    require_toolchain(*CLANG.parts)
+    executor = plan(line, HostDevice(TARGETS["gfx942"]))
+    text = executor.program.modules[0].source.text
+    assert old in text
+    kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
+    return " ".join(faults(executor, kernels))
+
+
 @builds(ALL_BUILDS)
 def test_a_covering_set_compiles(toolchain, architecture, monkeypatch):
     require_toolchain(*toolchain.parts)
@@ -101,12 +110,7 @@ def test_products_are_as_planned(toolchain, architecture):
     ],
 )
 def test_planted_faults_show_in_a_products_code(fault, old, new):
-    require_toolchain(*CLANG.parts)
-    executor = plan("matmul x=f32:512x512 weights=f32:512x512:ba", HostDevice(TARGETS["gfx942"]))
-    text = executor.program.modules[0].source.text
-    assert old in text
-    kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
-    assert fault in " ".join(faults(executor, kernels))
+    assert fault in faults_after_replacing("matmul x=f32:512x512 weights=f32:512x512:ba", old, new)
 
 
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx1201")])
@@ -236,12 +240,7 @@ def test_a_plan_for_the_wrong_wave_size_does_not_build(toolchain, architecture):
     ],
 )
 def test_planted_faults_show_in_the_code_object(fault, old, new):
-    require_toolchain(*CLANG.parts)
-    executor = plan("layer_norm_forward x=f32:64x32768", HostDevice(TARGETS["gfx942"]))
-    text = executor.program.modules[0].source.text
-    assert old in text
-    kernels = read_kernels(CLANG.compile(text.replace(old, new), "gfx942"))
-    assert fault in " ".join(faults(executor, kernels))
+    assert fault in faults_after_replacing("layer_norm_forward x=f32:64x32768", old, new)
 
 
 def test_flushed_denormals_show_in_the_code_object():
