@@ -14,6 +14,18 @@ from amd_backend.primitives.batch_norm.functions import (
 )
 from amd_backend.primitives.binary import Binary, Select, binary, select
 from amd_backend.primitives.concat import Concat, concat
+from amd_backend.primitives.convolution.functions import (
+    ConvolutionBackward,
+    ConvolutionForward,
+    DeconvolutionBackward,
+    DeconvolutionForward,
+    convolution,
+    convolution_backward,
+    convolution_forward,
+    deconvolution,
+    deconvolution_backward,
+    deconvolution_forward,
+)
 from amd_backend.primitives.eltwise import Eltwise, EltwiseBackward, eltwise, eltwise_backward
 from amd_backend.primitives.group_norm.functions import (
     GroupNormBackward,
@@ -51,6 +63,10 @@ __all__ = [
     "BatchNormForward",
     "Binary",
     "Concat",
+    "ConvolutionBackward",
+    "ConvolutionForward",
+    "DeconvolutionBackward",
+    "DeconvolutionForward",
     "Eltwise",
     "EltwiseBackward",
     "GroupNormBackward",
@@ -81,6 +97,12 @@ __all__ = [
     "batch_norm_forward",
     "binary",
     "concat",
+    "convolution",
+    "convolution_backward",
+    "convolution_forward",
+    "deconvolution",
+    "deconvolution_backward",
+    "deconvolution_forward",
     "eltwise",
     "eltwise_backward",
     "explain",

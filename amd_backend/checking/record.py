@@ -27,7 +27,7 @@ _LARGE: tuple[str, ...] = (
     "saved_x",
     "y",
 )
-_LARGE += ("dy", "add_to_dx", "dx", "dresidual")
+_LARGE += ("dy", "add_to_dx", "dx", "dresidual", "dweights")
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ class Trial:
                     f"{name} is off by up to {error.largest:.3g}, {error.ratio:.3g} times its "
                     f"tolerance: {self.problem}"
                 )
-        return errors[self._pass.ports.main_result]
+        return errors.get(self._pass.ports.main_result) or next(iter(errors.values()))
 
     def _reference_arguments(self, widen: Callable[[Array], Any]) -> dict[str, Any]:
         def argument(port: str) -> Any:

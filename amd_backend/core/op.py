@@ -107,7 +107,7 @@ class Op(_Frozen):
             return plan
         clearing = [] if self.writes_padding else list(clearing_steps(self.ports.results))
         in_place = plan.in_place and (*plan.in_place, *clearing)
-        return Plan((*plan.steps, *clearing), in_place, variant.name)
+        return Plan((*plan.steps, *clearing), in_place, variant.name, reserve=plan.reserve)
 
     def steps(self, target: Target, **places: Place) -> list[Step]:
         """For another Op's plan to take in, given where each port's array is in that one."""

@@ -109,6 +109,8 @@ class Plan:
     variant: str = ""
     declined: Mapping[str, str] = field(default_factory=dict)
     """The reason of each variant that was asked first."""
+    reserve: Sequence[Kernels] = ()
+    """Steps that only other sizes take. They are compiled with the rest, so no size waits."""
 
     @property
     def kernels(self) -> list[Kernels]:

@@ -52,6 +52,9 @@ class Program:
                 name, offset = "scratch", offset + self._temporaries[name][0]
             return (ports.index(name), offset) if name in ports else None
 
+        for spare in self.plan.reserve:
+            source = Module(spare, self.target, misaligned).source
+            device.prepare(Work((), source, spare.grid(device.target), spare.threads))
         queues: list[Queue] = []
         memsets: list[Memset] = []  # they go with the launches that follow, in one call
         usual = iter(() if in_place or misaligned else self.modules)

@@ -7,61 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from amd_backend.core import formula, promotion
+from amd_backend.core import formula
 from amd_backend.core.arrays import Array
 from amd_backend.core.axes import Axis, count, logical_axes
 from amd_backend.core.dtypes import (
-    CONVERTIBLE,
-    F32,
-    F64,
-    FLOATS,
-    NUMERIC,
-    S32,
-    S64,
-    DType,
     DTypeLike,
-    arithmetic_type,
-    is_integer,
 )
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.formula import CARRIED
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
-from amd_backend.core.op import Op
 from amd_backend.core.operands import Instance, Operand
-from amd_backend.core.options import as_integers, is_number, python_number
+from amd_backend.core.options import as_integers
 from amd_backend.core.ports import Ports
-from amd_backend.core.post_ops import PostOp, as_post_ops
-from amd_backend.core.promotion import IntegerRange
-from amd_backend.core.quantities import Quantity, as_group, as_quantity, broadcast
+from amd_backend.core.post_ops import PostOp
+from amd_backend.core.quantities import as_group, as_quantity, broadcast
 from amd_backend.devices import Target
 from amd_backend.loops.tiles import variants as tiles
+from amd_backend.loops.tiles.op import QUANTITIES, ProductOp
 from amd_backend.loops.tiles.product import Factor, Product
 from amd_backend.loops.tiles.vendor import VENDOR_BLAS
 
-OPERAND_TYPES = (*FLOATS, *(element for element in CONVERTIBLE if element.bits <= 8))
-_QUANTITIES = {
-    "x": ("src_scale", "src_zero_point"),
-    "weights": ("weights_scale", "weights_zero_point"),
-}
-# Any sum of bytes that fit in memory is within this. Past s64, huge zero points wrap round.
-_SUMS = IntegerRange(-(2**56), 2**56)
 
-
-class MatmulOp(Op):
-    x: Layout
-    weights: Layout
-    bias: Layout | None = None
+class MatmulOp(ProductOp):
     _: KW_ONLY
-    dtype: DTypeLike = None
-    src_scale: Quantity = None
-    src_zero_point: Quantity = None
-    weights_scale: Quantity = None
-    weights_zero_point: Quantity = None
     group: Sequence[int] | None = None
-    dst_scale: Quantity = None
-    dst_zero_point: Quantity = None
-    post_ops: Sequence[PostOp] = ()
 
     variants = (
         tiles.few_rows,
@@ -72,21 +42,12 @@ class MatmulOp(Op):
     )
 
     def declare(self, ports: Ports) -> None:
-        for name in _QUANTITIES:
-            if not ports.add_input(name, getattr(self, name), types=OPERAND_TYPES).shape:
+        element = self.declare_operands(ports)
+        for name in QUANTITIES:
+            if not ports.layouts[name].shape:
                 raise ValueError(f"{name} has no axes; it must have at least one")
-        if self.bias is not None:
-            ports.add_input("bias", self.bias, types=CONVERTIBLE)
-        for name in (*_QUANTITIES["x"], *_QUANTITIES["weights"]):
-            if isinstance(value := getattr(self, name), Layout):
-                ports.add_input(name, value, types=CONVERTIBLE)
-        element = ports.result_type(self.dtype, self._default_type(), NUMERIC)
         ports.add_result("y", Layout(self._shape, element))
         _ = self._factors, self._first
-
-    @property
-    def scales(self) -> dict[str, Any]:
-        return {"dst_scale": self.dst_scale, "dst_zero_point": self.dst_zero_point}
 
     @cached_property
     def _shape(self) -> tuple[int, ...]:
@@ -104,31 +65,6 @@ class MatmulOp(Op):
             ) from None
         return *batches, *x[-2:-1], *(weights[-1:] if len(weights) > 1 else ())
 
-    @property
-    def _terms(self) -> list[Any]:
-        return [self.x, self.weights, self.bias, self.src_zero_point, self.weights_zero_point]
-
-    @property
-    def _is_scaled(self) -> bool:
-        return any(s is not None for s in (self.src_scale, self.weights_scale, self.dst_scale))
-
-    def _default_type(self) -> DType:
-        whole = all(map(_has_integer_type, [*self._terms, self.dst_zero_point]))
-        if whole and not self._is_scaled and not as_post_ops(self.post_ops):
-            return S32
-        floats = {self.x.element, self.weights.element} & {*FLOATS}
-        return promotion.common_type(floats) if floats else F32
-
-    @cached_property
-    def compute_type(self) -> DType:
-        operands, y = {self.x.element, self.weights.element}, self.ports.layouts["y"].element
-        if not all(map(is_integer, operands)):
-            return F64 if F64 in operands else F32
-        whole = all(_has_integer_type(t) or (is_number(t) and t % 1 == 0) for t in self._terms)
-        plain = whole and not self._is_scaled and self.dst_zero_point is None
-        result = promotion.after_post_ops(_SUMS if plain else None, self.post_ops, self.ports)
-        return S64 if result and result.exact and result.magnitude < 2**63 else arithmetic_type(y)
-
     @cached_property
     def _factors(self) -> list[Factor]:
         """Their axes are numbered as the result's, and k comes after those."""
@@ -138,13 +74,13 @@ class MatmulOp(Op):
             "x": [*batch, *[len(batch)] * has_m, rank],
             "weights": [*batch, rank, *[rank - 1] * has_n],
         }
-        quantities = {name: getattr(self, name) for name in _QUANTITIES["weights"]}
+        quantities = {name: getattr(self, name) for name in QUANTITIES["weights"]}
         if self.group is not None and has_n and len(as_integers("group", self.group)) == 1:
             raise ValueError(
                 f"group is {self.group}; it must have sizes along K and N, as (128, 1)"
             )
         groups = {"x": (), "weights": as_group(self.group, self.weights, quantities)}
-        return [self._factor(name, own[name], groups[name]) for name in _QUANTITIES]
+        return [self._factor(name, own[name], groups[name]) for name in QUANTITIES]
 
     def _factor(self, port: str, logicals: list[int], group: Sequence[int]) -> Factor:
         shape = self.ports.layouts[port].shape
@@ -160,7 +96,7 @@ class MatmulOp(Op):
             None
             if value is None
             else placed(as_quantity(name, value, shape, group, self.compute_type))
-            for name in _QUANTITIES[port]
+            for name in QUANTITIES[port]
             for value in [getattr(self, name)]
         ]
         values = placed(Operand.of(port, self.ports.layouts[port], shape))
@@ -189,12 +125,6 @@ class MatmulOp(Op):
         if better and count(of_x) > tiles.FEW_ROWS and not weights.group(depth):
             return Product(self, target, weights, x, of_weights, of_x, batches, depth, self._first)
         return Product(self, target, x, weights, of_x, of_weights, batches, depth, self._first)
-
-
-def _has_integer_type(value: Any) -> bool:
-    if isinstance(value, Layout):
-        return is_integer(value.element)
-    return value is None or (is_number(value) and isinstance(python_number(value), int))
 
 
 class Matmul(PublicExecutor, op=MatmulOp):

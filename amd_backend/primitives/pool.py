@@ -20,15 +20,20 @@ from amd_backend.core.saved import Gradients, Saved
 from amd_backend.core.tuning import Settings
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
-from amd_backend.loops.windows.axes import MAX_EXTENT, Slide, WindowAxis, adaptive_axis, each_axis
+from amd_backend.loops.windows.axes import (
+    MAX_EXTENT,
+    Extents,
+    Padding,
+    Slide,
+    WindowAxis,
+    adaptive_axis,
+    each_axis,
+    each_padding,
+)
 from amd_backend.loops.windows.planes import ImageOp, Planes
 from amd_backend.loops.windows.variants import WindowLoop
 
 OPS = ("max", "avg_include_padding", "avg_exclude_padding")
-Extents = int | Sequence[int]
-"""One for every spatial axis, or one for each."""
-Padding = int | Sequence[int | Sequence[int]]
-"""Likewise, and each may be a pair: before and after."""
 
 
 class PoolTuning(Settings):
@@ -182,15 +187,10 @@ def _slides(
     if math.prod(sizes) > MAX_EXTENT:
         raise ValueError(f"kernel is {kernel}; a window may have up to 2**30 elements")
     strides = sizes if stride is None else each_axis("stride", stride, rank)
-    pads = items if isinstance(items := hashable(padding), list | tuple) else [padding] * rank
-    if len(pads) != rank:
-        raise ValueError(
-            f"padding is {padding}; it must be an integer, or a list of {rank}, each an integer or "
-            "a pair (before, after)"
-        )
+    pads = each_padding(padding, rank)
     options = zip(sizes, strides, each_axis("dilation", dilation, rank), strict=True)
     slides = [
-        Slide(planes.x.shape[axis], *own, *each_axis("padding", pad, 2, least=0))
+        Slide(planes.x.shape[axis], *own, *pad)
         for axis, own, pad in zip(planes.axes, options, pads, strict=True)
     ]
     slides = [slide.rounded_up() for slide in slides] if ceil_mode else slides

@@ -7,6 +7,12 @@ leave post-ops and the result's scales to `epilogue`, and layer norm takes x plu
 from amd_backend.reference.batch_norm import batch_norm_backward, batch_norm_forward
 from amd_backend.reference.binary import binary, select
 from amd_backend.reference.concat import concat
+from amd_backend.reference.convolution import (
+    convolution_backward,
+    convolution_forward,
+    deconvolution_backward,
+    deconvolution_forward,
+)
 from amd_backend.reference.eltwise import eltwise, eltwise_backward
 from amd_backend.reference.group_norm import group_norm_backward, group_norm_forward
 from amd_backend.reference.layer_norm import layer_norm_backward, layer_norm_forward
@@ -27,6 +33,10 @@ __all__ = [
     "batch_norm_forward",
     "binary",
     "concat",
+    "convolution_backward",
+    "convolution_forward",
+    "deconvolution_backward",
+    "deconvolution_forward",
     "eltwise",
     "eltwise_backward",
     "epilogue",

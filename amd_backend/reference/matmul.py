@@ -19,10 +19,12 @@ def matmul(
     group: Sequence[int] | None = None,
 ) -> dict[str, Values]:
     """y, before the post-ops."""
-    left = _dequantized(x, src_scale, src_zero_point, None)
-    return {"y": left @ _dequantized(weights, weights_scale, weights_zero_point, group) + f64(bias)}
+    left = dequantized(x, src_scale, src_zero_point)
+    return {"y": left @ dequantized(weights, weights_scale, weights_zero_point, group) + f64(bias)}
 
 
-def _dequantized(values: Any, scale: Any, zero_point: Any, group: Sequence[int] | None) -> Values:
+def dequantized(
+    values: Any, scale: Any, zero_point: Any, group: Sequence[int] | None = None
+) -> Values:
     scale, zero_point = (ungrouped(each, group, values.shape) for each in (scale, zero_point))
     return f64(scale, 1) * (f64(values) - f64(zero_point))

@@ -15,7 +15,7 @@ def spatial(x: Any, axis: int) -> list[int]:
 
 
 def each(value: Any, rank: int) -> list[Any]:
-    return list(value) if isinstance(value, Sequence) else [value] * rank
+    return list(value) if isinstance(value, Sequence) and value != "same" else [value] * rank
 
 
 class Windows:

@@ -14,6 +14,13 @@ struct Divisor {
   }
 };
 
+// Removes the lowest digit of a mixed-radix number, and gives it.
+DEVICE Index take_digit(Index& number, const Divisor& radix) {
+  const Index whole = number;
+  number = radix.divide(whole);
+  return whole - number * radix.value;
+}
+
 // Reads an index as a mixed-radix number, lowest digit first, and weighs each digit by its stride.
 template <int DIGITS, bool UNIT_STRIDE>
 struct IndexMap {

@@ -43,9 +43,12 @@ struct SumOp;
 template <int RUN, class Outer, class Inner, class SeedArray>
 struct DropoutOp;
 
-// For tiles/factor.h.
-template <bool ACROSS, bool IN_PACKS, bool EARLY, class Values, class Scale, class ZeroPoint>
+// For tiles/factor.h and convolution/quantized.h.
+template <bool ACROSS, bool IN_PACKS, bool EARLY, bool PADDED, class Values, class Scale,
+          class ZeroPoint>
 struct Factor;
+template <class Values, class Scale, class ZeroPoint>
+struct Quantized;
 
 template <class A, class B>
 constexpr bool same_type = false;

@@ -94,13 +94,18 @@ __attribute__((noinline)) void mma_sync(ASums& d, const Quad& a, const Vec<u32, 
   }
 }
 
-__attribute__((noinline)) inline Quad load_matrices(const Quad* line) {
+template <bool TRANSPOSED>
+__attribute__((noinline)) Quad load_matrices(const Quad* line) {
   host::Table& table = host::next_table();
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % 32, g = lane / 4, q = lane % 4;
   table.lines[lane] = line;
   wave_barrier();
   Quad blocks;
-  for (int i = 0; i < 4; ++i) blocks.words[i] = table.lines[8 * i + lane / 4]->words[lane % 4];
+  for (int i = 0; i < 4; ++i) {
+    const Quad* const* block = table.lines + 8 * i;
+    const auto half = [&](int row) { return u32(bit_cast<Vec<u16, 8>>(*block[row])[g]); };
+    blocks.words[i] = TRANSPOSED ? half(2 * q) | half(2 * q + 1) << 16 : block[g]->words[q];
+  }
   return blocks;
 }
 

@@ -14,20 +14,22 @@ struct Quantization {
 // The values are lines by k, or k by lines if their packs lie ACROSS the lines. Unless they are
 // IN_PACKS, their View has packs of one, with any stride. The scale and the zero point are lines by
 // k. They apply to the sums, which keeps the step's Input exact, unless they apply EARLY, to each
-// value.
-template <bool LIES_ACROSS, bool IN_PACKS, bool EARLY, class Values, class Scale, class ZeroPoint>
+// value. If it HAS_PADDING, its walk has places with no value, and its zero point is one number.
+template <bool LIES_ACROSS, bool IN_PACKS, bool EARLY, bool HAS_PADDING, class Values, class Scale,
+          class ZeroPoint>
 struct Factor {
   using Element = typename Values::Element;
   template <int N>
   using Stored = typename Values::template Stored<N>;
 
-  static constexpr bool ACROSS = LIES_ACROSS;
+  static constexpr bool ACROSS = LIES_ACROSS, PADDED = HAS_PADDING;
   static constexpr bool WHOLE_PACKS = IN_PACKS && Values::IS_VECTOR;
   static constexpr bool IS_INPUT = same_type<Element, Input> && !EARLY;
   // Not every GPU multiplies u8, so those are shifted into s8, and the zero point with them.
   static constexpr int OFFSET = same_type<Element, u8> && same_type<Input, s8> ? 128 : 0;
   static constexpr bool SCALES_SUMS = present<Scale> && !EARLY;
   static constexpr bool SHIFTS_SUMS = OFFSET || (present<ZeroPoint> && !EARLY);
+  static constexpr bool SHIFTS_PADDING = PADDED && SHIFTS_SUMS;
 
   Values values;
   Scale scale;
@@ -63,6 +65,12 @@ struct Factor {
     } else {
       return as_input<Element, N, OFFSET>(pack);
     }
+  }
+
+  // What stands for 0.
+  DEVICE Input padding() const {
+    if constexpr (SHIFTS_SUMS) return convert<Input>(quantization({0, 0}).zero_point);
+    else return {};
   }
 
   DEVICE Quantization quantization(At at) const {

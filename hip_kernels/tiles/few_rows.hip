@@ -91,7 +91,7 @@ KERNEL multiply_few_rows(const Args a) {
       const Real total = sum(vec_of<WAVES>([&](int w) { return slices[w].values[r][c]; }));
       const At at = {task.result * rows + r, first_column + c};
       if (at.inner < product.columns.lines) {
-        a.output.y.store(at, a.output.result(at, Vec<Real, 1>{{total}}));
+        a.output.store(at, a.output.result(at, Vec<Real, 1>{{total}}));
       }
     }
   }

@@ -30,6 +30,6 @@ KERNEL finish_product(const Args a) {
     }
     const Index row = a.columns.divide(first);
     const At at = {row, first - row * a.columns.value};
-    a.output.y.store(at, a.output.result(at, total));
+    a.output.store(at, a.output.result(at, total));
   }
 }

@@ -72,7 +72,7 @@ DEVICE void wmma(ASums& sums, const Words& row, const Words& column) {
 
 // NVIDIA's, which no plan for AMD calls.
 template <class... Arguments> DEVICE void mma_sync(Arguments&&...);
-template <class Address> DEVICE Quad load_matrices(Address);
+template <bool TRANSPOSED, class Address> DEVICE Quad load_matrices(Address);
 
 DEVICE u32 pair_difference(f16, u32 a, u32 b) {
   using Pair = Native<_Float16, 2>;
@@ -100,14 +100,19 @@ DEVICE void mma_sync(ASums& d, const Quad& a, const Vec<u32, 2>& b) {
   MMA_SYNC(s8, "m16n8k32.row.col.s32.s8.s8.s32", "+r");
 }
 
-// Four blocks of 8 lines by 16 bytes. Each lane names one line, and gets a word of each block.
+// Four blocks of 8 lines by 16 bytes. Each lane names one line, and gets a word of each block, or
+// of its transpose in 16-bit values.
+template <bool TRANSPOSED>
 DEVICE Quad load_matrices(const Quad* line) {
   Quad blocks;
   u32* words = blocks.words;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(u32(__cvta_generic_to_shared(line)))
-               : "memory");
+#define LOAD_MATRICES(option)                                                             \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
+               : "r"(u32(__cvta_generic_to_shared(line)))                                 \
+               : "memory")
+  if constexpr (TRANSPOSED) LOAD_MATRICES(".trans");
+  else LOAD_MATRICES("");
   return blocks;
 }
 
@@ -131,14 +136,19 @@ DEVICE u32 pair_difference(bf16, u32 a, u32 b) {
 }
 
 // If it is `wanted`, starts to copy 16 bytes from global to shared memory, or zeros unless
-// `inside`. With a branch round it, the compiler would work out each address afresh.
+// `inside`. With a branch round it, the compiler would work out each address afresh. The nearest
+// cache keeps the bytes only if they are REREAD.
+template <bool REREAD>
 DEVICE void start_copy(Quad* to, const void* from, bool wanted, bool inside) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %3, 0; "
-      "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(inside ? 16 : 0), "r"(u32(wanted))
-      : "memory");
+#define START_COPY(cache)                                                       \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; "                         \
+               "@p cp.async." cache ".shared.global.L2::128B [%0], [%1], 16, %2; }" \
+               :                                                                \
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(inside ? 16 : 0), \
+                 "r"(u32(wanted))                                               \
+               : "memory")
+  if constexpr (REREAD) START_COPY("ca");
+  else START_COPY("cg");
 }
 DEVICE void end_group_of_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
 template <int GROUPS_LEFT>
@@ -148,6 +158,7 @@ DEVICE void wait_for_copies() {
 
 #else
 
+template <bool REREAD>
 DEVICE void start_copy(Quad* to, const void* from, bool wanted, bool inside) {
   if (wanted) *to = inside ? *static_cast<const Quad*>(from) : Quad{};
 }

@@ -15,4 +15,7 @@ struct Output {
   DEVICE PackOf<Y, N> result(At at, const Vec<Real, N>& sums) const {
     return narrow<Y::Element>(with_operand<exact_sum>(epilogue(at, sums), dst_zero_point, at));
   }
+
+  template <class APack>
+  DEVICE void store(At at, const APack& pack) const { y.store(at, pack); }
 };

@@ -26,13 +26,12 @@ KERNEL multiply_tiles(const Args a) {
     if (number != blockIdx.x) shared_memory_barrier();
     TileSums sums{product, task.batch, row + Index(wave_row()), column + Index(wave_column())};
     if (task.begin < task.end) {
-      using Both = Pipeline<Loader<Rows, TILE_ROWS>, Loader<Columns, TILE_COLUMNS>>;
-      sum_tile(sums,
-               Both{memory,
-                    {product.rows, task.batch, row, task.begin, task.end},
-                    {product.columns, task.batch, column, task.begin, task.end}},
-               task);
+      sum_tile(sums, memory, MatrixWalk<Rows>{product.rows, task.batch},
+               MatrixWalk<Columns>{product.columns, task.batch}, task);
     }
-    store_tile(sums, a.output, task, memory.slices[threadIdx.x / WAVE]);
+    const auto place = [&](Index r, Index c) {
+      return Cell{{task.result * product.rows.lines + r, c}};
+    };
+    store_tile(sums, memory, a.output, place, task);
   }
 }

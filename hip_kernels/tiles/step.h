@@ -78,7 +78,7 @@ DEVICE Vec<u32, 2> first_read(u32 lane) {
 }
 
 // at(lines, quads) is the address that is so much further on.
-template <bool OF_ROWS, class Address, class AStep = Step>
+template <bool OF_ROWS, bool TRANSPOSED, class Address, class AStep = Step>
 DEVICE auto read_fragment(Address at) {
   if constexpr (!same_type<AStep, MmaSync>) {
     return vec_of<OF_ROWS ? AStep::ROW_LINES : AStep::COLUMNS>([&](int i) {
@@ -88,7 +88,7 @@ DEVICE auto read_fragment(Address at) {
       return bit_cast<Vec<u32, AStep::WORDS>>(vec_of<AStep::WORDS / 4>(quad));
     });
   } else {
-    const Quad blocks = load_matrices(at(0, 0));
+    const Quad blocks = load_matrices<TRANSPOSED>(at(0, 0));
     return vec_of<2>([&](int i) {
       return vec_of<2>([&](int w) { return blocks.words[OF_ROWS ? 2 * i + w : 2 * w + i]; });
     });

@@ -22,6 +22,12 @@ static_assert(sizeof(TileMemory) == SHARED_BYTES, "the plan has another size of 
 DEVICE u32 wave_row() { return threadIdx.x / WAVE / COLUMN_WAVES * WAVE_ROWS; }
 DEVICE u32 wave_column() { return threadIdx.x / WAVE % COLUMN_WAVES * WAVE_COLUMNS; }
 
+// Where some sums belong. If they are not wanted, it is a place that may be read.
+struct Cell {
+  At at;
+  bool inside = true;
+};
+
 // A wave's operands for one step.
 struct Fragments {
   TileSums::RowFragments rows;
@@ -29,20 +35,19 @@ struct Fragments {
 };
 
 // Reads a wave's LINES rows or columns, which start at line `first` of each buffer.
-template <bool OF_ROWS, int LINES>
+template <bool OF_ROWS, int LINES, class Buffer>
 struct Reader {
-  static constexpr bool ACROSS = Conditional<OF_ROWS, Rows, Columns>::ACROSS;
   u32 start;
 
   DEVICE Reader(u32 first) {
     const Vec<u32, 2> place = first_read<OF_ROWS>(threadIdx.x % WAVE);
-    start = pinned(swizzled<ACROSS>(first + place[0], place[1]));
+    start = pinned(Buffer::start(first + place[0], place[1]));
   }
 
   DEVICE auto operator()(u8* stage, int step) const {
     return vec_of<LINES / 16>([&](int i) {
-      return read_fragment<OF_ROWS>([&](u32 lines, u32 quads) {
-        return further<ACROSS>(stage, start, 16 * i + lines, step * STEP_QUADS + quads);
+      return read_fragment<OF_ROWS, Buffer::TRANSPOSED>([&](u32 lines, u32 quads) {
+        return Buffer::further(stage, start, 16 * i + lines, step * STEP_QUADS + quads);
       });
     });
   }
@@ -54,8 +59,8 @@ struct Pipeline {
   TileMemory& memory;
   RowLoader rows;
   ColumnLoader columns;
-  Reader<true, WAVE_ROWS> read_rows = wave_row();
-  Reader<false, WAVE_COLUMNS> read_columns = wave_column();
+  Reader<true, WAVE_ROWS, typename RowLoader::Buffer> read_rows = wave_row();
+  Reader<false, WAVE_COLUMNS, typename ColumnLoader::Buffer> read_columns = wave_column();
   u32 current = 0, spent = STAGES - 1;
 
   DEVICE u8* columns_in(u32 s) const { return memory.stages[s] + TILE_ROWS * LINE_BYTES; }
@@ -98,10 +103,15 @@ struct Pipeline {
   }
 };
 
-template <class APipeline>
-DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
+template <class RowWalk, class ColumnWalk>
+DEVICE void sum_tile(TileSums& sums, TileMemory& memory, const RowWalk& rows,
+                     const ColumnWalk& columns, const Task& task) {
   constexpr int STEPS = LINE_QUADS / STEP_QUADS;
   const Divisor& group = sums.product.group;
+  Pipeline<Loader<RowWalk, TILE_ROWS>, Loader<ColumnWalk, TILE_COLUMNS>> pipeline{
+      memory,
+      {{rows, sums.first_row - Index(wave_row()), task.begin, task.end}},
+      {{columns, sums.first_column - Index(wave_column()), task.begin, task.end}}};
   pipeline.start();
   Fragments next = pipeline.read(0);
   Index opened = task.begin;
@@ -130,11 +140,15 @@ DEVICE void sum_tile(TileSums& sums, APipeline pipeline, const Task& task) {
   if (READS_AHEAD) shared_memory_barrier();  // its last reads come before the slices overwrite them
 }
 
-// A lane takes packs of VEC adjacent columns, UNROLL at a time.
-DEVICE void store_tile(TileSums& sums, const Output& output, const Task& task,
-                       Slice<WAVE_COLUMNS>& slice) {
+// A lane takes packs of VEC adjacent columns, UNROLL at a time. place(row, column) gives the Cell
+// of the result that a pack starts at.
+template <class Destination, class Place>
+DEVICE void store_tile(TileSums& sums, TileMemory& memory, const Destination& destination,
+                       Place place, const Task& task) {
   constexpr int ROW_PACKS = WAVE_COLUMNS / VEC, PACKS = max_of<1, 16 * ROW_PACKS / WAVE>;
   constexpr int UNROLL = min_of<PACKS, 4>;
+  static_assert(UNROLL * WAVE % ROW_PACKS == 0, "a lane must keep to the same columns");
+  Slice<WAVE_COLUMNS>& slice = memory.slices[threadIdx.x / WAVE];
   const Index rows = sums.product.rows.lines, columns = sums.product.columns.lines;
   const TileSums::OfColumns of_columns = sums.of_columns(0);
   NO_UNROLL for (int i = 0; i < WAVE_ROWS / 16 && sums.first_row < rows; ++i) {
@@ -143,20 +157,19 @@ DEVICE void store_tile(TileSums& sums, const Output& output, const Task& task,
     sums.take_rows(slice, of_columns, task.end - task.begin);
     wave_barrier();
     NO_UNROLL for (int first = 0; first < PACKS; first += UNROLL) {
-      Vec<At, UNROLL> at;
-      Vec<bool, UNROLL> inside;
+      Vec<Cell, UNROLL> cells;
       // All results come before any store: the epilogue may load, and no load can pass a store.
       const auto results = vec_of<UNROLL>([&](int u) {
-        const u32 pack = (first + u) * WAVE + threadIdx.x % WAVE;
-        const u32 r = pack / ROW_PACKS, c = pack % ROW_PACKS * VEC;
+        const u32 pack = u * WAVE + threadIdx.x % WAVE;
+        const u32 r = first * WAVE / ROW_PACKS + pack / ROW_PACKS, c = pack % ROW_PACKS * VEC;
         const Index row = first_row + r, column = sums.first_column + c;
-        inside[u] = r < 16 && row < rows && column < columns;
-        at[u] = {task.result * rows + before(rows, row), column < columns ? column : 0};
+        cells[u] = place(before(rows, row), column < columns ? column : 0);
+        cells[u].inside &= (r < 16) & (row < rows) & (column < columns);
         const auto values = *reinterpret_cast<const Pack<Real, VEC>*>(&slice.values[r % 16][c]);
-        return output.result(at[u], unpack(values));
+        return destination.result(cells[u].at, unpack(values));
       });
       UNROLLED for (int u = 0; u < UNROLL; ++u) {
-        if (inside[u]) output.y.store(at[u], results[u]);
+        if (cells[u].inside) destination.store(cells[u].at, results[u]);
       }
     }
   }

@@ -12,6 +12,7 @@ Series = dict[str, list[Problem]]
 _CASES = Path(__file__).with_name("cases.txt")
 _FUSED_CASES = Path(__file__).with_name("fused.txt")
 _PRODUCTS = Path(__file__).with_name("products.txt")
+_CONVOLUTIONS = Path(__file__).with_name("convolutions.txt")
 
 
 def read_problems(path: Path) -> list[Problem]:
@@ -38,8 +39,16 @@ def families() -> Series:
 
 
 def products() -> Series:
-    """The cases of each family of products. A line in brackets starts a family."""
-    _, *pieces = re.split(r"^\[(\w+)\]$", _PRODUCTS.read_text(encoding="utf-8"), flags=re.M)
+    return _in_families(_PRODUCTS)
+
+
+def convolutions() -> Series:
+    return _in_families(_CONVOLUTIONS)
+
+
+def _in_families(path: Path) -> Series:
+    """A line in brackets starts a family."""
+    _, *pieces = re.split(r"^\[(\w+)\]$", path.read_text(encoding="utf-8"), flags=re.M)
     return {name: _problems(text) for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
 
 

@@ -1,7 +1,8 @@
 """The record of matmul."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -11,29 +12,29 @@ from amd_backend.checking.outcome import Expectations, Outcome, finite
 from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
 from amd_backend.core.dtypes import S64
-from amd_backend.primitives.matmul import OPERAND_TYPES, matmul
+from amd_backend.loops.tiles.op import OPERAND_TYPES
+from amd_backend.primitives.matmul import matmul
 from amd_backend.reference.norm import Values
 
 _SCALES, _ZERO_POINTS = ("src_scale", "weights_scale"), ("src_zero_point", "weights_zero_point")
 # Sums run one after another, and some matrix cores truncate each. The classical bound is 2 terms.
 _TERMS_FOR_A_ROUNDING = 16
 _OPERAND_NAMES = tuple(element.name for element in OPERAND_TYPES)
-_BYTES, _NIBBLES = ("s8", "u8"), ("s4", "u4")
+BYTES, _NIBBLES = ("s8", "u8"), ("s4", "u4")
 _MOST_COLUMNS = 300
 _SLAB, _MOST_SLABS = 128, 99
 
 
-def _expect(call: Outcome) -> Expectations:
+def expect_product(
+    call: Outcome, formula: Callable[..., dict[str, Values]], terms: int
+) -> Expectations:
+    """For a formula of quantized operands and a bias, whose sums have up to so many terms."""
     given = call.pick("x", "weights", "bias", *_SCALES, *_ZERO_POINTS)
     given = {name: value for name, value in given.items() if value is not None}
-    value = reference.matmul(**given, group=call.get("group"))["y"]
-    if call.compute_type == S64:
-        y = Expected(value)
-    else:
+    y = Expected(value := formula(**given)["y"])
+    if call.compute_type != S64:
         sizes = {name: -abs(v) if name in _ZERO_POINTS else abs(v) for name, v in given.items()}
-        size, terms = reference.matmul(**sizes, group=call.get("group"))["y"], call["x"].shape[-1]
-        error = call.roundings(terms) + call.eps * terms / _TERMS_FOR_A_ROUNDING
-        y = Expected(value, finite(size) * error + call.tiny * _flushed(call, given))
+        y = summed_products(call, value, formula(**sizes)["y"], terms, given)
     if given.keys() & _ZERO_POINTS:  # which multiply sums of their own, so infinities may cancel
         y = y._replace(slack=np.where(np.isfinite(value), y.slack, np.inf))
     call["src_scale"] = None  # it is not the epilogue's
@@ -42,10 +43,31 @@ def _expect(call: Outcome) -> Expectations:
     return {"y": y if shift is None else call.binary("add", y, shift)}
 
 
-def _flushed(call: Outcome, given: Mapping[str, Values]) -> float:
-    """How many times the smallest normal number is lost, at most, if denormals are flushed."""
-    largest = (float(np.max(abs(finite(value)))) for value in given.values() if np.size(value))
-    return math.prod((max(each, 1.0) for each in largest), start=call["x"].shape[-1])
+def summed_products(
+    call: Outcome, value: Values, size: Values, terms: int, given: Mapping[str, Values]
+) -> Expected:
+    """Each term may also lose a denormal, times the largest of what was `given`."""
+    error = call.roundings(terms) + call.eps * terms / _TERMS_FOR_A_ROUNDING
+    largest = (float(np.max(abs(finite(array)))) for array in given.values() if np.size(array))
+    flushed = math.prod((max(each, 1.0) for each in largest), start=terms)
+    return Expected(value, finite(size) * error + call.tiny * flushed)
+
+
+def operand_types(dice: Dice) -> tuple[str, ...]:
+    """Of x and the weights."""
+    return dice.pick(
+        (
+            *[(dice.pick(FLOAT_NAMES),) * 2] * 3,
+            (dice.pick(BYTES), dice.pick(BYTES + _NIBBLES)),
+            (dice.pick(("bf16", "f16")), dice.pick(BYTES + _NIBBLES)),
+            (dice.pick(_OPERAND_NAMES), dice.pick(_OPERAND_NAMES)),
+        )
+    )
+
+
+def _expect(call: Outcome) -> Expectations:
+    formula = partial(reference.matmul, group=call.get("group"))
+    return expect_product(call, formula, call["x"].shape[-1])
 
 
 def _in_slabs(dice: Dice, shape: Shape) -> Shape:
@@ -63,14 +85,7 @@ def _draw(dice: Dice, shape: Shape) -> list[str]:
     batch = tuple(n if dice.chance(0.6) else 1 for n in batches) if dice.chance(0.5) else ()
     weights = (depth,) if dice.chance(0.05) else (*batch, depth, columns)
     result = shape[:-1] if len(weights) == 1 else (*shape[:-1], columns)
-    types = dice.pick(
-        (
-            *[(dice.pick(FLOAT_NAMES),) * 2] * 3,
-            (dice.pick(_BYTES), dice.pick(_BYTES + _NIBBLES)),
-            (dice.pick(("bf16", "f16")), dice.pick(_BYTES + _NIBBLES)),
-            (dice.pick(_OPERAND_NAMES), dice.pick(_OPERAND_NAMES)),
-        )
-    )
+    types = operand_types(dice)
     transposed = "abcde"[: len(weights) - 2] + "abcde"[len(weights) - 2 : len(weights)][::-1]
     linear = f"{types[1]}:{'x'.join(map(str, weights))}:{transposed}"
     words = [f"x={dice.array(shape, types[0])}"]

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from amd_backend.core.axes import IndexMap, ceil_div
+from amd_backend.core.dtypes import DType
 from amd_backend.core.formula import CARRIED
 from amd_backend.core.layout import Digit
 from amd_backend.core.operands import Divisor, Place, View, pack_for, temporary
 from amd_backend.core.plan import Kernels, Launch
+from amd_backend.devices import Target
 from amd_backend.loops.tiles.product import Product
 from amd_backend.loops.tiles.tuning import TileTuning
 
@@ -28,7 +30,7 @@ def destination(product: Product, parts: int, in_packs: bool = True) -> Destinat
     pack = pack_for(element, 0)
     pack = pack if in_packs and columns % pack == 0 else 1
     place = sums_in_scratch(product, parts)
-    sums = _dense(product, place, parts * batches * rows, columns, pack)
+    sums = dense(element, place, parts * batches * rows, columns, pack)
     return Destination(
         {"y": sums, "epilogue": {"first": CARRIED}}, pack, [finish(product, place, parts)]
     )
@@ -39,21 +41,25 @@ def sums_in_scratch(product: Product, parts: int) -> Place:
 
 
 def finish(product: Product, place: Place, parts: int) -> Kernels:
-    """Adds the parts, which are row-major in the compute type, and stores the result.
+    """There are several parts only if the result is small, and then each element needs a thread."""
+    pack, size = _result_pack(product) if parts == 1 else 1, math.prod(product.sizes)
+    sums = dense(product.op.compute_type, place, parts, size, pack)
+    return adding_parts(product.target, sums, product.sizes[2], product.output(pack))
 
-    There are several only if the result is small, and then each element needs a thread.
-    """
-    tuning, size = TileTuning.of(product.target), math.prod(product.sizes)
-    pack, unroll = (_result_pack(product), 1) if parts == 1 else (1, tuning.finish_parts)
+
+def adding_parts(target: Target, sums: View, columns: int, output: Mapping[str, Any]) -> Kernels:
+    """Stores the result, from parts by all its elements, row-major with so many columns."""
+    tuning, (parts, _), (size, _) = TileTuning.of(target), *sums.outer.digits, *sums.inner.digits
     arguments = {
-        "output": product.output(pack),
-        "parts": _dense(product, place, parts, size, pack),
+        "output": output,
+        "parts": sums,
         "part_count": parts,
         "count": size,
-        "columns": Divisor(product.sizes[2]),
+        "columns": Divisor(columns),
     }
-    launch = Launch("finish_product", ceil_div(size, pack * tuning.finish_threads))
-    rest = product.op.compute_type, {"VEC": pack, "UNROLL": unroll}, arguments, [launch]
+    constants = {"VEC": sums.pack, "UNROLL": tuning.finish_parts if parts > 1 else 1}
+    launch = Launch("finish_product", ceil_div(size, sums.pack * tuning.finish_threads))
+    rest = sums.element, constants, arguments, [launch]
     return Kernels("tiles/finish.hip", tuning.finish_threads, *rest)
 
 
@@ -64,6 +70,6 @@ def _result_pack(product: Product) -> int:
     return pack if whole else 1
 
 
-def _dense(product: Product, place: Place, outer: int, inner: int, pack: int) -> View:
+def dense(element: DType, place: Place, outer: int, inner: int, pack: int = 1) -> View:
     maps = IndexMap((Digit(outer, inner),)), IndexMap((Digit(inner, 1),))
-    return View(place, product.op.compute_type, *maps, pack)
+    return View(place, element, *maps, pack)

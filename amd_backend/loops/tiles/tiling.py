@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from amd_backend.core.axes import next_power_of_two
 from amd_backend.core.dtypes import F64, S8
-from amd_backend.loops.tiles.product import MIN_LINE_BYTES, Factor, Product
+from amd_backend.loops.tiles.arithmetic import MIN_LINE_BYTES, Arithmetic, Feed, Parts
 from amd_backend.loops.tiles.steps import MMA_SYNC, step_for
 from amd_backend.loops.tiles.tuning import TileTuning
 
@@ -22,14 +22,23 @@ class Tiling(NamedTuple):
     shared_bytes: int
     constants: dict[str, int]
 
+    def parts(self, arithmetic: Arithmetic, depth: int, tiles: int, unit_tiles: int = 1) -> Parts:
+        """As many as give each compute unit so many tiles, or more if the tiles are small."""
+        tuning = TileTuning.of(arithmetic.target)
+        smaller = tuning.tile_rows * tuning.tile_columns // (self.rows * self.columns)
+        wanted = arithmetic.target.compute_units * min(
+            max(smaller, unit_tiles), tuning.unit_small_tiles
+        )
+        granule = tuning.line_bytes // arithmetic.input.itemsize
+        return Parts.of(depth, wanted // max(tiles, 1), tuning.min_part_depth, granule)
 
-def tiling(product: Product, rows: int, columns: int) -> Tiling:
+
+def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
     """For a tile of this size, or less if that is more than a block has registers for."""
-    tuning, factors = TileTuning.of(product.target), product.factors
-    in_packs = [bool(product.packs(f, product.quad, product.lies_across(f))) for f in factors]
-    roomy = product.step == MMA_SYNC and all(in_packs)
+    tuning, feeds = TileTuning.of(arithmetic.target), arithmetic.feeds
+    roomy = arithmetic.step == MMA_SYNC and all(feed.in_packs for feed in feeds)
     registers = tuning.lane_registers * (2 if roomy else 1)
-    wave_sums = product.target.wave_size * registers // _registers_for_a_sum(product)
+    wave_sums = arithmetic.target.wave_size * registers // _registers_for_a_sum(arithmetic)
     while rows * columns > _MAX_WAVES * wave_sums:
         rows, columns = (rows // 2, columns) if rows >= columns else (rows, columns // 2)
     waves = max(MIN_WAVES, rows * columns // wave_sums)
@@ -37,15 +46,16 @@ def tiling(product: Product, rows: int, columns: int) -> Tiling:
     choices = [n for n in (8, 4, 2, 1) if n <= waves and rows * n >= 16 * waves]
     column_waves = min(choices, key=lambda n: rows * n // waves + columns // n)
 
-    copied = [packed and _may_copy(product, f) for f, packed in zip(factors, in_packs, strict=True)]
-    alone = columns > tuning.tile_columns  # on its unit, where a further buffer must hide its waits
-    budget = product.target.lds_bytes // (1 if alone else tuning.resident_tiles)
+    copied = [_is_copied(arithmetic, feed) for feed in feeds]
+    # On its unit, where a further buffer must hide its waits.
+    alone = rows * columns > tuning.tile_rows * tuning.tile_columns
+    budget = arithmetic.target.lds_bytes // (1 if alone else tuning.resident_tiles)
     stages = tuning.stages + alone if any(copied) else 2
-    line_bytes = math.gcd(tuning.line_bytes, product.group * product.input.itemsize)
+    line_bytes = math.gcd(tuning.line_bytes, arithmetic.group * arithmetic.input.itemsize)
     line_bytes = line_bytes if stages * (rows + columns) * line_bytes <= budget else MIN_LINE_BYTES
     stages = max(2, min(stages, budget // ((rows + columns) * line_bytes)))
-    slices = waves * product.slice_bytes(columns // column_waves)
-    depth = line_bytes // product.input.itemsize
+    slices = waves * arithmetic.slice_bytes(columns // column_waves)
+    depth = line_bytes // arithmetic.input.itemsize
     constants = {
         "TILE_ROWS": rows,
         "TILE_COLUMNS": columns,
@@ -60,16 +70,22 @@ def tiling(product: Product, rows: int, columns: int) -> Tiling:
     return Tiling(rows, columns, waves, column_waves, depth, shared_bytes, constants)
 
 
-def _registers_for_a_sum(product: Product) -> int:
+def _registers_for_a_sum(arithmetic: Arithmetic) -> int:
     """With those of its group's total, or else of the sums that make up for zero points."""
-    own = 2 if product.input == F64 else 1
-    if product.group:
-        return next_power_of_two(own + product.op.compute_type.itemsize // 4)
-    return own * (2 if any(map(product.shifts_sums, product.factors)) else 1)
+    own = 2 if arithmetic.input == F64 else 1
+    if arithmetic.group:
+        return next_power_of_two(own + arithmetic.compute_type.itemsize // 4)
+    return own * (2 if any(map(arithmetic.shifts_sums, arithmetic.feeds)) else 1)
 
 
-def _may_copy(product: Product, factor: Factor) -> bool:
-    """Straight to shared memory, by the instruction that came with NVIDIA's matrix step."""
-    changed = product.is_early(factor) or product.lies_across(factor)
-    as_it_is = factor.values.element == product.input and not changed
-    return as_it_is and step_for(S8, product.target) == MMA_SYNC
+def _is_copied(arithmetic: Arithmetic, feed: Feed) -> bool:
+    """Straight to shared memory, by the instruction that came with NVIDIA's matrix step.
+
+    That step can also transpose 16-bit values as it reads them.
+    """
+    changed = feed.early or (feed.padded and arithmetic.shifts_sums(feed))
+    transposable = arithmetic.input.bits == 16
+    as_it_is = (
+        feed.element == arithmetic.input and not changed and (transposable or not feed.across)
+    )
+    return as_it_is and feed.in_packs and step_for(S8, arithmetic.target) == MMA_SYNC

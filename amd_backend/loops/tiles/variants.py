@@ -6,7 +6,8 @@ from amd_backend.core.axes import ceil_div, next_power_of_two
 from amd_backend.core.operands import Divisor
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
-from amd_backend.loops.tiles.product import MIN_LINE_BYTES, Product
+from amd_backend.loops.tiles.arithmetic import MIN_LINE_BYTES, Parts, quad_of
+from amd_backend.loops.tiles.product import Product
 from amd_backend.loops.tiles.results import destination
 from amd_backend.loops.tiles.steps import FMA
 from amd_backend.loops.tiles.tiling import MIN_WAVES, tiling
@@ -17,12 +18,13 @@ FEW_ROWS = 16
 
 
 def few_rows(product: Product, target: Target) -> Plan | str:
-    tuning, step, (batches, rows, columns) = FewRowsTuning.of(target), product.step, product.sizes
+    tuning, (batches, rows, columns) = FewRowsTuning.of(target), product.sizes
+    arithmetic, step = product.arithmetic, product.arithmetic.step
     if rows > FEW_ROWS:
         return _many_rows(rows)
     if step == FMA or any(map(product.is_early, product.factors)):
         return "there is no matrix instruction for its values as they are"
-    slab = math.gcd(8 * tuning.slab_bytes // product.columns.values.element.bits, product.group)
+    slab = math.gcd(8 * tuning.slab_bytes // product.columns.values.element.bits, arithmetic.group)
     slab = max(slab, MIN_LINE_BYTES // product.input.itemsize)
     share = slab // step.shares
     if product.depth.extent % slab or not product.packs(product.columns, share, across=False):
@@ -32,20 +34,21 @@ def few_rows(product: Product, target: Target) -> Plan | str:
 
     # As many waves as fill the GPU once, and have room for their sums.
     tiles = ceil_div(columns, tuning.few_rows_columns)
-    slice_bytes = product.slice_bytes(tuning.few_rows_columns)
+    slice_bytes = arithmetic.slice_bytes(tuning.few_rows_columns)
     waves = target.compute_units * tuning.few_rows_unit_waves // max(tiles * batches, 1)
     most = min(tuning.few_rows_threads // target.wave_size, target.lds_bytes // slice_bytes)
     waves = next_power_of_two(min(max(waves, MIN_WAVES), most) + 1) // 2
     turn = waves * unroll * slab
-    parts = product.parts(tiles * batches, target.compute_units, 2 * turn, turn)
+    most_parts = target.compute_units // max(tiles * batches, 1)
+    parts = Parts.of(product.depth.extent, most_parts, 2 * turn, turn)
 
     output, _, then = destination(product, parts.number, in_packs=False)
-    located = (product.located(factor, share, across=False) for factor in product.factors)
-    arguments = {"product": product.arguments(located, tiles * bool(rows), parts), "output": output}
+    located = product.arguments(share, False, tiles * bool(rows), parts)
+    arguments = {"product": located, "output": output}
     constants = {"TILE_COLUMNS": tuning.few_rows_columns, "SLAB": slab, "UNROLL": unroll}
     constants["MIN_BLOCKS"] = tuning.few_rows_unit_waves // waves
     rest = Launch("multiply_few_rows", 0), waves, waves * slice_bytes, constants, arguments
-    return Plan([product.kernels("tiles/few_rows.hip", *rest), *then])
+    return Plan([arithmetic.kernels("tiles/few_rows.hip", *rest), *then])
 
 
 def few_rows_in_tiles(product: Product, target: Target) -> Plan | str:
@@ -71,7 +74,7 @@ def large_tiles(product: Product, target: Target) -> Plan:
         tiles = batches * ceil_div(rows, tuning.tile_rows) * ceil_div(columns, width)
         return width * ceil_div(tiles, target.compute_units)
 
-    wide = tiling(product, tuning.tile_rows, 2 * tuning.tile_columns)
+    wide = tiling(product.arithmetic, tuning.tile_rows, 2 * tuning.tile_columns)
     fits = (
         wide.constants["READS_AHEAD"] and wide.depth * product.input.itemsize == tuning.line_bytes
     )
@@ -87,19 +90,15 @@ def _many_rows(rows: int) -> str:
 
 def _in_tiles(product: Product, tile_rows: int, tile_columns: int) -> Plan:
     tuning, (batches, rows, columns) = TileTuning.of(product.target), product.sizes
-    tile = tiling(product, tile_rows, tile_columns)
+    tile = tiling(product.arithmetic, tile_rows, tile_columns)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     tiles = row_tiles * column_tiles
-    smaller = tuning.tile_rows * tuning.tile_columns // (tile.rows * tile.columns)
-    wanted = product.target.compute_units * min(max(smaller, 1), tuning.unit_small_tiles)
-    granule = tuning.line_bytes // product.input.itemsize
-    parts = product.parts(batches * tiles, wanted, tuning.min_part_depth, granule)
+    parts = tile.parts(product.arithmetic, product.depth.extent, batches * tiles)
 
     band = tuning.band * ceil_div(tile.columns, tuning.tile_columns)
     output, pack, then = destination(product, parts.number)
-    located = (product.located(f, product.quad, product.lies_across(f)) for f in product.factors)
     arguments = {
-        "product": product.arguments(located, tiles, parts),
+        "product": product.arguments(quad_of(product.input), True, tiles, parts),
         "output": output,
         "row_tiles": row_tiles,
         "band_tiles": Divisor(band * column_tiles),
@@ -112,4 +111,4 @@ def _in_tiles(product: Product, tile_rows: int, tile_columns: int) -> Plan:
         constants,
         arguments,
     )
-    return Plan([product.kernels("tiles/product.hip", *rest), *then])
+    return Plan([product.arithmetic.kernels("tiles/product.hip", *rest), *then])

@@ -12,7 +12,8 @@ from amd_backend.core.tuning import Variant
 from amd_backend.devices import BackendError, Device, Target, blas
 from amd_backend.devices.blas import Gemm, Strided
 from amd_backend.devices.device import Queue
-from amd_backend.loops.tiles.product import MAX_SCRATCH_BYTES, Product
+from amd_backend.loops.tiles.arithmetic import MAX_SCRATCH_BYTES
+from amd_backend.loops.tiles.product import Product
 from amd_backend.loops.tiles.results import finish, sums_in_scratch
 from amd_backend.loops.tiles.tuning import VendorTuning
 

@@ -1,6 +1,6 @@
 """The axes that windows move along."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from amd_backend.core.axes import ceil_div
@@ -10,6 +10,10 @@ from amd_backend.core.options import as_channel_axis, as_count, hashable
 
 MAX_EXTENT = 2**30
 """Of a window, a stride, a padding or a resampled axis, so that their products fit 64 bits."""
+Extents = int | Sequence[int]
+"""One for every spatial axis, or one for each."""
+Padding = int | Sequence[int | Sequence[int]]
+"""Likewise, and each may be a pair: before and after."""
 
 
 class WindowAxis(NamedTuple):
@@ -99,3 +103,14 @@ def each_axis(name: str, value: Any, rank: int, least: int = 1) -> list[int]:
     if max(counts) > MAX_EXTENT:
         raise ValueError(f"{name} is {value}; the limit is 2**30")
     return counts
+
+
+def each_padding(padding: Any, rank: int) -> list[list[int]]:
+    """Before and after, for each spatial axis."""
+    pads = items if isinstance(items := hashable(padding), list | tuple) else [padding] * rank
+    if len(pads) != rank:
+        raise ValueError(
+            f"padding is {padding}; it must be an integer, or a list of {rank}, each an integer or "
+            "a pair (before, after)"
+        )
+    return [each_axis("padding", pad, 2, least=0) for pad in pads]

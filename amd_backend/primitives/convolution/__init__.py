@@ -1,0 +1,1 @@
+"""Convolution and deconvolution, which is its transpose."""

@@ -1,0 +1,103 @@
+"""Side: an image or the weights, as a factor of the tile loop, in place or through a copy."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from amd_backend.core import formula
+from amd_backend.core.axes import NOWHERE, Axis, IndexMap
+from amd_backend.core.dtypes import S8, DType, integer_range, is_integer
+from amd_backend.core.layout import Digit
+from amd_backend.core.operands import Instance, Matrix, Operand, Place, View
+from amd_backend.loops.tiles.arithmetic import Feed, quad_of
+from amd_backend.loops.tiles.product import Factor, is_whole
+from amd_backend.primitives.convolution.geometry import Box, Filtering, Image
+from amd_backend.primitives.convolution.staging import Copy, volume
+
+
+class Side(NamedTuple):
+    image: Image
+    groups: int
+    input: DType
+    """The type that the matrix step takes."""
+    early: bool = False
+    """Whether its values are dequantized one by one, because their sums cannot be."""
+    copy: Copy | None = None
+
+    @property
+    def channels(self) -> int:
+        """Of a group, as the tile loop sees them."""
+        return self.copy.channels if self.copy else self.image.channels.extent // self.groups
+
+    @property
+    def _flat(self) -> Matrix:
+        image = self.image
+        return Matrix((), (), (image.channels, *image.pixels, image.images))
+
+    @property
+    def in_packs(self) -> bool:
+        """Whether it is dense and channels-last, with a group's channels in whole packs."""
+        digits, terms = self._flat.view_of(self.image.factor.values).inner
+        dense = len(digits) == 1 and digits[0].stride == 1 and not terms
+        return bool(self.copy) or (dense and self.channels % quad_of(self.input) == 0)
+
+    def copied(self, always: bool = False, fills_with_zero_point: bool = False) -> "Side":
+        """Through a copy, unless the tile loop can take it as it is."""
+        if self.in_packs and not (self.early or always):
+            return self
+        own, _, zero_point = self.image.factor
+        element = self.input if self.early else S8 if own.element.bits < 8 else own.element
+        filler = zero_point if fills_with_zero_point and not self.early else None
+        copy = Copy(self.image, self.groups, quad_of(self.input), element, self.early, filler)
+        return self._replace(copy=copy)
+
+    def feed(self, across: bool = False, padded: bool = False) -> Feed:
+        values, _, zero_point = self._factor
+        element, early = self.copy.element if self.copy else values.element, self._is_still_early
+        return Feed(element, across, self.in_packs, early, zero_point is not None, padded)
+
+    def factor(
+        self, feed: Feed, lines: int, box: Box, place: Place, of_lines: Sequence[Axis] = ()
+    ) -> Instance:
+        """With one index for its values. Its sums' scales and zero points lie along `of_lines`."""
+        pack = quad_of(self.input) if self.in_packs else 1
+        values = self._flat._replace(pack=pack).view_of(self._factor.values)
+        if self.copy:
+            size = volume(box) * self.groups * self.channels
+            values = View(place, self.copy.element, NOWHERE, IndexMap((Digit(size, 1),)), pack)
+        matrix = self._flat if self._is_still_early else Matrix((), of_lines, ())
+        return feed.factor(values, *(formula.located(q, matrix) for q in self._factor[1:]), lines)
+
+    @property
+    def _is_still_early(self) -> bool:
+        return self.early and not self.copy
+
+    @property
+    def _factor(self) -> Factor:
+        """Without what its copy has applied."""
+        factor = self.image.factor
+        return Factor(factor.values) if self.early and self.copy else factor
+
+
+def is_source_early(filtering: Filtering) -> bool:
+    """Padding is the zero point, so that must be one number that the source's type holds."""
+    values, *quantities = filtering.source.factor
+    zero_point = quantities[1]
+    if any(isinstance(each, Operand) and each.addressing for each in quantities):
+        return True
+    if zero_point is None or not (is_integer(values.element) and is_whole(zero_point)):
+        return zero_point is not None
+    low, high = integer_range(values.element)
+    if isinstance(zero_point, Operand):
+        least, most = integer_range(zero_point.element)
+        return least < low or most > high
+    return not low <= zero_point.fields[0] <= high
+
+
+def are_weights_early(filtering: Filtering) -> bool:
+    weights = filtering.weights
+    values, scale, zero_point = weights.factor
+    depth = (filtering.grouped(weights.channel)[0], *weights.pixels)
+    arrays = [each for each in (scale, zero_point) if isinstance(each, Operand)]
+    varies = any(a.extent > 1 and a.logical in q.addressing for a in depth for q in arrays)
+    integers = is_integer(values.element) and is_integer(filtering.source.layout.element)
+    return varies or (integers and not is_whole(zero_point))

@@ -1,0 +1,49 @@
+"""The settings of convolution, measured on NVIDIA."""
+
+from amd_backend.core.tuning import Settings
+
+
+class ConvolutionTuning(Settings):
+    # Of the scratch: copies of images, sums of parts of k, and what a copy of the weights may grow
+    # by when its channels are filled out. Together they stay within the limit.
+    image_scratch_bytes: int = 176 << 20
+    sums_scratch_bytes: int = 48 << 20
+    weights_scratch_bytes: int = 31 << 20
+    # Copies take this many threads, each with so many packs in flight, and runs of up to so many.
+    copy_threads: int = 256
+    copy_unroll: int = 2
+    copy_packs: int = 8
+    # What a tile costs besides its own lines, counted in lines. It weighs a few wide tiles that
+    # overhang against more narrow ones.
+    tile_overhead: int = 48
+    # The other side of a tile that has at most half the usual lines on one.
+    long_tile: int = 256
+    # Up to so many filters in a tile, the loads set the pace, and the nearest cache helps.
+    max_rereading_filters: int = 32
+    # Tiles of the weights' gradient for each compute unit.
+    gradient_unit_tiles: int = 2
+
+
+class DirectTuning(Settings):
+    # Channels times filters in a group, up to which a tile would be mostly empty. Channels-first,
+    # each filter loads its sources again.
+    max_direct_pairs_across: int = 64
+    max_direct_pairs: int = 8
+    direct_threads: int = 128
+    # Positions and channels of a thread. Each source that it loads serves several positions.
+    span: int = 8
+    span_across: int = 4
+    direct_pack: int = 8
+    # Taps at a time, and the registers that their sources may take.
+    direct_taps: int = 8
+    source_registers: int = 64
+    # The same for the weights' gradient, whose sums take registers too.
+    gradient_threads: int = 256
+    gradient_pack: int = 4
+    gradient_span_across: int = 4
+    gradient_registers: int = 128
+    # Threads that take neighbouring packs, so that they cover whole sectors.
+    gradient_lanes: int = 8
+    # Blocks for each compute unit, and the spans that repay a thread's share of a block's totals.
+    gradient_unit_blocks: int = 4
+    min_thread_spans: int = 4
