@@ -18,6 +18,7 @@ from amd_backend.core.options import as_choice
 from amd_backend.core.post_ops import PostOp
 
 _ARRAY = re.compile(r"(\w+):([0-9x]*)(?::(?:([-0-9,]+)|(\w+)))?(?:\+([0-9]+))?")
+_DATA = "kind of data"
 
 
 class ArraySpec(NamedTuple):
@@ -48,11 +49,13 @@ class Problem:
         arguments: dict[str, Any] = {}
         for word in words:
             name, equals, text = word.partition("=")
+            # A convolution's backward function has a flag of this name.
+            name = _DATA if name == "data" and text not in ("True", "False") else name
             if not equals or name in arguments:
                 raise ValueError(f"{word!r} in {line!r} must be name=value, with each name once")
             item = {"post_ops": _post_op, "arrays": _value}.get(name)
             arguments[name] = tuple(map(item, text.split("/"))) if item else _value(text)
-        seed, data = arguments.pop("seed", 0), arguments.pop("data", None)
+        seed, data = arguments.pop("seed", 0), arguments.pop(_DATA, None)
         if not isinstance(seed, int) or seed < 0:
             raise ValueError(f"seed is {seed!r}; it must be a whole number")
         data = None if data is None else as_choice("data", data, HOSTILE)

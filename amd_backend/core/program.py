@@ -15,6 +15,7 @@ class Program:
         self.plan, self.target = plan, target
         self.modules = [Module(step, target) for step in plan.kernels]
         """What runs on aligned arrays that lie apart."""
+        self.reserve = [Module(step, target) for step in plan.reserve]
         self._temporaries = plan.temporaries
         used = max((sum(part) for part in self._temporaries.values()), default=0)
         self.scratch_size = used and used + SCRATCH_ALIGNMENT
@@ -52,9 +53,8 @@ class Program:
                 name, offset = "scratch", offset + self._temporaries[name][0]
             return (ports.index(name), offset) if name in ports else None
 
-        for spare in self.plan.reserve:
-            source = Module(spare, self.target, misaligned).source
-            device.prepare(Work((), source, spare.grid(device.target), spare.threads))
+        for spare in self.reserve:
+            device.prepare(Work((), spare.source, spare.step.grid(device.target)))
         queues: list[Queue] = []
         memsets: list[Memset] = []  # they go with the launches that follow, in one call
         usual = iter(() if in_place or misaligned else self.modules)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from amd_backend.torch import tally
-from amd_backend.torch.aten import TABLE
+from amd_backend.torch.aten import ALWAYS_PLANNED, CIRCUMSTANCES, TABLE
 from amd_backend.torch.launcher import (
     MAX_CACHED_CALLS,
     UNNAMED,
@@ -130,13 +130,16 @@ def _primitives(argument: str, names: Names) -> set[str]:
 
 def _install(choice: _Choice) -> Any:
     library = torch.library.Library("aten", "IMPL")
-    planners = {name: plan for each in choice.primitives for name, plan in TABLE[each].items()}
+    operators = [(each, *item) for each in choice.primitives for item in TABLE[each].items()]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, plan in planners.items():
+        for primitive, name, plan in operators:
             launcher = _launcher(plan, choice.key)
-            launcher.free_plans = FREE_PLANS[choice.key]
-            kernel = _serving(name, launcher, _stock_kernel(name, choice.key))
+            launcher.free_plans = (
+                math.inf if primitive in ALWAYS_PLANNED else FREE_PLANS[choice.key]
+            )
+            stock = _stock_kernel(name, choice.key)
+            kernel = _serving(name, launcher, stock, CIRCUMSTANCES.get(primitive))
             library.impl(name, kernel, choice.key, allow_override=True)
     return library
 
@@ -160,12 +163,19 @@ def _decomposed(name: str, key: str, arguments: tuple[Any, ...]) -> Any:
     )
 
 
-def _serving(name: str, launcher: Launcher, stock: Callable[..., Any]) -> Callable[..., Any]:
+def _serving(
+    name: str,
+    launcher: Launcher,
+    stock: Callable[..., Any],
+    circumstances: Callable[[], Any] | None,
+) -> Callable[..., Any]:
     counts = tally.tally_of(name.partition(".")[0])
 
     def serve(*arguments: Any) -> Any:
         try:
-            _, results = launcher(*arguments)
+            _, results = (
+                launcher(*arguments, circumstances()) if circumstances else launcher(*arguments)
+            )
         except DeclinedError as declined:
             counts.reasons[declined.args[0]] += 1
         else:

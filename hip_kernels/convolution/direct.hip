@@ -30,11 +30,11 @@ DEVICE void add_taps(Vec<Values, SPAN>& sums, const Args& a, const Span& span, I
     const auto at = [&](int t) {
       return At{others + tap_along(SLIDES, exists(t) ? first + t : 0), filter};
     };
-    const auto loaded = vec_of<TAPS>([&](int t) { return a.weights.load<VEC>(at(t)); });
+    const auto loaded = vec_of<TAPS>([&](int t) { return a.weights.values.load<VEC>(at(t)); });
     Sources<Source> sources;
     sources.load(a.source, span, span.start(plane, first, near, far));
     issue_loads();
-    const auto weights = vec_of<TAPS>([&](int t) { return a.weights.real<VEC>(loaded[t], at(t)); });
+    const auto weights = vec_of<TAPS>([&](int t) { return a.weights.real(loaded[t], at(t)); });
     sources.each(a.source, span, [&](int e, int t, const Values& values) {
       if (exists(t)) sums[e] = plus_product(sums[e], values, weights[t]);
     });
@@ -61,10 +61,13 @@ KERNEL convolve_directly(const Args a) {
         }
       }
     }
-    const auto at = [&](int e) { return at_pixel(image * filters + filter, span.pixel(e)); };
-    const auto results = vec_of<SPAN>([&](int e) { return a.output.result(at(e), sums[e]); });
+    const Index plane = image * filters + filter;
+    const auto results = vec_of<SPAN>([&](int e) {
+      return a.output.result(at_pixel(plane, span.has(e) ? span.pixel(e) : 0), sums[e]);
+    });
+    const auto y = Planes<Y>::of(a.output.y, plane);
     UNROLLED for (int e = 0; e < SPAN; ++e) {
-      if (span.has(e)) a.output.store(at(e), results[e]);
+      if (span.has(e)) y.store(span.pixel(e), results[e]);
     }
   }
 }

@@ -49,14 +49,14 @@ DEVICE void add_span(Patch& sums, const Args& a, const Column& column, Index num
   const Span span(a.axes, a.spans, number);
   const Index image = number, filters = a.packs.value * VEC;
   const Index plane = (image * a.channels.value + column.channel) * filters + column.filter;
-  const auto at = [&](int e) { return at_pixel(image * filters + column.filter, span.pixel(e)); };
-  const auto loaded = vec_of<SPAN>([&](int e) { return a.dy.load<VEC>(at(e)); });
+  const auto planes = Planes<Gradient>::of(a.dy, image * filters + column.filter);
+  const auto loaded = vec_of<SPAN>([&](int e) { return planes.load(span.pixel(e), span.has(e)); });
   Sources<Source> rows[ROWS];
   UNROLLED for (int r = 0; r < ROWS; ++r) {
     rows[r].load(a.source, span, span.start(plane, column.sliding, column.near + r, column.far));
   }
   issue_loads();
-  const auto dy = vec_of<SPAN>([&](int e) { return a.dy.real<VEC>(loaded[e], at(e)); });
+  const auto dy = vec_of<SPAN>([&](int e) { return widen(loaded[e]); });
   UNROLLED for (int r = 0; r < ROWS; ++r) {
     rows[r].each(a.source, span, [&](int e, int t, const Values& values) {
       if (span.has(e)) sums[r][t] = plus_product(sums[r][t], values, dy[e]);

@@ -41,7 +41,7 @@ DEVICE Cell cell_of(const Args& a, const Phase& phase, Index position, Index cha
     }
     pixel = inside ? pixel + position * a.image_pixels : 0;
   }
-  return {CHANNELS_LAST ? At{pixel, channel} : At{channel, pixel}, inside};
+  return {{CHANNELS_LAST ? pixel : channel, CHANNELS_LAST ? channel : pixel}, inside};
 }
 
 KERNEL convolve_tiles(const Args a) {

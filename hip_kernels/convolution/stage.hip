@@ -41,14 +41,14 @@ constexpr int UNROLL = TILE_PIXELS * TILE_PACKS / THREADS;
 struct Channels {
   Vec<At, VEC> at;
   Index count;
-  Vec<Source::Loaded<1>, VEC> items;
+  Vec<Pack<Source::Element, 1>, VEC> items;
 
   DEVICE void load(const Args& a, Index pixel, Index group) {
     const Index from = a.box.pixel(pixel), first = take_digit(group, a.group_packs) * VEC;
     count = a.channels - first;
     UNROLLED for (int i = 0; i < VEC; ++i) {
       at[i] = {from, group * a.channels + first + (FILLS && i >= count ? 0 : i)};
-      items[i] = a.source.load<1>(at[i]);
+      items[i] = a.source.values.load<1>(at[i]);
     }
   }
 

@@ -35,6 +35,7 @@ FUNCTIONS = (
         f"interpolate.{mode}"
         for mode in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear")
     ),
+    *(f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)),
     *("upsample_nearest", "upsample_bilinear"),
 )
 NAMES = (
@@ -104,8 +105,11 @@ def assert_agrees(found, wanted, exact, dtype):
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", NAMES)
-def test_samples(place, name, dtype, record_property, monkeypatch):
+def test_samples(place, name, dtype, record_property, monkeypatch, request):
     monkeypatch.setitem(dispatcher.FREE_PLANS, "CUDA", math.inf)
+    if "conv" in name and place == "cuda":  # with cuDNN, few are served
+        request.addfinalizer(lambda: torch._C._set_cudnn_enabled(True))
+        torch._C._set_cudnn_enabled(False)
     op, dtype, dice = operators()[name], TYPES[dtype], random.Random(f"{name} {dtype}")
     if place == "cpu" and dtype not in (
         torch.float32,

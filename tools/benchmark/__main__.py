@@ -6,6 +6,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from amd_backend import BackendError
@@ -14,6 +15,7 @@ from amd_backend.devices import GpuDevice, gpu_device
 from tools.benchmark import (
     Series,
     brief,
+    convolutions,
     families,
     matching,
     peers,
@@ -24,7 +26,7 @@ from tools.benchmark import (
     warm,
 )
 from tools.benchmark.host_time import host_times
-from tools.benchmark.measure import time_case, time_product, time_unchecked
+from tools.benchmark.measure import time_case, time_convolution, time_product, time_unchecked
 from tools.benchmark.options import make_parser, refuse_conflicts
 from tools.benchmark.results import Results, Row
 from tools.benchmark.sweep import sweep_problems
@@ -73,6 +75,23 @@ class Run:
             self.add("products", {"family": family} | row)
             print(f"{progress}{row['ours']:9.1f} us  {brief(row['problem'])}", flush=True)
 
+    def convolutions(self, groups: Series, with_torch: bool) -> None:
+        chosen = (
+            importlib.import_module("tools.benchmark.convolution_peers").PEERS if with_torch else {}
+        )
+        if self.options.jobs:
+            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
+        if with_torch and not self.options.match:
+            for row in importlib.import_module("tools.benchmark.new_sizes").first_calls():
+                self.add("new_sizes", row)
+        gc.freeze()
+        measure = partial(time_convolution, gpu=self.gpu, peers=chosen)
+        for progress, family, row in self._each(groups, measure):
+            self.add("convolutions", {"family": family} | row)
+            print(f"{progress}{row['ours']:9.1f} us  {brief(row['problem'])}", flush=True)
+            for name, why in row.get("failures", {}).items():
+                print(f"{'':9}{name}: {why}", flush=True)
+
     def host_time(self, with_torch: bool) -> None:
         for row in host_times(self.gpu, with_torch):
             self.add("host_time", row)
@@ -112,7 +131,9 @@ def _flat(groups: Series) -> list[Problem]:
 def choose_peers(options: argparse.Namespace, gpu: GpuDevice) -> list[str]:
     if options.no_peers or options.sweep or options.models:
         return []
-    names = ["torch"] if options.products else options.peers or peers.PACKAGES
+    names = (
+        ["torch"] if options.products or options.convolutions else options.peers or peers.PACKAGES
+    )
     obstacles = {name: peers.obstacle(name, gpu) for name in names}
     for name, obstacle in obstacles.items():
         if obstacle and options.peers:
@@ -146,7 +167,10 @@ def main(arguments: list[str] | None = None) -> int:
 
             models = matching_models(options.match)
         else:
-            source = sweep_problems if options.sweep else products if options.products else families
+            sources = {"sweep": sweep_problems, "products": products, "convolutions": convolutions}
+            source = next(
+                (each for mode, each in sources.items() if getattr(options, mode)), families
+            )
             groups = matching(source(), options.match)
         run = Run(gpu_device(library=options.library), options)
         peer_names = choose_peers(options, run.gpu)
@@ -159,12 +183,15 @@ def main(arguments: list[str] | None = None) -> int:
         run.sweep(groups)
     elif options.products:
         run.products(groups, with_torch=bool(peer_names))
+    elif options.convolutions:
+        run.convolutions(groups, with_torch=bool(peer_names))
     elif options.models:
         run.models(models)
-    elif not options.host_time:
-        run.cases(groups, peer_names)
-    if not (options.sweep or options.models or options.products or options.match):
-        run.host_time(with_torch="torch" in peer_names)
+    else:
+        if not options.host_time:
+            run.cases(groups, peer_names)
+        if not options.match:
+            run.host_time(with_torch="torch" in peer_names)
     print()
     present(run.results, options.chart, every_case=False)
     return 1 if run.results["errors"] else 0

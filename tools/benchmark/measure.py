@@ -1,6 +1,7 @@
 """Times one problem, in turns with a copy and with the peers."""
 
 import gc
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from unittest import mock
 
 from amd_backend.checking import timing
 from amd_backend.checking.harness import harness
+from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import bytes_moved
 from amd_backend.devices import GpuDevice
@@ -26,7 +28,9 @@ _MIN_ROUNDED_BYTES = 32 << 20
 Timers = dict[str, Callable[[], float]]
 
 
-def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Row:
+def time_case(
+    problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer], sets_of: Mapping[str, int] = {}
+) -> Row:
     """Checks each contender's result, and returns its microseconds or why it has none."""
     with _collector_paused():
         harness(gpu).release_memory()
@@ -37,8 +41,9 @@ def time_case(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Ro
         for name, peer in peers.items():
             try:
                 if peer.takes(problem):
-                    replay = peer.capture(trial, sets, gpu)
-                    timers[name] = partial(timing.median_seconds, gpu, replay, len(sets))
+                    own = sets[: sets_of.get(name)]
+                    replay = peer.capture(trial, own, gpu)
+                    timers[name] = partial(timing.median_seconds, gpu, replay, len(own))
             except Exception as error:  # other libraries refuse and fail in ways of their own
                 failures[name] = reason(error)
         return _row(problem, gpu, timers) | ({"failures": failures} if failures else {})
@@ -62,6 +67,16 @@ def time_product(problem: Problem, gpu: GpuDevice, peer: Peer | None) -> Row:
         operations = 2 * layouts["y"].size * layouts["x"].shape[-1]
         row = _row(problem, gpu, _our_timers(trial, gpu, sets) | timers)
         return row | {"operations": operations, "variant": trial.executor.plan.variant}
+
+
+def time_convolution(problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer]) -> Row:
+    """PyTorch without the vendor's library is so slow that one set of arrays is enough."""
+    row = time_case(problem, gpu, peers, sets_of={"torch": 1})
+    forward, *backward = (each.executor for each in passes_of(problem, gpu))
+    layouts = forward.ports.layouts
+    narrow = layouts["x" if problem.primitive.startswith("de") else "y"]
+    operations = 2 * narrow.size * math.prod(layouts["weights"].shape[1:]) * (1 + len(backward))
+    return row | {"operations": operations}
 
 
 def time_unchecked(problem: Problem, gpu: GpuDevice) -> Row:

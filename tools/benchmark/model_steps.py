@@ -23,7 +23,7 @@ class _Contender:
         before = torch.cuda.memory_allocated()
         self._workload, self._way, self._model = workload, way, copy.deepcopy(workload.model)
         self._weights = torch.cuda.memory_allocated() - before
-        if way.startswith(("converted", "fused")):
+        if way == "converted" or "fused" in way:
             convert(self._model, fuse="fused" in way, verbose=False)
         self._optimizer = torch.optim.SGD(self._model.parameters(), 1e-4)
         self._run = torch.compile(self._model) if "compiled" in way else self._model
@@ -44,7 +44,8 @@ class _Contender:
     def turn(self) -> Row:
         """The median time, the peak bytes and the last loss."""
         torch.manual_seed(0)
-        with enable() if self._way == "enabled" else contextlib.nullcontext():
+        torch.backends.cudnn.enabled = "vendor off" not in self._way
+        with enable() if "enabled" in self._way else contextlib.nullcontext():
             for _ in range(WARM_UP_STEPS):
                 self._step()
             others = torch.cuda.memory_allocated() - self._weights

@@ -68,6 +68,7 @@ _LLAMA = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 8
 _LLAMA |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
 _EAGER, _UNFUSED = ("stock", "enabled", "converted", "fused"), ("stock", "enabled", "converted")
 _COMPILED = ("compiled", "fused and compiled")
+_VENDOR_OFF = ("stock", "vendor off", "vendor off, enabled", "vendor off, enabled, fused")
 
 # Each has the ways to run it. The others are compared with the first.
 MODELS: dict[str, tuple[Callable[[], Workload], tuple[str, ...]]] = {
@@ -82,6 +83,11 @@ MODELS: dict[str, tuple[Callable[[], Workload], tuple[str, ...]]] = {
         _UNFUSED,
     ),
     "VAE decode to 1024 x 1024": (_decoder, _EAGER),
+    "ResNet-50, batch 256, on our convolution": (
+        partial(_classifier, "resnet50", 256),
+        _VENDOR_OFF,
+    ),
+    "VAE decode, on our convolution": (_decoder, _VENDOR_OFF),
     "ResNet-50, batch 256, under torch.compile": (partial(_classifier, "resnet50", 256), _COMPILED),
     "VAE decode, under torch.compile": (_decoder, _COMPILED),
 }

@@ -27,6 +27,11 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         help="time matmul, with and without the vendor's BLAS, beside PyTorch",
     )
     mode.add_argument(
+        "--convolutions",
+        action="store_true",
+        help="time convolution beside PyTorch, with and without cuDNN or MIOpen",
+    )
+    mode.add_argument(
         "--sweep",
         action="store_true",
         help="look for cliffs in our speed, with no peers; this does not check results",
@@ -72,6 +77,7 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
         "report": ("match", "json", "jobs", "peers", "no_peers", "library"),
         "sweep": ("peers", "chart"),
         "products": ("peers", "chart"),
+        "convolutions": ("peers", "chart"),
         "host_time": ("match", "chart"),
         "models": ("chart", "jobs", "peers", "no_peers"),
     }

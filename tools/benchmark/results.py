@@ -7,6 +7,9 @@ rows       for each case: problem, family, bytes, copy, ours, a time under each 
            and failures, with the reason for each peer that refused, failed or was wrong
 products   for each product: problem, family, bytes, operations, copy, ours and its variant, own
            (ours without the vendor's BLAS), and vendor if PyTorch was timed
+convolutions  as rows, with operations. Its torch has the vendor's library off
+new_sizes  for each image: side, and the first and second calls' times: ours, ours_again, vendor and
+           vendor_again
 host_time  for each call: call, ours, tensors (ours on them) and torch
 models     for each model and conversion: those two, and a step's time, memory in bytes and loss
 sweep      for each problem: problem, series, bytes, copy, ours, and scratch over x's bytes
@@ -37,6 +40,8 @@ TENFOLD = "with 10x the data"
 _FIELDS = {
     "rows": ("problem", "family", "copy", "ours"),
     "products": ("problem", "family", "operations", "copy", "ours", "own", "variant"),
+    "convolutions": ("problem", "family", "operations", "copy", "ours"),
+    "new_sizes": ("side", "ours", "ours_again", "vendor", "vendor_again"),
     "host_time": ("call", "ours"),
     "models": ("model", "conversion", "time", "memory"),
     "sweep": ("problem", "series", "copy", "ours", "scratch"),

@@ -1,5 +1,6 @@
 """A run's results as Markdown."""
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,8 @@ def report(results: Results, every_case: bool = True) -> str:
         "Where a peer is faster": behind(results),
         "Where a peer has no time": failures(results),
         "Products": products(results),
+        "Convolutions": convolutions(results),
+        "New image sizes": new_sizes(results),
         "Host time": host_time(results),
         "Whole models": models(results),
         "Every case": cases(results) if every_case else "",
@@ -108,6 +111,41 @@ def products(results: Results) -> str:
     heading = ["Case", "Variant", "PyTorch, µs", "Ours, µs", "Own kernels, µs", "Their TFLOP/s"]
     cases = _table([*heading, "Over a copy"], lines, text_columns=2)
     return f"{_table(['Family', 'Ours', 'Own kernels'], means)}\n\n{cases}".strip()
+
+
+def convolutions(results: Results) -> str:
+    """Each family's geometric means of our time over the peers', and then each case."""
+    lines, means, vendor = [], [], results["titles"]["vendor"]
+    for family, rows in grouped(results["convolutions"], "family").items():
+        for row in rows:
+            times = (f"{row[n]:.0f}" if n in row else "" for n in ("ours", "vendor", "torch"))
+            case = re.sub(r"\w*convolution_\w+ |(?<=weights=)\w+:|(?<=bias)\S+", "", row["problem"])
+            kind = family + " (transposed)" * row["problem"].startswith("de")
+            lines.append(
+                [kind, f"`{case}`", *times, f"{row['operations'] / row['ours'] / 1e6:.0f}"]
+            )
+        if all("vendor" in row and "torch" in row for row in rows):
+            ratios = ([row["ours"] / row[name] for row in rows] for name in ("vendor", "torch"))
+            means.append([family, *(f"{statistics.geometric_mean(r):.2f}" for r in ratios)])
+    heading = [
+        "Family",
+        "Case",
+        "Ours, µs",
+        f"{vendor}, µs",
+        f"Without {vendor}, µs",
+        "Our TFLOP/s",
+    ]
+    families = _table(["Family", f"Over {vendor}", f"Over PyTorch without {vendor}"], means)
+    return f"{families}\n\n{_table(heading, lines, text_columns=2)}".strip()
+
+
+def new_sizes(results: Results) -> str:
+    vendor, names = results["titles"]["vendor"], ("ours", "ours_again", "vendor", "vendor_again")
+    lines = [
+        [f"{row['side']} x {row['side']}", *(f"{row[name] / 1000:.2f}" for name in names)]
+        for row in results["new_sizes"]
+    ]
+    return _table(["Image", "Our first call, ms", "Second", f"{vendor}'s first", "Second"], lines)
 
 
 def host_time(results: Results) -> str:

@@ -133,7 +133,8 @@ def _work(formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
     options |= {"dtype": getattr(torch, result.element.numpy.name), "order": result.format.order}
     if record_of(trial.problem).forward is None:
         return lambda: formula(tensors, options)
-    leaves = [tensors[name].requires_grad_() for name in ("x", "scale", "shift") if name in tensors]
+    names = ("x", "scale", "shift", "weights", "bias")
+    leaves = [tensors[name].requires_grad_() for name in names if name in tensors]
     y, dy = formula(tensors, options), as_tensor(arrays["dy"])
     return lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True)
 

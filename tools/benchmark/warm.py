@@ -26,7 +26,8 @@ _SLOWEST_FIRST = ("liger", "compile", "cupy")  # eager PyTorch compiles nothing
 def kernel_tasks(problems: Iterable[Problem], device: Device) -> list[Task]:
     """One for each of our modules. They allocate nothing."""
     passes = (a_pass for problem in problems for a_pass in passes_of(problem, device))
-    sources = (program.source for a_pass in passes for program in a_pass.executor.program.modules)
+    programs = [a_pass.executor.program for a_pass in passes]
+    sources = (module.source for each in programs for module in (*each.modules, *each.reserve))
     return [partial(_compile, source) for source in dict.fromkeys(sources)]
 
 

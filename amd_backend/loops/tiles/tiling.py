@@ -64,7 +64,7 @@ def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
         "STAGES": stages,
         "ASYNC_COPIES": any(copied),
         # With the registers that no loader needs, a wave reads a step's operands a step early.
-        "READS_AHEAD": roomy and all(copied),
+        "READS_AHEAD": roomy and all(copied) and bool(tuning.reads_ahead),
     }
     shared_bytes = max(stages * (rows + columns) * line_bytes, slices)
     return Tiling(rows, columns, waves, column_waves, depth, shared_bytes, constants)

@@ -21,6 +21,7 @@ class TileTuning(Settings):
     stages: int = 3
     # Blocks that share a compute unit, so one's barriers and stores hide behind another's work.
     resident_tiles: int = 2
+    reads_ahead: int = 1
     # Rows of tiles that are under way together.
     band: int = 8
     # A part of k is at least this long, or its partial results would cost more than they save.

@@ -180,7 +180,7 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
     )
     arguments |= {
         "source": _ONES if of_bias else arguments["source"],
-        "dy": dy.quantized(spans.matrix(dy)),
+        "dy": spans.matrix(dy).view_of(dy.factor.values),
         "y": matrix.view_of(filtering.weights.factor.values),
         "partial": sums.fields(parts.number),
         "patches": Divisor(patches),

@@ -10,8 +10,11 @@ from amd_backend.core.layout import Digit
 from amd_backend.core.operands import Instance, Matrix, Operand, Place, View
 from amd_backend.loops.tiles.arithmetic import Feed, quad_of
 from amd_backend.loops.tiles.product import Factor, is_whole
-from amd_backend.primitives.convolution.geometry import Box, Filtering, Image
+from amd_backend.primitives.convolution.geometry import NO_AXIS, Box, Filtering, Image
 from amd_backend.primitives.convolution.staging import Copy, volume
+
+_ANY = (Axis(2, NO_AXIS),)
+"""For an index that makes no difference."""
 
 
 class Side(NamedTuple):
@@ -56,7 +59,7 @@ class Side(NamedTuple):
         return Feed(element, across, self.in_packs, early, zero_point is not None, padded)
 
     def factor(
-        self, feed: Feed, lines: int, box: Box, place: Place, of_lines: Sequence[Axis] = ()
+        self, feed: Feed, lines: int, box: Box, place: Place, of_lines: Sequence[Axis] = _ANY
     ) -> Instance:
         """With one index for its values. Its sums' scales and zero points lie along `of_lines`."""
         pack = quad_of(self.input) if self.in_packs else 1
@@ -64,7 +67,7 @@ class Side(NamedTuple):
         if self.copy:
             size = volume(box) * self.groups * self.channels
             values = View(place, self.copy.element, NOWHERE, IndexMap((Digit(size, 1),)), pack)
-        matrix = self._flat if self._is_still_early else Matrix((), of_lines, ())
+        matrix = self._flat if self._is_still_early else Matrix((), of_lines, _ANY)
         return feed.factor(values, *(formula.located(q, matrix) for q in self._factor[1:]), lines)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 from amd_backend.core.axes import ceil_div, count
 from amd_backend.core.operands import Divisor, Matrix, pack_for, temporary
 from amd_backend.core.plan import Kernels, Launch, Plan
+from amd_backend.core.tuning import tuned
 from amd_backend.devices import Target
 from amd_backend.loops.tiles.arithmetic import (
     MIN_LINE_BYTES,
@@ -50,7 +51,7 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     rest = source.input, in_order(*feeds), exact_group(source.input, 0, depth)
     arithmetic = Arithmetic(target, filtering.compute_type, *rest)
     narrow = _tile_lines(filters, target)
-    tile = tiling(arithmetic, *in_order(_other_side(narrow, target), narrow))
+    tile = _tiling(arithmetic, *in_order(_other_side(narrow, target), narrow))
     tile_positions, tile_filters = in_order(tile.rows, tile.columns)
     filter_tiles = ceil_div(filters, tile_filters)
     repeats = filter_tiles * groups * math.prod(sweep.phases for sweep in sweeps)
@@ -88,7 +89,6 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
         "image_pixels": count(result.pixels),
     }
     constants = {"CHANNELS_LAST": last, "IN_BOXES": bool(source.copy), "VEC": pack}
-    constants["REREADS_SOURCE"] = _rereads(filtering, tile_filters, target)
     for box in boxes:
         windows = _Windows(filtering, source, box, target)
         factors = in_order(
@@ -117,7 +117,7 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
     feeds = dy.feed(across=True), source.feed(across=True, padded=padded)
     arithmetic = Arithmetic(target, filtering.compute_type, source.input, feeds, 0)
     columns = source.channels * count(filtering.weights.pixels)
-    tile = tiling(arithmetic, *_gradient_tile(filtering.filters, columns, target))
+    tile = _tiling(arithmetic, *_gradient_tile(filtering.filters, columns, target))
     column_tiles = ceil_div(columns, tile.columns)
     tiles = ceil_div(filtering.filters, tile.rows) * column_tiles
     parts = tile.parts(arithmetic, volume(boxes[0]), tiles * groups, tuning.gradient_unit_tiles)
@@ -149,7 +149,7 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
             "filters": filtering.filters,
             "channels": filtering.channels,
         }
-        constants = {"VEC": matrix.pack, "REREADS_SOURCE": _rereads(filtering, tile.rows, target)}
+        constants = {"VEC": matrix.pack}
         launch = "convolution/gradient_in_tiles.hip", "correlate_tiles", arithmetic, tile
         steps += windows.steps(*launch, constants, arguments)
     return sums.plan(steps, parts.number, len(boxes) > 1)
@@ -187,12 +187,14 @@ class _Windows:
             "channels": Divisor(source.channels),
             "image_pitch": volume(self.sources[:-1]) * channels,
         }
+        most = ConvolutionTuning.of(self._target).max_reread_bytes
+        rereads = source.channels * source.input.itemsize <= most
         product = arithmetic.kernels(
             file,
             Launch(kernel, 0, prefetches=True),
             tile.waves,
             tile.shared_bytes,
-            {**tile.constants, **filtering.constants, **constants},
+            {**tile.constants, **filtering.constants, **constants, "REREADS_SOURCE": rereads},
             {**arguments, "unfolding": unfolding},
         )
         product = replace(
@@ -272,6 +274,9 @@ def _gradient_tile(rows: int, columns: int, target: Target) -> tuple[int, int]:
     return height, max(width, MIN_WAVES * _STEP_LINES**2 // height)
 
 
-def _rereads(filtering: Filtering, filters: int, target: Target) -> bool:
-    narrow = filters <= ConvolutionTuning.of(target).max_rereading_filters
-    return narrow and any(sweep.taps > 1 for sweep in filtering.sweeps)
+def _tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
+    tuning = ConvolutionTuning.of(arithmetic.target)
+    target = tuned(
+        arithmetic.target, line_bytes=tuning.window_line_bytes, stages=tuning.window_stages
+    )
+    return tiling(arithmetic._replace(target=target), rows, columns)

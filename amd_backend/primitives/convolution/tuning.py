@@ -18,8 +18,12 @@ class ConvolutionTuning(Settings):
     tile_overhead: int = 48
     # The other side of a tile that has at most half the usual lines on one.
     long_tile: int = 256
-    # Up to so many filters in a tile, the loads set the pace, and the nearest cache helps.
-    max_rereading_filters: int = 32
+    # Of each line in one buffer, and buffers. With shorter lines a thread has fewer, which leaves
+    # registers for where their windows are.
+    window_line_bytes: int = 64
+    window_stages: int = 4
+    # Up to this many bytes of a pixel, neighbouring taps share cache lines that are worth keeping.
+    max_reread_bytes: int = 64
     # Tiles of the weights' gradient for each compute unit.
     gradient_unit_tiles: int = 2
 

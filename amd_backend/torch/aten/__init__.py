@@ -5,13 +5,22 @@ results of the types and strides that PyTorch's kernel for that device would, an
 that kernel might refuse, so that the error is PyTorch's.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
-from amd_backend.torch.aten import batch_norm, group_norm, layer_norm, pool, resample, softmax
+from amd_backend.torch.aten import (
+    batch_norm,
+    convolution,
+    group_norm,
+    layer_norm,
+    pool,
+    resample,
+    softmax,
+)
 from amd_backend.torch.launcher import Recipe
 
 TABLE: Mapping[str, Mapping[str, Callable[..., Recipe]]] = {
     "batch_norm": batch_norm.PLANNERS,
+    "convolution": convolution.PLANNERS,
     "group_norm": group_norm.PLANNERS,
     "layer_norm": layer_norm.PLANNERS,
     "rms_norm": layer_norm.RMS_PLANNERS,
@@ -19,3 +28,8 @@ TABLE: Mapping[str, Mapping[str, Callable[..., Recipe]]] = {
     "pool": pool.PLANNERS,
     "resample": resample.PLANNERS,
 }
+
+CIRCUMSTANCES: Mapping[str, Callable[[], Hashable]] = {"convolution": convolution.circumstances}
+"""For the primitives whose planners take a further argument, the function that gives it."""
+ALWAYS_PLANNED = ("convolution",)
+"""For a new shape, PyTorch's own kernel takes longer than our plan."""

@@ -28,6 +28,12 @@ def require_parameters(
     return dtype
 
 
+def each_axis(rank: int, extents: Sequence[int]) -> list[int]:
+    """A list of one stands for every axis."""
+    require(len(extents) in (1, rank), "an option has another length")
+    return [*extents] * (rank // len(extents))
+
+
 def require_eps(eps: float) -> None:
     """With none, constant data normalizes to 0 here and to NaN in PyTorch."""
     require(eps >= torch.finfo(torch.float32).tiny, "eps is not positive")

@@ -35,16 +35,12 @@ def _pooling(rank: int, x: Tensor, keeps_format: bool, op: str, **options: Any) 
 
 
 def _windows(rank: int, kernel: Extents, stride: Extents, padding: Extents) -> dict[str, Any]:
-    """A list of one stands for every axis."""
-    kernel, stride, padding = (_each(rank, given) for given in (kernel, stride or kernel, padding))
+    kernel, stride, padding = (
+        checks.each_axis(rank, given) for given in (kernel, stride or kernel, padding)
+    )
     halves = all(2 * pad <= size for pad, size in zip(padding, kernel, strict=True))
     require(halves, "its padding is over half its window")
     return {"kernel": kernel, "stride": stride, "padding": padding}
-
-
-def _each(rank: int, extents: Extents) -> list[int]:
-    require(len(extents) in (1, rank), "an option has another length")
-    return [*extents] * (rank // len(extents))
 
 
 def _max(
@@ -56,7 +52,9 @@ def _max(
     dilation: Extents = (1,),
     ceil_mode: bool = False,
 ) -> Recipe:
-    options = _windows(rank, kernel, stride, padding) | {"dilation": _each(rank, dilation)}
+    options = _windows(rank, kernel, stride, padding) | {
+        "dilation": checks.each_axis(rank, dilation)
+    }
     # A dilated window may miss an image this small, and PyTorch's index for that is arbitrary.
     reach = zip(x.shape[-rank:], options["dilation"], options["padding"], strict=False)
     require(all(n >= step or not pad for n, step, pad in reach), "a window may be all padding")

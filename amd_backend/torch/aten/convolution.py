@@ -1,0 +1,113 @@
+"""Convolution and its transpose, in 1 to 3 dimensions."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from amd_backend.primitives.convolution.ops import (
+    ConvolutionBackwardOp,
+    ConvolutionOp,
+    DeconvolutionBackwardOp,
+    DeconvolutionOp,
+)
+from amd_backend.torch.aten import checks
+from amd_backend.torch.formats import ROW_MAJOR, blank, suggested_format
+from amd_backend.torch.launcher import DeclinedError, Recipe, hidden_from_dynamo, layout_of, require
+
+Extents = Sequence[int]
+_MIN_FASTER_ELEMENTS = 1 << 22
+# Autograd's own threads have no Python caller.
+_EAGER_CALLERS = (None, "torch.nn.modules.conv", "torch.autograd.graph")
+
+
+class _Options(NamedTuple):
+    stride: Extents
+    padding: Extents
+    dilation: Extents
+    transposed: bool
+    output_padding: Extents
+    groups: int
+
+
+def circumstances() -> tuple[bool, bool, bool]:
+    """What PyTorch's own kernel depends on besides its arguments, and whether the call is eager.
+
+    It must be called by the function that the dispatcher calls.
+    """
+    caller = sys._getframe(1).f_back
+    eager = (caller and caller.f_globals.get("__name__")) in _EAGER_CALLERS
+    return torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled(), eager
+
+
+hidden_from_dynamo(circumstances)
+
+
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Recipe:
+    *given, state = rest
+    op, memory_format = _forward(x, weight, bias, _Options(*given), state)
+    y = blank(x, memory_format, op.ports.layouts["y"].shape)
+    inputs = {"x": x, "weights": weight, "bias": bias}
+    return Recipe(replace(op, out=layout_of(y)), inputs, {"y": y})
+
+
+def _convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: Any) -> Recipe:
+    *given, wanted, state = rest
+    checks.require_floats(x, dy)
+    require(any(wanted), "it has no result")
+    op, memory_format = _forward(x, weight, None, options := _Options(*given), state)
+    likes = blank(x, memory_format), blank(weight, memory_format), blank(dy, shape=dy.shape[1:2])
+    names = ("dx", "dweights", "dbias")
+    results = {
+        n: like if want else None for n, like, want in zip(names, likes, wanted, strict=True)
+    }
+    backward = (DeconvolutionBackwardOp if options.transposed else ConvolutionBackwardOp)(
+        replace(op, bias=layout_of(results["dbias"])),
+        layout_of(dy),
+        data=wanted[0],
+        params=wanted[1] or wanted[2],
+        out={name: layout_of(like) for name, like in results.items()},
+    )
+    return Recipe(backward, {"dy": dy, "x": x, "weights": weight}, results)
+
+
+def _forward(
+    x: Tensor, weight: Tensor, bias: Tensor | None, options: _Options, state: tuple[bool, ...]
+) -> tuple[Any, Any]:
+    """The Op, and the memory format of the results."""
+    checks.require_floats(x, weight, *([] if bias is None else [bias]))
+    require(weight.numel(), "its weight is empty")
+    try:
+        backend = torch._C._select_conv_backend(x, weight, bias, *options, None)
+    except RuntimeError:
+        raise DeclinedError("PyTorch refuses its shapes or options") from None
+    has_cudnn, _, eager = state
+    slower = has_cudnn and torch.version.hip is None and not _beats_cudnn(x, weight, backend)
+    checks.decline_if_slower(x, slower, "this convolution, with cuDNN")
+
+    rank = x.dim() - 2
+    memory_format = ROW_MAJOR
+    if rank > 1:
+        memory_format = torch._C._conv_determine_backend_memory_format(x, weight, backend)
+    # Without the vendor's library PyTorch would undo a model's channels-last format at each layer.
+    # A compiled graph counts on that.
+    if eager and x.is_cuda and memory_format == ROW_MAJOR:
+        memory_format = suggested_format(weight)
+
+    fields: dict[str, Any] = {"groups": options.groups}
+    for name in ("stride", "padding", "dilation", "output_padding")[: 3 + options.transposed]:
+        fields[name] = checks.each_axis(rank, getattr(options, name))
+    kind = DeconvolutionOp if options.transposed else ConvolutionOp
+    return kind(layout_of(x), layout_of(weight), layout_of(bias), **fields), memory_format
+
+
+def _beats_cudnn(x: Tensor, weight: Tensor, backend: Any) -> bool:
+    """Depthwise convolutions that are large enough to repay the host's time."""
+    depthwise = weight.shape[0] == x.shape[1] > 1 == weight.shape[1]
+    return bool(depthwise and x.numel() >= _MIN_FASTER_ELEMENTS)
+
+
+PLANNERS = {"convolution": _convolution, "convolution_backward": _convolution_backward}
