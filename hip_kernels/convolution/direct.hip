@@ -69,5 +69,6 @@ KERNEL convolve_directly(const Args a) {
     UNROLLED for (int e = 0; e < SPAN; ++e) {
       if (span.has(e)) y.store(span.pixel(e), results[e]);
     }
+    if constexpr (!OVERSIZED) break;
   }
 }

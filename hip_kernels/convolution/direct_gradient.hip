@@ -84,12 +84,13 @@ KERNEL correlate_directly(const Args a) {
         const Index tap = sliding * a.axes[SLIDES].tap_pitch + own.far * a.axes[FAR].tap_pitch +
                           (own.near + i / TAPS) * a.axes[NEAR].tap_pitch;
         const At at = {own.filter + item % VEC, tap * a.channels.value + own.channel};
-        if (a.partial.rows) Part{a.partial, part}.store(at, pack_of(Vec<Real, 1>{{total}}));
+        if (a.partial.rows) Part<>{a.partial, part}.store(at, pack_of(Vec<Real, 1>{{total}}));
         else a.y.write(at, Vec<Real, 1>{{total}});
       });
       UNROLLED for (int n = 1; n < ROWS * TAPS; ++n) {
         sums[(n - 1) / TAPS][(n - 1) % TAPS] = sums[n / TAPS][n % TAPS];
       }
     }
+    if constexpr (!OVERSIZED) break;
   }
 }

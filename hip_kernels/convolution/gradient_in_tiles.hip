@@ -18,6 +18,7 @@ struct Args {
   Divisor column_tiles;
   Index filters;   // of a group
   Index channels;  // of a filter
+  Index adds;      // whether this box follows another
 };
 
 KERNEL correlate_tiles(const Args a) {
@@ -41,8 +42,10 @@ KERNEL correlate_tiles(const Args a) {
       const At at = {group * a.filters + filter, tap * a.channels + channel};
       return Cell{{inside ? at.outer : 0, inside ? at.inner : 0}, inside};
     };
-    const Part part = {a.partial, product.batches.divide(task.result)};
-    if (a.partial.rows) store_tile(sums, memory, part, place, task);
+    const Index part = product.batches.divide(task.result);
+    if (IN_BOXES && a.adds) store_tile(sums, memory, Part<true>{a.partial, part}, place, task);
+    else if (a.partial.rows) store_tile(sums, memory, Part<>{a.partial, part}, place, task);
     else store_tile(sums, memory, a.output, place, task);
+    if constexpr (!OVERSIZED) break;
   }
 }

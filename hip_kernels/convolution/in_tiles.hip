@@ -73,7 +73,8 @@ KERNEL convolve_tiles(const Args a) {
       const Index filter = group * weights.lines + either<CHANNELS_LAST>(c, r);
       return cell_of(a, phase, either<CHANNELS_LAST>(r, c), filter);
     };
-    if (a.partial.rows) store_tile(sums, memory, Part{a.partial, task.result}, place, task);
+    if (a.partial.rows) store_tile(sums, memory, Part<>{a.partial, task.result}, place, task);
     else store_tile(sums, memory, a.output, place, task);
+    if constexpr (!OVERSIZED) break;
   }
 }

@@ -5,10 +5,11 @@
 struct Partial {
   Parts parts;  // all the parts' rows by the result's columns
   Index rows;   // of one part. With none, there is no scratch and the kernel stores the result
-  Index adds;   // whether an earlier launch has left sums there, to which these are added
 };
 
-// One part of them, which takes the place of an Output.
+// One part of them, which takes the place of an Output. If it ADDS, an earlier launch has left
+// sums there.
+template <bool ADDS = false>
 struct Part {
   const Partial& partial;
   Index number;
@@ -17,7 +18,7 @@ struct Part {
 
   template <int N>
   DEVICE Pack<Real, N> result(At at, const Vec<Real, N>& sums) const {
-    return pack_of(partial.adds ? sums + partial.parts.read<N>(own(at)) : sums);
+    return pack_of(ADDS ? sums + partial.parts.read<N>(own(at)) : sums);
   }
 
   template <int N>

@@ -120,6 +120,7 @@ struct Sources {
     start = from;
     const Own planes = Own::of(array.values, start.plane);
     UNROLLED for (int i = 0; i < LOADS; ++i) loaded[i] = planes.load(pixel(span, i), has(span, i));
+    settle(start.source);  // or AMD keeps each load's `has` in two scalar registers
   }
 
   // Calls use(e, t, values) for tap t of the span's position e. Each load is converted once.

@@ -1,4 +1,4 @@
-"""The benchmark's convolutions in PyTorch: with the vendor's library at its best, and without it."""
+"""The benchmark's convolutions in PyTorch, with and without the vendor's library."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

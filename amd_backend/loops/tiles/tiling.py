@@ -22,15 +22,17 @@ class Tiling(NamedTuple):
     shared_bytes: int
     constants: dict[str, int]
 
-    def parts(self, arithmetic: Arithmetic, depth: int, tiles: int, unit_tiles: int = 1) -> Parts:
-        """As many as give each compute unit so many tiles, or more if the tiles are small."""
+    def parts(
+        self, arithmetic: Arithmetic, depth: int, tiles: int, most: int, unit_tiles: int = 1
+    ) -> Parts:
+        """Up to the `most`, to give each compute unit so many tiles, or more if they are small."""
         tuning = TileTuning.of(arithmetic.target)
         smaller = tuning.tile_rows * tuning.tile_columns // (self.rows * self.columns)
         wanted = arithmetic.target.compute_units * min(
             max(smaller, unit_tiles), tuning.unit_small_tiles
         )
         granule = tuning.line_bytes // arithmetic.input.itemsize
-        return Parts.of(depth, wanted // max(tiles, 1), tuning.min_part_depth, granule)
+        return Parts.of(depth, min(wanted // max(tiles, 1), most), tuning.min_part_depth, granule)
 
 
 def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:

@@ -93,7 +93,8 @@ def _in_tiles(product: Product, tile_rows: int, tile_columns: int) -> Plan:
     tile = tiling(product.arithmetic, tile_rows, tile_columns)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     tiles = row_tiles * column_tiles
-    parts = tile.parts(product.arithmetic, product.depth.extent, batches * tiles)
+    depth = product.depth.extent
+    parts = tile.parts(product.arithmetic, depth, batches * tiles, most=depth)
 
     band = tuning.band * ceil_div(tile.columns, tuning.tile_columns)
     output, pack, then = destination(product, parts.number)

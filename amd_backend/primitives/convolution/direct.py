@@ -150,6 +150,7 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     ragged = sweep.period > 1 or sweep.taps % spans.taps > 0
     constants = spans.constants | {"RAGGED": ragged, "ONE_ROUND": sweep.taps == spans.taps}
     launches = [Launch("convolve_directly", ceil_div(items, threads))]
+    constants["OVERSIZED"] = launches[0].tiles > target.max_blocks
     rest = filtering.compute_type, constants, arguments, launches, spans.largest_derived
     return Plan([*copying, Kernels("convolution/direct.hip", threads, *rest)])
 
@@ -195,6 +196,7 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
     }
     constants = spans.constants | {"ROWS": rows, "LANES": lanes}
     launches = [Launch("correlate_directly", column_tiles * parts.number)]
+    constants["OVERSIZED"] = launches[0].tiles > target.max_blocks
     rest = filtering.compute_type, constants, arguments, launches, spans.largest_derived
     step = Kernels("convolution/direct_gradient.hip", tuning.gradient_threads, *rest)
     return sums.plan([step], parts.number)

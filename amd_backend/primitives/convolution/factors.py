@@ -1,17 +1,21 @@
 """Side: an image or the weights, as a factor of the tile loop, in place or through a copy."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from amd_backend.core import formula
-from amd_backend.core.axes import NOWHERE, Axis, IndexMap
+from amd_backend.core.axes import NOWHERE, Axis, IndexMap, merge
 from amd_backend.core.dtypes import S8, DType, integer_range, is_integer
 from amd_backend.core.layout import Digit
 from amd_backend.core.operands import Instance, Matrix, Operand, Place, View
-from amd_backend.loops.tiles.arithmetic import Feed, quad_of
+from amd_backend.core.plan import Kernels
+from amd_backend.loops.tiles.arithmetic import Arithmetic, Feed, quad_of
 from amd_backend.loops.tiles.product import Factor, is_whole
+from amd_backend.loops.tiles.results import dense
 from amd_backend.primitives.convolution.geometry import NO_AXIS, Box, Filtering, Image
-from amd_backend.primitives.convolution.staging import Copy, volume
+from amd_backend.primitives.convolution.staging import Copy, first_pixel, volume
 
 _ANY = (Axis(2, NO_AXIS),)
 """For an index that makes no difference."""
@@ -32,6 +36,10 @@ class Side(NamedTuple):
         return self.copy.channels if self.copy else self.image.channels.extent // self.groups
 
     @property
+    def pack(self) -> int:
+        return quad_of(self.input)
+
+    @property
     def _flat(self) -> Matrix:
         image = self.image
         return Matrix((), (), (image.channels, *image.pixels, image.images))
@@ -41,16 +49,16 @@ class Side(NamedTuple):
         """Whether it is dense and channels-last, with a group's channels in whole packs."""
         digits, terms = self._flat.view_of(self.image.factor.values).inner
         dense = len(digits) == 1 and digits[0].stride == 1 and not terms
-        return bool(self.copy) or (dense and self.channels % quad_of(self.input) == 0)
+        return bool(self.copy) or (dense and self.channels % self.pack == 0)
 
-    def copied(self, always: bool = False, fills_with_zero_point: bool = False) -> "Side":
+    def copied(self, fills_with_zero_point: bool = False) -> "Side":
         """Through a copy, unless the tile loop can take it as it is."""
-        if self.in_packs and not (self.early or always):
+        if self.in_packs and not self.early:
             return self
         own, _, zero_point = self.image.factor
         element = self.input if self.early else S8 if own.element.bits < 8 else own.element
         filler = zero_point if fills_with_zero_point and not self.early else None
-        copy = Copy(self.image, self.groups, quad_of(self.input), element, self.early, filler)
+        copy = Copy(self.image, self.groups, self.pack, element, self.early, filler)
         return self._replace(copy=copy)
 
     def feed(self, across: bool = False, padded: bool = False) -> Feed:
@@ -58,15 +66,39 @@ class Side(NamedTuple):
         element, early = self.copy.element if self.copy else values.element, self._is_still_early
         return Feed(element, across, self.in_packs, early, zero_point is not None, padded)
 
+    def fetch(
+        self, box: Box, arithmetic: Arithmetic, space: str, offset: int = 0
+    ) -> tuple[View, list[Kernels]]:
+        """The box as pixels by channels, if it is `in_packs`, and the step of any copy.
+
+        That goes `offset` bytes into the temporary of this name.
+        """
+        image, channels = self.image, self.groups * self.channels
+        if self.copy:
+            place = self.copy.place(space, box, offset)
+            return dense(self.copy.element, place, volume(box), channels, self.pack), [
+                self.copy.step(box, place, arithmetic.compute_type, arithmetic.target)
+            ]
+        values = image.factor.values
+        if not self.in_packs:
+            return Matrix((), self._flat.inner[1:], [image.channels]).view_of(values), []
+        start = first_pixel(image, [own.start for own in box]) * channels * values.element.bits // 8
+        pixels = merge(
+            Digit(len(own), volume(image.whole[:n]) * channels) for n, own in enumerate(box)
+        )
+        maps = IndexMap(pixels), IndexMap((Digit(channels, 1),))
+        return View(Place(values.port, start), values.element, *maps, self.pack), []
+
     def factor(
-        self, feed: Feed, lines: int, box: Box, place: Place, of_lines: Sequence[Axis] = _ANY
+        self, feed: Feed, fetched: View, lines: int, of_lines: Sequence[Axis] = _ANY
     ) -> Instance:
         """With one index for its values. Its sums' scales and zero points lie along `of_lines`."""
-        pack = quad_of(self.input) if self.in_packs else 1
-        values = self._flat._replace(pack=pack).view_of(self._factor.values)
-        if self.copy:
-            size = volume(box) * self.groups * self.channels
-            values = View(place, self.copy.element, NOWHERE, IndexMap((Digit(size, 1),)), pack)
+        values = self._flat.view_of(self._factor.values)
+        if self.in_packs:
+            size = math.prod(
+                digit.extent for digit in (*fetched.outer.digits, *fetched.inner.digits)
+            )
+            values = replace(fetched, outer=NOWHERE, inner=IndexMap((Digit(size, 1),)))
         matrix = self._flat if self._is_still_early else Matrix((), of_lines, _ANY)
         return feed.factor(values, *(formula.located(q, matrix) for q in self._factor[1:]), lines)
 

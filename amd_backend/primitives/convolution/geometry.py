@@ -192,6 +192,11 @@ class Filtering(NamedTuple):
         return self.result.channels.extent // self.groups
 
     @property
+    def is_padded(self) -> bool:
+        """Whether a window may leave the source, at this size or another."""
+        return not all(sweep.is_pointwise for sweep in self.sweeps)
+
+    @property
     def constants(self) -> dict[str, int]:
         return {"RANK": len(self.sweeps), "PHASED": any(s.period > 1 for s in self.sweeps)}
 

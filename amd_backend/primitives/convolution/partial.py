@@ -45,13 +45,13 @@ class PartialSums(NamedTuple):
         """That there is room for."""
         return ConvolutionTuning.of(self.target).sums_scratch_bytes // max(self._part_bytes, 1)
 
-    def fields(self, parts: int, always: bool = False, adds: bool = False) -> dict[str, Any]:
+    def fields(self, parts: int, always: bool = False) -> dict[str, Any]:
         """The kernels' Partial. One part needs no scratch, unless it `always` goes there."""
         rows, columns = count(self.matrix.outer), count(self.matrix.inner)
         used = always or parts > 1
         place = self._place(parts) if used else NULL
         view = dense(self.element, place, parts * rows, columns, self.matrix.pack)
-        return {"parts": view, "rows": rows if used else 0, "adds": int(adds)}
+        return {"parts": view, "rows": rows if used else 0}
 
     def plan(self, steps: Sequence[Kernels], parts: int, always: bool = False) -> Plan:
         """With the step that adds the parts, or else with that in reserve for other sizes."""

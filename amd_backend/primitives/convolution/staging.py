@@ -12,7 +12,14 @@ from amd_backend.core.operands import Divisor, Instance, Matrix, Operand, Place,
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Kernels, Launch
 from amd_backend.devices import Target
 from amd_backend.loops.tiles.results import dense
-from amd_backend.primitives.convolution.geometry import AXIS_NAMES, BatchMatrix, Box, Image, Sweep
+from amd_backend.primitives.convolution.geometry import (
+    AXIS_NAMES,
+    BatchMatrix,
+    Box,
+    Filtering,
+    Image,
+    Sweep,
+)
 from amd_backend.primitives.convolution.tuning import ConvolutionTuning
 
 FILE = "convolution/stage.hip"
@@ -91,14 +98,14 @@ def sources_under(sweeps: Sequence[Sweep], box: Box) -> Box:
 
 
 def boxes(
-    sweeps: Sequence[Sweep], images: int, source: Copy | None, result: Copy | None, budget: int
+    filtering: Filtering, source: Copy | None, result: Copy | None, budget: int
 ) -> list[Box] | None:
     """Of positions, so that each one's copies fit the budget. None if that takes too many.
 
     The batch is halved first, and then whichever axis that makes overlap the least.
     """
-    extents = [*(sweep.positions for sweep in sweeps), images]
-    lengths, axes = list(extents), [*sweeps, Sweep(images, images)]
+    sweeps, extents = filtering.sweeps, [len(each) for each in filtering.positions]
+    lengths, axes = list(extents), [*sweeps, Sweep(extents[-1], extents[-1])]
 
     def nbytes() -> int:
         box = tuple(map(range, lengths))
