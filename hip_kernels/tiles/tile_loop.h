@@ -146,7 +146,7 @@ template <class Destination, class Place>
 DEVICE void store_tile(TileSums& sums, TileMemory& memory, const Destination& destination,
                        Place place, const Task& task) {
   constexpr int ROW_PACKS = WAVE_COLUMNS / VEC, PACKS = max_of<1, 16 * ROW_PACKS / WAVE>;
-  constexpr int UNROLL = min_of<PACKS, 4>;
+  constexpr int UNROLL = min_of<PACKS, VEC == 1 ? 8 : 4>;
   static_assert(UNROLL * WAVE % ROW_PACKS == 0, "a lane must keep to the same columns");
   Slice<WAVE_COLUMNS>& slice = memory.slices[threadIdx.x / WAVE];
   const Index rows = sums.product.rows.lines, columns = sums.product.columns.lines;

@@ -56,7 +56,8 @@ class _Spans(NamedTuple):
         if result.is_channels_last:
             run = filtering.filters if filtering.filters > 1 else filtering.groups
             pack = min(pack_for(filtering.source.layout.element, run), most_pack)
-            length = length_across if pack > 2 else length
+            products = filtering.channels * math.prod(sweep.taps for sweep in filtering.sweeps)
+            length = length_across if pack > 2 and products <= tuning.max_light_products else length
         taps = filtering.sweeps[_sliding_axis(filtering)].taps
         spans = _Spans(filtering, pack, length, ceil_div(taps, ceil_div(taps, tuning.direct_taps)))
         while spans.source_registers > tuning.source_registers and spans.length > 1:

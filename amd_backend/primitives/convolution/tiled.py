@@ -49,7 +49,7 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     rest = source.input, in_order(*feeds), exact_group(source.input, 0, depth)
     arithmetic = Arithmetic(target, filtering.compute_type, *rest)
     narrow = _tile_lines(filters, target)
-    tile = _tiling(arithmetic, *in_order(_other_side(narrow, target), narrow))
+    tile = _tiling(arithmetic, source, *in_order(_other_side(narrow, target), narrow))
     tile_positions, tile_filters = in_order(tile.rows, tile.columns)
     filter_tiles = ceil_div(filters, tile_filters)
     repeats = filter_tiles * groups * math.prod(sweep.phases for sweep in sweeps)
@@ -99,7 +99,7 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
     feeds = dy.feed(across=True), source.feed(across=True, padded=filtering.is_padded)
     arithmetic = Arithmetic(target, filtering.compute_type, source.input, feeds, 0)
     columns, groups = source.channels * count(filtering.weights.pixels), filtering.groups
-    tile = _tiling(arithmetic, *_gradient_tile(filtering.filters, columns, target))
+    tile = _tiling(arithmetic, source, *_gradient_tile(filtering.filters, columns, target))
     column_tiles = ceil_div(columns, tile.columns)
     tiles = ceil_div(filtering.filters, tile.rows) * column_tiles
     unit_tiles = ConvolutionTuning.of(target).gradient_unit_tiles
@@ -159,9 +159,8 @@ class _Kernel(NamedTuple):
             "channels": Divisor(source.channels),
             "image_pitch": volume(sources[:-1]) * channels,
         }
-        run_bytes = source.channels * source.input.itemsize
         constants = {**tile.constants, **filtering.constants, **self.constants}
-        constants["REREADS_SOURCE"] = run_bytes <= ConvolutionTuning.of(target).max_reread_bytes
+        constants["REREADS_SOURCE"] = _rereads(source, target)
         constants["OVERSIZED"] = arguments["product"]["all_tiles"] > target.max_blocks
         step = self.arithmetic.kernels(
             f"convolution/{self.file}",
@@ -214,12 +213,9 @@ def _input_type(filtering: Filtering, images: Iterable[Image], target: Target) -
     return F64 if filtering.compute_type == F64 and not is_integer(element) else element
 
 
-def _tile_lines(lines: int, target: Target, most: int = 0) -> int:
+def _tile_lines(lines: int, target: Target) -> int:
     """The side of a tile that covers so many lines at the least cost."""
-    overhead, most = (
-        ConvolutionTuning.of(target).tile_overhead,
-        most or TileTuning.of(target).tile_columns,
-    )
+    overhead, most = ConvolutionTuning.of(target).tile_overhead, TileTuning.of(target).tile_columns
     sides = (_STEP_LINES << n for n in range((most // _STEP_LINES).bit_length()))
     return min(sides, key=lambda side: ceil_div(lines, side) * (side + overhead))
 
@@ -233,16 +229,17 @@ def _other_side(lines: int, target: Target) -> int:
 
 def _gradient_tile(rows: int, columns: int, target: Target) -> tuple[int, int]:
     """Each wave needs a step's worth of both sides."""
-    height = _tile_lines(rows, target)
-    width = _tile_lines(columns, target, _other_side(height, target))
-    if 2 * width <= TileTuning.of(target).tile_columns:
-        height = _tile_lines(rows, target, _other_side(width, target))
+    height, width = _tile_lines(rows, target), _tile_lines(columns, target)
     return height, max(width, MIN_WAVES * _STEP_LINES**2 // height)
 
 
-def _tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
-    tuning = ConvolutionTuning.of(arithmetic.target)
-    target = tuned(
-        arithmetic.target, line_bytes=tuning.window_line_bytes, stages=tuning.window_stages
-    )
-    return tiling(arithmetic._replace(target=target), rows, columns)
+def _rereads(source: Side, target: Target) -> bool:
+    """Whether neighbouring taps share cache lines, which the nearest cache should then keep."""
+    return source.channels * source.input.itemsize % TileTuning.of(target).line_bytes > 0
+
+
+def _tiling(arithmetic: Arithmetic, source: Side, rows: int, columns: int) -> Tiling:
+    """That cache is what shared memory leaves over, so for it the buffers' lines are short."""
+    if _rereads(source, arithmetic.target):
+        arithmetic = arithmetic._replace(target=tuned(arithmetic.target, line_bytes=MIN_LINE_BYTES))
+    return tiling(arithmetic, rows, columns)

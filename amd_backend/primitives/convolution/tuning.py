@@ -11,19 +11,13 @@ class ConvolutionTuning(Settings):
     weights_scratch_bytes: int = 31 << 20
     # Copies take this many threads, each with so many packs in flight, and runs of up to so many.
     copy_threads: int = 256
-    copy_unroll: int = 2
+    copy_unroll: int = 4
     copy_packs: int = 8
     # What a tile costs besides its own lines, counted in lines. It weighs a few wide tiles that
     # overhang against more narrow ones.
-    tile_overhead: int = 48
+    tile_overhead: int = 20
     # The other side of a tile that has at most half the usual lines on one.
     long_tile: int = 256
-    # Of each line in one buffer, and buffers. With shorter lines a thread has fewer, which leaves
-    # registers for where their windows are.
-    window_line_bytes: int = 64
-    window_stages: int = 4
-    # Up to this many bytes of a pixel, neighbouring taps share cache lines that are worth keeping.
-    max_reread_bytes: int = 64
     # Tiles of the weights' gradient for each compute unit.
     gradient_unit_tiles: int = 2
 
@@ -38,6 +32,8 @@ class DirectTuning(Settings):
     span: int = 8
     span_across: int = 4
     direct_pack: int = 8
+    # With more products than this in a result, arithmetic sets the pace, and spans are all long.
+    max_light_products: int = 16
     # Taps at a time, and the registers that their sources may take.
     direct_taps: int = 8
     source_registers: int = 64
