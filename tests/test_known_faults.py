@@ -275,3 +275,63 @@ def test_idle_on_narrow_input(gpu):
         return timing.time_executor(trial, gpu, timing.array_sets(trial, gpu))
 
     assert seconds(NARROW) <= SLOWEST_RATIO * seconds(SQUARE)
+
+
+def as_row(device, *values):
+    return put(device, np.array(values, np.float32).reshape(1, 1, -1))
+
+
+@pytest.mark.parametrize("channels", [1, 16], ids=["direct", "tiles"])
+def test_data_gradient_where_the_stride_does_not_divide_the_filter(device, channels):
+    weights = np.tile(np.float32([1, 2, 3, 4]), (1, channels, 1))
+    x = ones(device, (1, channels, 8), np.float32)
+    _, saved = ab.convolution_forward(x, put(device, weights), stride=3)
+    dx = ab.convolution_backward(as_row(device, 1, 1), saved).dx
+    assert get(device, dx).tolist() == [[[1, 2, 3, 5, 2, 3, 4, 0]] * channels]
+
+
+def test_groups_interleaved(device):
+    x, weights = np.float32([1, 10]).reshape(1, 2, 1, 1), np.float32([[1, 2], [3, 4]])
+    y = ab.deconvolution(put(device, x), put(device, weights.reshape(2, 2, 1, 1)), groups=2)
+    assert get(device, y).ravel().tolist() == [1, 2, 30, 40]
+
+
+def test_output_padding(device):
+    x, weights = as_row(device, 1, 10), as_row(device, 1, 2, 3)
+    y = ab.deconvolution(x, weights, stride=2, padding=1, output_padding=1)
+    assert get(device, y).ravel().tolist() == [2, 13, 20, 30]
+
+
+@every_target
+def test_a_compile_for_each_size(target):
+    lines = (
+        f"convolution_forward x=f16:1x64x{n}x{n} weights=f16:64x64x3x3" for n in range(100, 200)
+    )
+    programs = [plan(line, HostDevice(target)).program for line in lines]
+    assert len({m.source for p in programs for m in (*p.modules, *p.reserve)}) <= 4
+
+
+VIDEO = "x=f16:1x128x67x258x258:{tag} weights=f16:128x128x3x3x3:{tag}"
+
+
+@every_target
+@pytest.mark.parametrize("tag", ["abx", "axb"])
+@pytest.mark.parametrize("way", ["forward", "backward"])
+def test_workspace_many_times_the_input_in_the_plan(target, way, tag):
+    executor = plan(f"convolution_{way} {VIDEO.format(tag=tag)}", HostDevice(target))
+    assert executor.scratch_size <= 256 * 2**20 + executor.ports.layouts["weights"].nbytes
+    assert executor.workspace_size == 0
+
+
+@pytest.mark.parametrize("tag", ["abx", "axb"])
+def test_workspace_many_times_the_input(gpu, cupy, tag):
+    """Each plane of x holds its own number, so one that is read from another box shows."""
+    planes = cupy.arange(67, dtype=np.float16).reshape(67, 1, 1)
+    x = ab.reorder(cupy.broadcast_to(planes, (1, 128, 67, 258, 258)), tag)
+    weights = cupy.full((128, 128, 3, 3, 3), 1 / 128, np.float16)
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    y = ab.convolution(x, weights)
+    assert pool.total_bytes() - before <= y.nbytes + 256 * 2**20 + weights.nbytes
+    assert bool((y == 27 * planes[1:-1]).all())

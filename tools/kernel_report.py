@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import plan
 from amd_backend.core.executor import Executor
+from amd_backend.core.plan import Plan
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from tools.benchmark import brief, cases, matching, products
+from tools.benchmark import brief, cases, convolutions, matching, products
 from tools.offline.code_object import Kernel, read_kernels
 from tools.offline.faults import faults, launched
 from tools.offline.toolchains import AMD_BUILDS, Toolchain, absent
@@ -24,23 +25,32 @@ Report = tuple[str, list[str]]
 
 
 def reports(toolchain: Toolchain, architecture: str, problems: list[Problem]) -> list[Report]:
-    executors = [plan(problem, HostDevice(TARGETS[architecture])) for problem in problems]
-    texts = [executor.program.modules[0].source.text for executor in executors]
-    compiled = toolchain.compile_all(texts, architecture)
+    steps = [_steps(plan(problem, HostDevice(TARGETS[architecture]))) for problem in problems]
+    compiled = toolchain.compile_all((text for each in steps for text in each), architecture)
+    kernels = {text: read_kernels(*code) for text, code in compiled.items()}
     return [
-        _report(problem, executor, read_kernels(*compiled[text]))
-        for problem, executor, text in zip(problems, executors, texts, strict=True)
+        _report(problem, [(executor, kernels[text]) for text, executor in own.items()])
+        for problem, own in zip(problems, steps, strict=True)
     ]
 
 
-def _report(problem: Problem, executor: Executor, kernels: dict[str, Kernel]) -> Report:
-    target, lines = executor.runs_on.target, [brief(problem)]
-    for k in launched(executor, kernels):
-        figures = (k.wave_size, k.threads, k.vector_registers, k.scalar_registers, k.spills)
-        wide = (k.code.wide_loads, k.code.wide_stores)
-        more = (k.scratch_bytes, k.lds_bytes, k.waves_per_simd(target), *wide)
-        lines.append(_row(k.name, *figures, *more))
-    found = list(faults(executor, kernels))
+def _steps(whole: Executor) -> dict[str, Executor]:
+    """An executor for each step alone, by its source."""
+    return {
+        module.source.text: Executor(whole.op, whole.runs_on, Plan([module.step]))
+        for module in whole.program.modules
+    }
+
+
+def _report(problem: Problem, steps: list[tuple[Executor, dict[str, Kernel]]]) -> Report:
+    lines = [brief(problem)]
+    for executor, kernels in steps:
+        for k in launched(executor, kernels):
+            figures = (k.wave_size, k.threads, k.vector_registers, k.scalar_registers, k.spills)
+            wide = (k.code.wide_loads, k.code.wide_stores)
+            more = (k.scratch_bytes, k.lds_bytes, k.waves_per_simd(executor.runs_on.target), *wide)
+            lines.append(_row(k.name, *figures, *more))
+    found = [fault for step in steps for fault in faults(*step)]
     return "\n".join([*lines, *(f"  FAULT: {fault}" for fault in found)]), found
 
 
@@ -59,7 +69,7 @@ def main() -> int:
     if missing := absent("clang-22", *(part for chain, _ in builds for part in chain.parts)):
         parser.error(f"{missing[0]} is not installed: run scripts/install-toolchains")
     try:
-        groups = matching({"": cases()} | products(), options.match)
+        groups = matching({"": cases()} | products() | convolutions(), options.match)
     except (re.error, ValueError) as error:
         parser.error(str(error))
 

@@ -17,7 +17,7 @@ from amd_backend.devices.target import TARGETS
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import plan, run_python
-from tools.benchmark import cases, products
+from tools.benchmark import cases, convolutions, products
 from tools.kernel_report import reports
 from tools.offline.code_object import read_kernels
 from tools.offline.faults import faults
@@ -95,6 +95,21 @@ def test_products_are_as_planned(toolchain, architecture):
     )
     problems = [problem for family in products().values() for problem in family]
     problems += [Problem.parse(f"matmul {line}") for line in others]
+    assert not [text for text, found in reports(toolchain, architecture, problems) if found]
+
+
+@builds(AMD_BUILDS)
+def test_convolutions_are_as_planned(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    others = (
+        "convolution_forward x=u8:8x64x56x56:nhwc weights=s8:64x64x3x3 padding=1 src_zero_point=3 "
+        "weights_scale=f32:64x1x1x1 dtype=u8 dst_scale=2",
+        "convolution_forward x=s8:8x64x56x56:nhwc weights=s8:64x1x3x3 groups=64 src_scale=0.5",
+        "convolution_backward x=f32:8x64x4000 weights=f32:64x1x127 groups=64",
+        "deconvolution_backward x=bf16:1x64x9x30x30 weights=bf16:64x64x3x3x3 stride=2",
+    )
+    problems = [problem for family in convolutions().values() for problem in family]
+    problems += map(Problem.parse, others)
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
 

@@ -39,3 +39,13 @@ def fresh():
 def _enable_needs_pytorch_2_9(monkeypatch):
     if not hasattr(require("torch").library, "get_kernel"):
         monkeypatch.setattr("amd_backend.torch.enable", lambda **_: pytest.skip("PyTorch is 2.8"))
+
+
+@pytest.fixture
+def without_cudnn():
+    """On NVIDIA, most convolutions are served only then."""
+    import torch
+
+    torch._C._set_cudnn_enabled(False)
+    yield
+    torch._C._set_cudnn_enabled(True)

@@ -24,7 +24,8 @@ class Subclass(nn.LayerNorm):
 
 def every_primitive():
     norms = nn.BatchNorm2d(8), nn.GroupNorm(2, 8), Subclass(12), nn.RMSNorm(12)
-    return nn.Sequential(nn.Upsample(scale_factor=2), *norms, nn.MaxPool2d(2), nn.Softmax(-1))
+    first = nn.Upsample(scale_factor=2), nn.Conv2d(8, 8, 3, padding=1, groups=8, bias=False)
+    return nn.Sequential(*first, *norms, nn.MaxPool2d(2), nn.Softmax(-1))
 
 
 def served():
@@ -56,7 +57,7 @@ def assert_as_stock(place, function, *inputs, may_decline=False, values_from=Non
     )
 
 
-def test_any_model_is_served_forward_and_backward(place):
+def test_any_model_is_served_forward_and_backward(place, without_cudnn):
     model, x = every_primitive().to(place), torch.randn(4, 8, 6, 6, device=place)
     wanted = results_of(copy.deepcopy(model), x)
     with warnings.catch_warnings(action="error"), abt.enable(device=place):

@@ -107,9 +107,8 @@ def assert_agrees(found, wanted, exact, dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_samples(place, name, dtype, record_property, monkeypatch, request):
     monkeypatch.setitem(dispatcher.FREE_PLANS, "CUDA", math.inf)
-    if "conv" in name and place == "cuda":  # with cuDNN, few are served
-        request.addfinalizer(lambda: torch._C._set_cudnn_enabled(True))
-        torch._C._set_cudnn_enabled(False)
+    if "conv" in name:
+        request.getfixturevalue("without_cudnn")
     op, dtype, dice = operators()[name], TYPES[dtype], random.Random(f"{name} {dtype}")
     if place == "cpu" and dtype not in (
         torch.float32,

@@ -59,7 +59,7 @@ def faults(executor: Executor, kernels: dict[str, Kernel]) -> Iterator[str]:
             "has no 16-byte load": kernel in passes
             and next(iter(ports.layouts)) in wide
             and not code.wide_loads,
-            "has no 16-byte store": kernel is passes[-1]
+            "has no 16-byte store": kernel in passes[-1:]
             and ports.main_result in wide
             and not code.wide_stores,
         }

@@ -103,8 +103,8 @@ class _Spans(NamedTuple):
 
     def matrix(self, image: Image, channels: list[Axis] | None = None) -> Matrix:
         planes = (*(channels or [image.channels]), image.images)
-        indices = (image.pixels, planes) if self.across else (planes, image.pixels)
-        return BatchMatrix(image.layout.shape, *indices, self.pack)
+        outer, inner = (image.pixels, planes) if self.across else (planes, image.pixels)
+        return BatchMatrix(image.layout.shape, outer, inner, self.pack)
 
     def arguments(self) -> tuple[dict[str, Any], int]:
         """What both kernels take, and the number of spans in a plane."""

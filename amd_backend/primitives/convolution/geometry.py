@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from amd_backend.core import formula
-from amd_backend.core.axes import Axis, IndexMap, ceil_div
+from amd_backend.core.axes import Axis, IndexMap, ceil_div, locate
 from amd_backend.core.dtypes import DType
 from amd_backend.core.layout import Digit, Layout
 from amd_backend.core.operands import Divisor, Instance, Matrix, Operand, View
@@ -178,8 +178,7 @@ class Filtering(NamedTuple):
     @property
     def transpose(self) -> "Filtering":
         sweeps = [sweep.transpose for sweep in self.sweeps]
-        rest = {"weights": self.weights.transpose, "sweeps": sweeps}
-        return self._replace(source=self.result, result=self.source, **rest)
+        return Filtering(self.result, self.weights.transpose, self.source, sweeps, *self[4:])
 
     @property
     def channels(self) -> int:
@@ -238,7 +237,14 @@ class BatchMatrix(Matrix):
 
     def view_of(self, operand: Operand) -> View:
         view = super().view_of(operand)
-        side = "outer" if self.outer[-1].logical == 0 else "inner"
-        digits, terms = getattr(view, side)
-        padded = digits if len(digits) > 1 else (*digits, Digit(1, 0))
-        return replace(view, **{side: IndexMap(padded, terms)})
+
+        def with_batch(found: IndexMap, axes: Sequence[Axis]) -> IndexMap:
+            if axes[-1].logical:
+                return found
+            (within,) = locate(operand.addressing, axes[:-1])
+            missing = len(within.digits) + 1 - len(found.digits)
+            return found._replace(digits=(*found.digits, *[Digit(1, 0)] * missing))
+
+        return replace(
+            view, outer=with_batch(view.outer, self.outer), inner=with_batch(view.inner, self.inner)
+        )
