@@ -5,6 +5,8 @@ import re
 import pytest
 
 from amd_backend.checking.benchdnn import read_cases
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.trial import plan
 from amd_backend.cli import main
 from tests.support import ROOT
 
@@ -106,6 +108,34 @@ def test_nested_batches_share_the_options(read):
             "src_scale=2.0 weights_scale=f16:1x2x8 weights_zero_point=s8:1x1x8 group=1,32,1, "
             "post_ops=dropout(0.5,7,9)/add(f32:1x1x8)",
         ),
+        (
+            "conv",
+            'g4ic20oc12_iw8ow4kw3pw1sw2_n"name"',
+            "convolution_forward x=f32:2x20x8:abc weights=f32:12x5x3:abc bias=f32:12 stride=2, "
+            "padding=(1,0), groups=4 out=f32:2x12x4:abc",
+        ),
+        (
+            "conv",
+            "--dir=FWD_I --dt=u8:s8:s8 --bia-dt=s32 --stag=axb --wtag=hwio --dtag=aBx8b --mb=3 "
+            "--attr-scales=wei:per_oc+dst:common:2 --attr-zero-points=src:per_dim_1 "
+            "--attr-post-ops=prelu:per_oc mb9ic4ih7iw6oc5kh3kw2dh1pw2",
+            "convolution_forward x=u8:3x4x7x6:acdb weights=s8:5x4x3x2:cdba bias=s32:5 "
+            "padding=(0,0),(2,2), dilation=2,1, weights_scale=f32:5x1x1x1 dst_scale=2.0 "
+            "src_zero_point=s32:1x4x1x1 post_ops=prelu(f32:1x5x1x1) out=s8:3x5x3x9:aBcd8b "
+            "training=False",
+        ),
+        (
+            "conv",
+            "--dir=BWD_D --dt=f32:bf16:bf16 --bia-dt=f32 --strides=30x10x1:: ic2iw5oc3kw2",
+            "convolution_backward x=f32:2x2x5:30,10,1 weights=bf16:3x2x2:abc dy=bf16:2x3x4:abc "
+            "out=f32:2x2x5:30,10,1 params=False",
+        ),
+        (
+            "deconv",
+            "--dir=BWD_WB --dt=f64 --wtag=abx ic2iw5oc3ow12kw3sw2pw0",
+            "deconvolution_backward x=f64:2x2x5:abc weights=f64:2x3x3:bac bias=f64:3 stride=2, "
+            "output_padding=1, dy=f64:2x3x12:abc out.dweights=f64:2x3x3:bac data=False",
+        ),
     ],
 )
 def test_translation(read, driver, text, line):
@@ -113,8 +143,44 @@ def test_translation(read, driver, text, line):
 
 
 @pytest.mark.parametrize(
+    ("driver", "text", "words"),
+    [
+        ("conv", "ic1oc1_iw9kw3sw2pw2", "padding=(2,2), out=f32:2x1x6:abc"),
+        ("conv", "ic1oc1_iw8ow8kw4", "padding=(1,2),"),
+        ("conv", "ic1oc1_iw9ow3kw2sw3pw1", "padding=(1,0), out=f32:2x1x3:abc"),
+        ("conv", "ic1oc1_iw8ow4kw1sw2", "stride=2, out=f32:2x1x4:abc"),
+        ("conv", "ic1oc1_iw2kw3sw2", "padding=(0,1), out=f32:2x1x1:abc"),
+        ("deconv", "ic1oc1_iw4kw3sw2pw1dw1", "padding=(1,1), dilation=2, out=f32:2x1x9:abc"),
+        ("deconv", "ic1oc1_iw4ow8kw3sw2", "padding=(0,1),"),
+        ("deconv", "ic1oc1_iw4ow9kw3sw2pw1", "padding=(1,0), output_padding=1,"),
+        ("conv", "--wtag=hwigo g2ic4oc6ih3kh3", "weights=f32:6x2x3x3:cdba"),
+        ("conv", "--wtag=gOIw8i8o g2ic4oc32iw3kw3", "weights=f32:32x2x3:ABc8b8a"),
+        ("conv", "--wtag=Goiw8g g9ic9oc9iw3kw3", "weights=f32:9x1x3:Abc8a"),
+        ("conv", "--strides=:30x10x4x1: g2ic4oc6iw3kw3", "weights=f32:6x2x3:10,4,1"),
+        ("deconv", "--wtag=acbx g2ic4oc6iw3kw3", "weights=f32:4x3x3:abc"),
+        ("deconv", "--wtag=abx g1ic4oc6iw3kw3", "weights=f32:4x6x3:bac"),
+        ("conv", "--attr-scales=wei:per_oc g2ic4oc6iw3kw3", "weights_scale=f32:6x1x1"),
+        ("deconv", "--attr-scales=wei:per_oc ic4oc6iw3kw3", "weights_scale=f32:1x6x1"),
+        ("deconv", "--attr-scales=wei:per_oc g1ic4oc6iw3kw3", "weights_scale=f32:1x6x1"),
+        ("deconv", "--attr-scales=wei:per_oc g2ic4oc6iw3kw3", "weights_scale=f32:4x3x1"),
+    ],
+)
+def test_convolutions_sizes_and_weights(read, host, driver, text, words):
+    (case,) = read(text, driver)
+    assert {*words.split()} <= {*case.line.split()}
+    assert plan(problem := Problem.parse(case.line), host).ports.layouts["y"] == (
+        problem.arguments["out"].layout
+    )
+
+
+@pytest.mark.parametrize(
     ("driver", "text", "plain"),
     [
+        ("conv", "ic2oc3_ih7kh3sh2ph1dh1", "mb2_ic2ih7iw7_oc3oh3ow3_kh3kw3_sh2sw2_ph1pw1_dh1dw1"),
+        ("deconv", "ic2oc3_id4kd2", "ic2oc3_id4ih4iw4_od5oh5ow5_kd2kh2kw2"),
+        ("conv", "g1ic2oc3_sd1pd0dd0_ih4oh0kh2_sw1", "ic2oc3ih4kh2"),
+        ("conv", "--alg=WINO,convolution_auto --bia-dt=f16 ic2oc3iw4kw2", "ic2oc3iw4kw2 " * 2),
+        ("deconv", "--dir=FWD_D --bia-dt=f32 --attr-fpmath=tf32 ic2oc3iw4kw2", "ic2oc3iw4kw2"),
         ("bnorm", "--dir=BWD_W,BWD_WB,bwd_dw ic3", "--dir=BWD_DW ic3 ic3 ic3"),
         ("bnorm", "--dir=FWD_B --inplace=1 ic3n1st", "--inplace=true ic3"),
         ("bnorm", "--skip-impl=ref,jit --check-alg=alg_1 -v5 --mode=P --ctx-exe=2 ic3", "ic3"),
@@ -174,6 +240,15 @@ def test_other_spellings(read, driver, text, plain):
         ("lnorm", "--dir=BWD_D --dt=f32:s8 2x3", "integer type"),
         ("lnorm", "--inplace=true --dt=f32:bf16 2x3", "in place"),
         ("bnorm", "--dir=BWD_DW --attr-post-ops=relu ic3", "backward"),
+        ("conv", "--dir=BWD_D --dt=u8:s8:u8 ic1oc1iw3kw1", "backward pass with integers"),
+        ("deconv", "--dir=BWD_W --attr-post-ops=relu ic1oc1iw3kw1", "backward"),
+        ("conv", "ic1oc1_iw8ow2kw1sw2", "too small or too large"),
+        ("deconv", "ic1oc1_iw2ow5kw1sw2pw0", "too small or too large"),
+        ("conv", "--wtag=oihw g1ic1oc1ih3kh1", "another number of axes"),
+        ("conv", "--wtag=gOIw8i8o g2ic4oc6iw3kw3", "do not make one axis"),
+        ("deconv", "--wtag=abx g2ic4oc6iw3kw3", "do not make one axis"),
+        ("conv", "--attr-scales=src:per_dim_1:f32:2x1 ic4oc1iw3kw1", "groups in a convolution's"),
+        ("conv", "--attr-post-ops=dw:k3s1p1 ic1oc1ih3kh1", "dw post-op"),
     ],
 )
 def test_skips_have_reasons(read, driver, text, reason):
@@ -210,6 +285,17 @@ def test_skips_have_reasons(read, driver, text, reason):
         ("bnorm", "mb2ih3", "must be a problem such as"),
         ("matmul", "2x3", "must be a problem such as"),
         ("matmul", "--dt=s8:s8 2x3:3x4", "one type or three"),
+        ("conv", "ic3oc4", "must be a problem such as"),
+        ("conv", "ic3iw5kw3", "must be a problem such as"),
+        ("conv", "ic3oc4iw5kw3zw1", "must be a problem such as"),
+        ("conv", "ic3oc4ih5", "ih and kh must be given"),
+        ("conv", "ic3oc4id5kd1iw5kw1", "ih and kh must be given"),
+        ("conv", "ic3oc4iw5kw3sw0", "sw not be 0"),
+        ("conv", "g2ic3oc4iw5kw3", "must divide both"),
+        ("conv", "g0ic3oc4iw5kw3", "g is 0"),
+        ("conv", "ic3oc4iw2kw5", "make ow -2"),
+        ("conv", "--dir=BWD_DW ic3oc4iw5kw3", "--dir is 'BWD_DW'"),
+        ("deconv", "--alg=auto ic3oc4iw5kw3", "--alg is 'auto'"),
     ],
 )
 def test_mistakes_name_their_place(read, driver, text, message):
@@ -218,7 +304,8 @@ def test_mistakes_name_their_place(read, driver, text, message):
 
 
 @pytest.mark.parametrize(
-    ("driver", "least"), [("bnorm", 16), ("lnorm", 16), ("reorder", 16), ("matmul", 5)]
+    ("driver", "least"),
+    [("bnorm", 16), ("lnorm", 16), ("reorder", 16), ("matmul", 5), ("conv", 19), ("deconv", 20)],
 )
 @pytest.mark.parametrize("name", ["smoke", "ci"])
 @pytest.mark.slow

@@ -11,11 +11,14 @@ from tests.onednn.library import TYPES, Scope, call, engine, in_worker
 _SRC, _DST, _MEAN, _VARIANCE, _SCALE, _SHIFT, _WORKSPACE = 1, 17, 49, 50, 51, 52, 64
 _DIFF_SRC, _DIFF_DST, _DIFF_SCALE, _DIFF_SHIFT = 129, 145, 255, 256
 _WEIGHTS, _BIAS, _SCALES, _ZERO_POINTS = 33, 41, 4096, 8192
+_SRC_1, _DIFF_WEIGHTS, _DIFF_BIAS, _POST_OP = 2, 161, 169, 32768
 _TRAINING, _INFERENCE, _BACKWARD = 64, 96, 128
 _GLOBAL_STATISTICS, _USE_SCALE, _USE_SHIFT, _RELU, _RMS = 1, 2, 4, 8, 32
 _REDUCTION_MAX, _SOFTMAX_ACCURATE = 0x2FFF2, 0x30000  # the others follow these
 _NORMS = (f"norm_lp_{kind}" for kind in ("max", "sum", "power_p_max", "power_p_sum"))
 REDUCTIONS = ("max", "min", "sum", "mul", "mean", *_NORMS)
+_DIRECT = {"convolution": 0x1, "deconvolution": 0xA}
+_ELTWISE, _BINARY = {"relu": 0x20, "linear": 0x26}, {"add": 0x1FFF0, "mul": 0x1FFF1}
 
 _QUANTIZERS = {
     "src_scale": (_SCALES, _SRC),
@@ -48,19 +51,34 @@ class Memory(NamedTuple):
         return scope.tensor(self.shape, self.dtype, self.tag, self.data)
 
 
-def _attributes(scope, tensors, quantizers, sum_scale=None):
-    """A quantizer is a number, or an array of full rank whose shape gives its mask."""
+def _mask(values):
+    return sum(1 << axis for axis, extent in enumerate(np.shape(values)) if extent > 1)
+
+
+def _attributes(scope, tensors, quantizers, post_ops=()):
+    """A quantizer is a number, or an array of full rank whose shape gives its mask.
+
+    A post-op is its name, and then its numbers or its f32 array of full rank.
+    """
     attributes = scope.new("primitive_attr")
     for name, values in quantizers.items():
         kind, side = _QUANTIZERS[name]
-        mask = sum(1 << axis for axis, extent in enumerate(np.shape(values)) if extent > 1)
         setter, dtype = ("scales", "f32") if kind == _SCALES else ("zero_points", "s32")
-        call(f"primitive_attr_set_{setter}_mask", attributes, side, mask)
+        call(f"primitive_attr_set_{setter}_mask", attributes, side, _mask(values))
         tensors[kind | side] = scope.vector(values, dtype)
-    if sum_scale is not None:
-        post_ops = scope.new("post_ops")
-        call("post_ops_append_sum", post_ops, ct.c_float(sum_scale), 0, 0)
-        call("primitive_attr_set_post_ops", attributes, post_ops)
+    steps = scope.new("post_ops")
+    for number, (name, first, *rest) in enumerate(post_ops, start=1):
+        if name == "sum":
+            call("post_ops_append_sum", steps, ct.c_float(first), *rest or [0], 0)
+        elif name == "prelu":
+            tensors[number * _POST_OP | _WEIGHTS] = scope.vector(first)
+            call("post_ops_append_prelu", steps, _mask(first))
+        elif name in _BINARY:
+            tensors[number * _POST_OP | _SRC_1] = operand = Memory.of(first).tensor(scope)
+            call("post_ops_append_binary", steps, _BINARY[name], operand.descriptor)
+        else:
+            call("post_ops_append_eltwise", steps, _ELTWISE[name], *map(ct.c_float, (first, *rest)))
+    call("primitive_attr_set_post_ops", attributes, steps)
     return attributes
 
 
@@ -72,7 +90,8 @@ def reorder(x, tag=None, dtype=None, *, old=None, sum_scale=None, **quantizers):
         source = x.tensor(scope)
         result = scope.tensor(x.shape, dtype, tag, None if old is None else old.data)
         tensors = {_SRC: source, _DST: result}
-        attributes = _attributes(scope, tensors, quantizers, sum_scale)
+        post_ops = [] if sum_scale is None else [("sum", sum_scale)]
+        attributes = _attributes(scope, tensors, quantizers, post_ops)
         sides = source.descriptor, engine(), result.descriptor, engine()
         scope.run(scope.plan("reorder", *sides, attributes), tensors)
     return Memory(result.data, x.shape, dtype, tag)
@@ -116,6 +135,44 @@ def matmul(x, weights, bias, dtype, group=None, **quantizers):
             tensors[kind | _WEIGHTS] = stored.tensor(scope)
         scope.run(scope.plan("matmul", engine(), *descriptors, attributes), tensors)
     return Memory(tensors[_DST].data, shape, dtype)
+
+
+@in_worker
+def convolution(kind, x, weights, bias, old, windows, *, dy=None, post_ops=(), **quantizers):
+    """The results of "convolution" or "deconvolution", by our names for them. All are Memory.
+
+    `old` is what y holds beforehand. `windows` has oneDNN's strides, dilations, left paddings and
+    right paddings. With `dy`, the gradients follow. The weights have an axis of groups, and
+    `weights_scale` has a value for each filter.
+    """
+    scales = quantizers.pop("weights_scale", None)
+    lists = [(ct.c_int64 * 12)(*values) for values in windows]
+    with Scope() as scope:
+        given = {_SRC: x, _WEIGHTS: weights, _BIAS: bias, _DST: old}
+        tensors = {key: memory.tensor(scope) for key, memory in given.items()}
+
+        def run(way, first, keys, *rest):
+            descriptors = (tensors[key].descriptor for key in keys)
+            arguments = engine(), *first, _DIRECT[kind], *descriptors, *lists, *rest
+            scope.run(plan := scope.plan(f"{kind}_{way}", *arguments), tensors)
+            return plan
+
+        attributes = _attributes(scope, tensors, quantizers, post_ops)
+        if scales is not None:
+            call("primitive_attr_set_scales_mask", attributes, _WEIGHTS, 3)
+            tensors[_SCALES | _WEIGHTS] = scope.vector(scales)
+        forward = run("forward", [_INFERENCE if dy is None else _TRAINING], given, attributes)
+        results = {"y": old._replace(data=tensors.pop(_DST).data)}
+        if dy is None:
+            return results
+        tensors[_DIFF_DST] = dy.tensor(scope)
+        wanted = {"dx": (_DIFF_SRC, x), "dweights": (_DIFF_WEIGHTS, weights)}
+        for name, (key, like) in (wanted | {"dbias": (_DIFF_BIAS, bias)}).items():
+            tensors[key] = scope.tensor(like.shape, like.dtype, like.tag)
+            results[name] = like._replace(data=tensors[key].data)
+        run("backward_data", [], (_DIFF_SRC, _WEIGHTS, _DIFF_DST), forward, None)
+        run("backward_weights", [], (_SRC, _DIFF_WEIGHTS, _DIFF_BIAS, _DIFF_DST), forward, None)
+    return results
 
 
 @in_worker

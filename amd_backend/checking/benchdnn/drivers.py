@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from amd_backend.checking.benchdnn.attributes import ATTRIBUTES, Options, attributes
+from amd_backend.checking.benchdnn.convolution import convolution
 from amd_backend.checking.benchdnn.matmul import matmul
 from amd_backend.checking.benchdnn.tensors import array, choice, dimensions, fields, skip, tensor
 from amd_backend.checking.dice import Shape
@@ -106,8 +107,15 @@ def _parameters(flags: str, parameter: str, statistic: str) -> list[str]:
 
 _COMMON = dict.fromkeys(("strides", *ATTRIBUTES), "")
 _NORM = {"dir": "FWD_D", "dt": "f32", "tag": "abx", "flags": "", "inplace": "false", **_COMMON}
+_CONV = {
+    **dict.fromkeys(("stag", "wtag", "dtag"), "any"),
+    **{"dir": "FWD_B", "dt": "f32", "bia-dt": "undef", "alg": "direct", "mb": "0"},
+    **_COMMON,
+}
 DRIVERS: dict[str, tuple[Callable[[str, Options], str], Options]] = {
     "bnorm": (_bnorm, {**_NORM, "mb": "0"}),
+    "conv": (lambda text, options: convolution(_NAME.sub("", text), options, False), _CONV),
+    "deconv": (lambda text, options: convolution(_NAME.sub("", text), options, True), _CONV),
     "lnorm": (_lnorm, {**_NORM, "ss_dt": "f32", "stat_tag": "any"}),
     "matmul": (
         lambda descriptor, options: matmul(_NAME.sub("", descriptor), options),

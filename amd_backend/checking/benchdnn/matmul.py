@@ -10,7 +10,14 @@ from amd_backend.checking.benchdnn.attributes import (
     other_attributes,
     quantities,
 )
-from amd_backend.checking.benchdnn.tensors import array, dimensions, fields, skip, tensor
+from amd_backend.checking.benchdnn.tensors import (
+    array,
+    dimensions,
+    fields,
+    skip,
+    tensor,
+    types_and_strides,
+)
 from amd_backend.checking.dice import Shape
 
 _SIDES = ("src", "wei", "dst")
@@ -24,11 +31,9 @@ def matmul(descriptor: str, options: Options) -> str:
     x, weights = given[:2]
     batches = (b if a == 1 else a for a, b in zip(x[:-2], weights[:-2], strict=True))
     shapes = dict(zip(_SIDES, (x, weights, (*batches, x[-2], weights[-1])), strict=True))
-    types, strides = options["dt"].split(":"), fields(options["strides"].split(":"), 3)
-    if len(types) not in (1, 3):
-        raise ValueError(f"--dt is {options['dt']!r}; it must be one type or three")
+    types, strides = types_and_strides(options["dt"], options["strides"])
     arrays = [
-        tensor((types * 3)[n], shapes[side], options[f"{side[0]}tag"], [*strides, "", ""][n])
+        tensor(types[n], shapes[side], options[f"{side[0]}tag"], strides[n])
         for n, side in enumerate(_SIDES)
     ]
     words = [skip("sparse operands")] if options["encoding"].strip(":") else []

@@ -49,6 +49,14 @@ def element(dtype: str) -> str:
     return dtype
 
 
+def types_and_strides(dt: str, strides: str) -> tuple[list[str], list[str]]:
+    """Of src, wei and dst, from the options of those names."""
+    types, steps = dt.split(":"), fields(strides.split(":"), 3)
+    if len(types) not in (1, 3):
+        raise ValueError(f"--dt is {dt!r}; it must be one type or three")
+    return (types * 3)[:3], [*steps, "", ""][:3]
+
+
 def array(dtype: str, shape: Shape, memory: str = "") -> str:
     return f"{element(dtype)}:{'x'.join(map(str, shape))}{':' if memory else ''}{memory}"
 
@@ -59,16 +67,16 @@ def tensor(dtype: str, shape: Shape, tag: str, strides: str = "") -> str:
             raise ValueError(f"{strides!r} must be {len(shape)} strides")
         return array(dtype, shape, ",".join(map(str, steps)))
     try:
-        memory = str(_format("x" if tag in ("any", "undef") else _word(tag), len(shape)))
+        memory = str(format_of("x" if tag in ("any", "undef") else _word(tag), len(shape)))
     except WrongRankError:
         memory = skip("invalid in benchdnn: a tag for another number of axes")
     return array(dtype, shape, memory)
 
 
-def _format(tag: str, rank: int) -> Format:
+def format_of(tag: str, rank: int) -> Format:
     """A tag with x or y suits any rank: it loses the axes that the problem does not have."""
     if tag.endswith("y"):  # as x, but with the last two axes swapped
-        order, blocks = _format(f"{tag[:-1]}x", rank)
+        order, blocks = format_of(f"{tag[:-1]}x", rank)
         return Format((*order[:-2], *reversed(order[-2:])), blocks)
     if "x" not in tag:
         return parse_tag(tag, rank)
