@@ -47,9 +47,9 @@ KERNEL convolve_directly(const Args a) {
   NO_UNROLL for (Index tile = blockIdx.x; tile * THREADS < a.items; tile += gridDim.x) {
     Index rest = tile * THREADS + Index(threadIdx.x);
     if (rest >= a.items) return;
-    Index filter = ACROSS ? take_digit(rest, a.packs) * VEC : 0;
+    Index filter = PACKS_FIRST ? take_digit(rest, a.packs) * VEC : 0;
     const Span span(a.axes, a.spans, rest);
-    if constexpr (!ACROSS) filter = take_digit(rest, a.packs);
+    if constexpr (!PACKS_FIRST) filter = take_digit(rest, a.packs) * VEC;
     const Index image = rest;
 
     Vec<Values, SPAN> sums = {};

@@ -34,9 +34,9 @@ struct Column {
   // One past the end stands for the last, whose sums are not stored.
   DEVICE Column(const Args& a, Index number) {
     number = math::smaller(number, a.columns - 1);
-    const Index low = take_digit(number, ACROSS ? a.packs : a.patches);
-    filter = (ACROSS ? low : number) * VEC;
-    far = ACROSS ? number : low;
+    const Index low = take_digit(number, PACKS_FIRST ? a.packs : a.patches);
+    filter = (PACKS_FIRST ? low : number) * VEC;
+    far = PACKS_FIRST ? number : low;
     sliding = take_digit(far, a.rounds) * TAPS;
     near = take_digit(far, a.bands) * ROWS;
     channel = take_digit(far, a.channels);
@@ -46,7 +46,7 @@ struct Column {
 using Patch = Vec<Vec<Values, TAPS>, ROWS>;
 
 DEVICE void add_span(Patch& sums, const Args& a, const Column& column, Index number) {
-  const Span span(a.axes, a.spans, number);
+  Span span(a.axes, a.spans, number);
   const Index image = number, filters = a.packs.value * VEC;
   const Index plane = (image * a.channels.value + column.channel) * filters + column.filter;
   const auto planes = Planes<Gradient>::of(a.dy, image * filters + column.filter);
@@ -55,6 +55,7 @@ DEVICE void add_span(Patch& sums, const Args& a, const Column& column, Index num
   UNROLLED for (int r = 0; r < ROWS; ++r) {
     rows[r].load(a.source, span, span.start(plane, column.sliding, column.near + r, column.far));
   }
+  settle(span.first_result);  // or AMD keeps each `has` in scalar registers meanwhile
   issue_loads();
   const auto dy = vec_of<SPAN>([&](int e) { return widen(loaded[e]); });
   UNROLLED for (int r = 0; r < ROWS; ++r) {

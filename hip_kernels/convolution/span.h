@@ -1,9 +1,10 @@
 // Span: the results that one thread of a direct kernel works on, and the sources under them.
 //
 // They are SPAN positions along the axis SLIDES, in a pack of VEC planes. A plane is a channel of
-// an image. Packs lie ACROSS the planes if those are side by side in memory, and else are of one.
-// The positions are adjacent, so that their windows share their loads, unless the span is
-// INTERLEAVED with its neighbours', so that those load adjacent sources.
+// an image. Packs lie ACROSS the planes if those are side by side in the source or the result, and
+// else are of one. If they are so in both, neighbouring threads take the PACKS_FIRST, and else
+// neighbouring pixels. The positions are adjacent, so that their windows share their loads, unless
+// the span is INTERLEAVED with its neighbours', so that those load adjacent sources.
 #pragma once
 #include "convolution/geometry.h"
 #include "convolution/quantized.h"

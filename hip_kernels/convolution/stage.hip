@@ -2,12 +2,17 @@
 //
 //   y[pixel][group][c] = c < channels ? source[pixel][group * channels + c] : filler
 //
+// If it FOLDS, a pixel of y is a window along a row of the source, with its taps' channels in turn.
+//
 // A block takes TILE_PIXELS pixels by TILE_PACKS packs through shared memory. Neighbouring threads
 // read neighbouring pixels if those are ADJACENT in the source. Reads and writes the box once.
 #include "convolution/quantized.h"
 
 struct Box {
-  Index first;  // the source's pixel
+  Index first;   // the source's pixel at the start of the first row
+  Index origin;  // in a row
+  Index stride;
+  Index dilation;
   Divisor width;
   Divisor height;
   Divisor depth;
@@ -15,9 +20,10 @@ struct Box {
   Index plane_pitch;
   Index image_pitch;
 
-  DEVICE Index pixel(Index i) const {
+  // The source's pixel at the start of the row, and the place in it.
+  DEVICE At locate(Index i) const {
     const Index w = take_digit(i, width), h = take_digit(i, height), d = take_digit(i, depth);
-    return first + w + h * row_pitch + d * plane_pitch + i * image_pitch;
+    return {first + h * row_pitch + d * plane_pitch + i * image_pitch, origin + w * stride};
   }
 };
 
@@ -28,6 +34,7 @@ struct Args {
   Box box;
   Index pixels;
   Index channels;  // of a group
+  Divisor tap_channels;
   Divisor group_packs;
   Index packs;
   Divisor pack_tiles;
@@ -40,15 +47,24 @@ constexpr int UNROLL = TILE_PIXELS * TILE_PACKS / THREADS;
 // A pack of channels of one pixel, as it was loaded.
 struct Channels {
   Vec<At, VEC> at;
-  Index count;
+  u32 missing;
   Vec<Pack<Source::Element, 1>, VEC> items;
 
   DEVICE void load(const Args& a, Index pixel, Index group) {
-    const Index from = a.box.pixel(pixel), first = take_digit(group, a.group_packs) * VEC;
-    count = a.channels - first;
+    const At row = a.box.locate(pixel);
+    const Index first = take_digit(group, a.group_packs) * VEC;
+    missing = 0;
     UNROLLED for (int i = 0; i < VEC; ++i) {
-      at[i] = {from, group * a.channels + first + (FILLS && i >= count ? 0 : i)};
+      Index tap = first + i, place = row.inner, channel = group * a.channels + first + i;
+      bool inside = !FILLS || first + i < a.channels;
+      if constexpr (FOLDS) {
+        channel = take_digit(tap, a.tap_channels);
+        place += (inside ? tap : 0) * a.box.dilation;
+        inside &= place >= 0 && place < a.box.row_pitch;
+      }
+      at[i] = {row.outer + (inside || !FOLDS ? place : 0), inside ? channel : 0};
       items[i] = a.source.values.load<1>(at[i]);
+      missing |= u32(!inside) << i;
     }
   }
 
@@ -59,7 +75,7 @@ struct Channels {
                                              : convert<Element>(a.source.real<1>(items[i], at[i])[0]);
       using Bits = Unsigned<sizeof(Element)>;
       return bit_cast<Element>(
-          math::pick(FILLS && i >= count, bit_cast<Bits>(filler), bit_cast<Bits>(value)));
+          math::pick(missing >> i & 1, bit_cast<Bits>(filler), bit_cast<Bits>(value)));
     }));
   }
 };

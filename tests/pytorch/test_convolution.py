@@ -62,7 +62,7 @@ def test_on_nvidia_it_depends_on_cudnn(place):
     if torch.version.hip:
         pytest.skip("on ROCm every call is served")
     dense, depthwise = (nn.Conv2d(64, 64, 7, groups=groups).cuda() for groups in (1, 64))
-    x = torch.randn(32, 64, 64, 64, device="cuda")
+    x = torch.randn(64, 64, 64, 64, device="cuda")
     with abt.enable():
         dense(x), depthwise(x)
         assert served() == {"convolution": 1}

@@ -77,11 +77,11 @@ def _draw_slides(
 def _draw(transposed: bool, backward: bool, dice: Dice, shape: Shape) -> list[str]:
     """The channels come out of the longest axis."""
     shape, axis, axes = image(dice, shape)
-    channels = dice.pick((1, 1, 1, 2, 3, 8, 8, 16, 20, 32, 72))
+    channels = dice.pick((1, 1, 1, 2, 3, 3, 8, 8, 16, 20, 32, 72))
     filters = dice.pick(
-        (1, 1, 1, 2, 3, 8, 8, 16, 24, 72, 136) if channels > 1 else (1, 1, 1, 2, 16)
+        (1, 1, 1, 2, 3, 8, 8, 16, 24, 72, 136) if channels > 1 else (1, 1, 1, 2, 40)
     )
-    groups = dice.pick((1, 1, 2, 3) if channels * filters > 64 else (1, 3, 8, 12, 16))
+    groups = dice.pick((1, 1, 2, 3) if channels * filters > 32 else (1, 3, 8, 12, 16))
     wanted, longest = groups * channels * bool(shape[axis]), max((0, *axes), key=shape.__getitem__)
     shorter = -(-shape[longest] * shape[axis] // max(wanted, groups * filters // 4, 1))
     shape = resized(shape, [longest, axis], [min(max(shorter, 1), shape[longest]), wanted])
@@ -119,9 +119,10 @@ def _draw(transposed: bool, backward: bool, dice: Dice, shape: Shape) -> list[st
 # Each runs forward and backward.
 _SAMPLES = (
     "x=bf16:2x16x9x7:nhwc weights=bf16:24x16x3x3:nhwc padding=1",
-    "x=f16:2x6x11x9 weights=f16:10x3x3x2 bias=f16:10 groups=2 stride=2,3 "
+    "x=f16:2x10x11x9 weights=f16:14x5x3x2 bias=f16:14 groups=2 stride=2,3 "
     "padding=(2,0),1 dilation=2,1",
     "x=bf16:2x16x9x6:nhwc weights=bf16:16x1x3x3 bias=f32:16 groups=16 stride=2 padding=1",
+    "x=f16:2x3x12x13 weights=f16:16x3x2x5 stride=2 padding=0,3",
     "x=f32:2x3x45 weights=f32:6x1x11 groups=3 padding=same",
 )
 _FORWARD_SAMPLES = (

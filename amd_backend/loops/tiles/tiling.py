@@ -39,7 +39,7 @@ def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
     """For a tile of this size, or less if that is more than a block has registers for."""
     tuning, feeds = TileTuning.of(arithmetic.target), arithmetic.feeds
     roomy = arithmetic.step == MMA_SYNC and all(feed.in_packs for feed in feeds)
-    registers = tuning.lane_registers * (2 if roomy else 1)
+    registers = tuning.lane_registers * (2 if roomy and tuning.doubles_sums else 1)
     wave_sums = arithmetic.target.wave_size * registers // _registers_for_a_sum(arithmetic)
     while rows * columns > _MAX_WAVES * wave_sums:
         rows, columns = (rows // 2, columns) if rows >= columns else (rows, columns // 2)
@@ -65,7 +65,6 @@ def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
         "DEPTH": depth,
         "STAGES": stages,
         "ASYNC_COPIES": any(copied),
-        # With the registers that no loader needs, a wave reads a step's operands a step early.
         "READS_AHEAD": roomy and all(copied) and bool(tuning.reads_ahead),
     }
     shared_bytes = max(stages * (rows + columns) * line_bytes, slices)

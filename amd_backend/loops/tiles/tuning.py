@@ -15,13 +15,15 @@ class TileTuning(Settings):
     unit_small_tiles: int = 4
     # Registers for a lane's sums. NVIDIA's operands are smaller, and leave room for twice as many.
     lane_registers: int = 64
+    doubles_sums: int = 1
+    # With the registers that no loader needs, a wave reads a step's operands a step early.
+    reads_ahead: int = 1
     # Of each line in one buffer: a whole cache line, where the shared memory allows.
     line_bytes: int = 128
     # Buffers for copies that do not wait. Two are enough when registers hold the next one.
     stages: int = 3
     # Blocks that share a compute unit, so one's barriers and stores hide behind another's work.
     resident_tiles: int = 2
-    reads_ahead: int = 1
     # Rows of tiles that are under way together.
     band: int = 8
     # A part of k is at least this long, or its partial results would cost more than they save.

@@ -48,25 +48,36 @@ class _Spans(NamedTuple):
     length: int
     taps: int
     """At a time."""
+    is_long: bool
+    """Whether its windows share so much that a thread's positions should be adjacent."""
 
     @staticmethod
     def of(filtering: Filtering, most_pack: int, length_across: int, target: Target) -> "_Spans":
-        tuning, result = DirectTuning.of(target), filtering.result
+        tuning, (source, _, result, *_) = DirectTuning.of(target), filtering
         pack, length = 1, tuning.span
-        if result.is_channels_last:
+        if source.is_channels_last or result.is_channels_last:
             run = filtering.filters if filtering.filters > 1 else filtering.groups
-            pack = min(pack_for(filtering.source.layout.element, run), most_pack)
+            # A source that is channels-first takes a register for each value.
+            most = most_pack if source.is_channels_last else min(most_pack, tuning.gradient_pack)
+            pack = min(pack_for(source.layout.element, run), most)
             products = filtering.channels * math.prod(sweep.taps for sweep in filtering.sweeps)
             length = length_across if pack > 2 and products <= tuning.max_light_products else length
         taps = filtering.sweeps[_sliding_axis(filtering)].taps
-        spans = _Spans(filtering, pack, length, ceil_div(taps, ceil_div(taps, tuning.direct_taps)))
+        rounds = ceil_div(taps, tuning.direct_taps * (2 if pack == 1 else 1))
+        spans = _Spans(filtering, pack, length, ceil_div(taps, rounds), taps > tuning.direct_taps)
         while spans.source_registers > tuning.source_registers and spans.length > 1:
             spans = spans._replace(length=spans.length // 2)
         return spans
 
     @property
     def across(self) -> bool:
-        return self.filtering.result.is_channels_last
+        return self.filtering.source.is_channels_last or self.filtering.result.is_channels_last
+
+    @property
+    def packs_first(self) -> bool:
+        """Whether neighbouring threads take neighbouring packs, and not neighbouring pixels."""
+        source, _, result, *_ = self.filtering
+        return result.is_channels_last and (source.is_channels_last or source.channels.extent == 1)
 
     @property
     def sweep(self) -> Sweep:
@@ -74,12 +85,16 @@ class _Spans(NamedTuple):
 
     @property
     def is_interleaved(self) -> bool:
-        return not self.across and _sliding_axis(self.filtering) == 0
+        along_rows = not self.packs_first and _sliding_axis(self.filtering) == 0
+        return along_rows and not (self.is_long and self._overlaps)
+
+    @property
+    def _overlaps(self) -> bool:
+        return abs(self.sweep.step) == 1 and self.sweep.source_stride < self.taps
 
     @property
     def shares_loads(self) -> bool:
-        overlap = abs(self.sweep.step) == 1 and self.sweep.source_stride < self.taps
-        return overlap and not self.is_interleaved
+        return self._overlaps and not self.is_interleaved
 
     @property
     def source_registers(self) -> int:
@@ -91,6 +106,7 @@ class _Spans(NamedTuple):
     def constants(self) -> dict[str, int]:
         return self.filtering.constants | {
             "ACROSS": self.across,
+            "PACKS_FIRST": self.packs_first,
             "VEC": self.pack,
             "SLIDES": _sliding_axis(self.filtering),
             "SPAN": self.length,
@@ -172,7 +188,7 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
 
     arguments, plane_spans = spans.arguments()
     columns, all_spans = arguments["packs"].value * patches, plane_spans * dy.images.extent
-    lanes = tuning.gradient_lanes if spans.across else 1
+    lanes = tuning.gradient_lanes if spans.packs_first else 1
     column_tiles, at_once = ceil_div(columns, lanes), tuning.gradient_threads // lanes
     matrix = gradient_matrix(filtering)
     sums = PartialSums(filtering.compute_type, matrix, plain_output(filtering.weights), target)

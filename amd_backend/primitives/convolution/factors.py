@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from amd_backend.core import formula
 from amd_backend.core.axes import NOWHERE, Axis, IndexMap, merge
-from amd_backend.core.dtypes import S8, DType, integer_range, is_integer
+from amd_backend.core.dtypes import S8, DType
 from amd_backend.core.layout import Digit
-from amd_backend.core.operands import Instance, Matrix, Operand, Place, View
+from amd_backend.core.operands import Instance, Matrix, Place, View
 from amd_backend.core.plan import Kernels
 from amd_backend.loops.tiles.arithmetic import Arithmetic, Feed, quad_of
-from amd_backend.loops.tiles.product import Factor, is_whole
+from amd_backend.loops.tiles.product import Factor
 from amd_backend.loops.tiles.results import dense
-from amd_backend.primitives.convolution.geometry import NO_AXIS, Box, Filtering, Image
+from amd_backend.primitives.convolution.geometry import NO_AXIS, Box, Image
 from amd_backend.primitives.convolution.staging import Copy, first_pixel, volume
 
 _ANY = (Axis(2, NO_AXIS),)
@@ -47,9 +47,11 @@ class Side(NamedTuple):
     @property
     def in_packs(self) -> bool:
         """Whether it is dense and channels-last, with a group's channels in whole packs."""
+        if self.copy or self.image.folded:
+            return bool(self.copy)
         digits, terms = self._flat.view_of(self.image.factor.values).inner
-        dense = len(digits) == 1 and digits[0].stride == 1 and not terms
-        return bool(self.copy) or (dense and self.channels % self.pack == 0)
+        is_dense = len(digits) == 1 and digits[0].stride == 1 and not terms
+        return is_dense and self.channels % self.pack == 0
 
     def copied(self, fills_with_zero_point: bool = False) -> "Side":
         """Through a copy, unless the tile loop can take it as it is."""
@@ -76,9 +78,8 @@ class Side(NamedTuple):
         image, channels = self.image, self.groups * self.channels
         if self.copy:
             place = self.copy.place(space, box, offset)
-            return dense(self.copy.element, place, volume(box), channels, self.pack), [
-                self.copy.step(box, place, arithmetic.compute_type, arithmetic.target)
-            ]
+            step = self.copy.step(box, place, arithmetic.compute_type, arithmetic.target)
+            return dense(self.copy.element, place, volume(box), channels, self.pack), [step]
         values = image.factor.values
         if not self.in_packs:
             return Matrix((), self._flat.inner[1:], [image.channels]).view_of(values), []
@@ -93,12 +94,11 @@ class Side(NamedTuple):
         self, feed: Feed, fetched: View, lines: int, of_lines: Sequence[Axis] = _ANY
     ) -> Instance:
         """With one index for its values. Its sums' scales and zero points lie along `of_lines`."""
-        values = self._flat.view_of(self._factor.values)
         if self.in_packs:
-            size = math.prod(
-                digit.extent for digit in (*fetched.outer.digits, *fetched.inner.digits)
-            )
+            size = math.prod(d.extent for d in (*fetched.outer.digits, *fetched.inner.digits))
             values = replace(fetched, outer=NOWHERE, inner=IndexMap((Digit(size, 1),)))
+        else:
+            values = self._flat.view_of(self._factor.values)
         matrix = self._flat if self._is_still_early else Matrix((), of_lines, _ANY)
         return feed.factor(values, *(formula.located(q, matrix) for q in self._factor[1:]), lines)
 
@@ -111,28 +111,3 @@ class Side(NamedTuple):
         """Without what its copy has applied."""
         factor = self.image.factor
         return Factor(factor.values) if self.early and self.copy else factor
-
-
-def is_source_early(filtering: Filtering) -> bool:
-    """Padding is the zero point, so that must be one number that the source's type holds."""
-    values, *quantities = filtering.source.factor
-    zero_point = quantities[1]
-    if any(isinstance(each, Operand) and each.addressing for each in quantities):
-        return True
-    if zero_point is None or not (is_integer(values.element) and is_whole(zero_point)):
-        return zero_point is not None
-    low, high = integer_range(values.element)
-    if isinstance(zero_point, Operand):
-        least, most = integer_range(zero_point.element)
-        return least < low or most > high
-    return not low <= zero_point.fields[0] <= high
-
-
-def are_weights_early(filtering: Filtering) -> bool:
-    weights = filtering.weights
-    values, scale, zero_point = weights.factor
-    depth = (filtering.grouped(weights.channel)[0], *weights.pixels)
-    arrays = [each for each in (scale, zero_point) if isinstance(each, Operand)]
-    varies = any(a.extent > 1 and a.logical in q.addressing for a in depth for q in arrays)
-    integers = is_integer(values.element) and is_integer(filtering.source.layout.element)
-    return varies or (integers and not is_whole(zero_point))

@@ -124,6 +124,11 @@ class Image(NamedTuple):
     factor: Factor
     batch: int
     channel: int
+    folded: Sweep | None = None
+    """If given, a pixel is a whole window along the fastest axis, with its taps' channels in turn.
+
+    Only a copy can be laid out so.
+    """
 
     @staticmethod
     def of(port: str, layout: Layout, channel: int, *quantities: Any) -> "Image":
@@ -137,7 +142,8 @@ class Image(NamedTuple):
 
     @property
     def channels(self) -> Axis:
-        return Axis(self.layout.shape[self.channel], self.channel)
+        taps = self.folded.size if self.folded else 1
+        return Axis(self.layout.shape[self.channel] * taps, self.channel)
 
     @property
     def images(self) -> Axis:
@@ -147,7 +153,8 @@ class Image(NamedTuple):
     def pixels(self) -> list[Axis]:
         """The spatial axes, fastest first."""
         axes = reversed(list(enumerate(self.layout.shape)))
-        return [Axis(n, axis) for axis, n in axes if axis not in (self.batch, self.channel)]
+        first, *rest = (Axis(n, axis) for axis, n in axes if axis not in (self.batch, self.channel))
+        return [first._replace(extent=self.folded.results) if self.folded else first, *rest]
 
     @property
     def whole(self) -> Box:
@@ -179,6 +186,15 @@ class Filtering(NamedTuple):
     def transpose(self) -> "Filtering":
         sweeps = [sweep.transpose for sweep in self.sweeps]
         return Filtering(self.result, self.weights.transpose, self.source, sweeps, *self[4:])
+
+    @property
+    def folded(self) -> "Filtering":
+        """The same sums, with the taps along the fastest axis as more channels of one group."""
+        first, *rest = self.sweeps
+        source = self.source._replace(folded=first)
+        weights = self.weights._replace(folded=Sweep(first.size, 1, first.size))
+        sweeps = [Sweep(first.results, first.results), *rest]
+        return self._replace(source=source, weights=weights, sweeps=sweeps)
 
     @property
     def channels(self) -> int:

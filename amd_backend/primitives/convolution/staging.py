@@ -51,8 +51,9 @@ class Copy(NamedTuple):
         return temporary(name, offset + self.nbytes(volume(box)))._replace(offset=offset)
 
     def step(self, box: Box, place: Place, compute_type: DType, target: Target) -> Kernels:
-        tuning, image = ConvolutionTuning.of(target), self.image
-        channels, pixels = image.channels.extent // self.groups, volume(box)
+        tuning, image = ConvolutionTuning.of(target), self.image._replace(folded=None)
+        channels, pixels = self.image.channels.extent // self.groups, volume(box)
+        row = self.image.folded or Sweep(image.pixels[0].extent, image.pixels[0].extent)
         packs = self.groups * self.channels // self.pack
         tile_packs = min(tuning.copy_packs, next_power_of_two(packs))
         tile_pixels = tuning.copy_threads * tuning.copy_unroll // tile_packs
@@ -65,9 +66,10 @@ class Copy(NamedTuple):
             "source": (image if self.dequantizes else plain).quantized(matrix),
             "filler": formula.located(self.filler, Matrix((), (), ())),
             "y": dense(self.element, place, pixels, packs * self.pack, self.pack),
-            "box": _box_fields(image, box),
+            "box": _box_fields(image, box, row),
             "pixels": pixels,
             "channels": channels,
+            "tap_channels": Divisor(image.channels.extent),
             "group_packs": Divisor(self.channels // self.pack),
             "packs": packs,
             "pack_tiles": Divisor(ceil_div(packs, tile_packs)),
@@ -78,10 +80,11 @@ class Copy(NamedTuple):
             "TILE_PIXELS": tile_pixels,
             "TILE_PACKS": tile_packs,
             "ADJACENT": abs(stride_along(image.channels, image.factor.values.addressing)) != 1,
+            "FOLDS": bool(self.image.folded),
             "FILLS": channels != self.channels,
         }
         rest = compute_type, constants, arguments, [Launch("stage_box", tiles)]
-        return Kernels(FILE, tuning.copy_threads, *rest)
+        return Kernels(FILE, tuning.copy_threads, *rest, row.reach(row.results) + row.before)
 
 
 def volume(box: Box) -> int:
@@ -136,12 +139,15 @@ def first_pixel(image: Image, starts: Sequence[int]) -> int:
     return sum(start * math.prod(extents[:n]) for n, start in enumerate(starts))
 
 
-def _box_fields(image: Image, box: Box) -> dict[str, object]:
+def _box_fields(image: Image, box: Box, row: Sweep) -> dict[str, object]:
     missing = [1] * (len(AXIS_NAMES) + 1 - len(box))
     lengths = [*map(len, box[:-1]), *missing]
     width, height, depth = [*map(len, image.whole[:-1]), *missing]
     return {
-        "first": first_pixel(image, [each.start for each in box]),
+        "first": first_pixel(image, [0, *(each.start for each in box[1:])]),
+        "origin": box[0].start * row.stride - row.before,
+        "stride": row.stride,
+        "dilation": row.dilation,
         **dict(zip(AXIS_NAMES, map(Divisor, lengths), strict=True)),
         "row_pitch": width,
         "plane_pitch": width * height,

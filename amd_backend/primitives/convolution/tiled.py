@@ -1,12 +1,11 @@
 """Convolution on the tile loop. Only the channels choose a kernel, and never a batch or a size."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from amd_backend.core.axes import ceil_div, count
-from amd_backend.core.dtypes import F64, DType, is_integer
 from amd_backend.core.operands import Divisor, pack_for
 from amd_backend.core.plan import Kernels, Launch, Plan
 from amd_backend.core.tuning import tuned
@@ -14,15 +13,14 @@ from amd_backend.devices import Target
 from amd_backend.loops.tiles.arithmetic import (
     MIN_LINE_BYTES,
     Arithmetic,
-    dequantized_type,
     exact_group,
 )
-from amd_backend.loops.tiles.steps import input_type
 from amd_backend.loops.tiles.tiling import MIN_WAVES, Tiling, tiling
 from amd_backend.loops.tiles.tuning import TileTuning
 from amd_backend.primitives.convolution import staging
-from amd_backend.primitives.convolution.factors import Side, are_weights_early, is_source_early
-from amd_backend.primitives.convolution.geometry import BatchMatrix, Box, Filtering, Image
+from amd_backend.primitives.convolution.arrangement import for_convolving, for_correlating
+from amd_backend.primitives.convolution.factors import Side
+from amd_backend.primitives.convolution.geometry import BatchMatrix, Box, Filtering
 from amd_backend.primitives.convolution.partial import (
     Output,
     PartialSums,
@@ -36,7 +34,7 @@ _STEP_LINES = 16
 
 
 def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
-    source, weights, boxes = _source_and_weights(filtering, target)
+    filtering, source, weights, boxes = for_convolving(filtering, target)
     result, sweeps, groups = filtering.result, filtering.sweeps, filtering.groups
     last, filters = result.is_channels_last, filtering.filters
 
@@ -48,8 +46,7 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     depth = source.channels * math.prod(sweep.taps for sweep in sweeps)
     rest = source.input, in_order(*feeds), exact_group(source.input, 0, depth)
     arithmetic = Arithmetic(target, filtering.compute_type, *rest)
-    narrow = _tile_lines(filters, target)
-    tile = _tiling(arithmetic, source, *in_order(_other_side(narrow, target), narrow))
+    tile = _convolving_tile(arithmetic, source, filters, depth, last)
     tile_positions, tile_filters = in_order(tile.rows, tile.columns)
     filter_tiles = ceil_div(filters, tile_filters)
     repeats = filter_tiles * groups * math.prod(sweep.phases for sweep in sweeps)
@@ -94,7 +91,7 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
     """The gradient of the weights, from the source and the gradient that is the `result`."""
     matrix = gradient_matrix(filtering, pack_for(filtering.compute_type, filtering.channels))
     sums = PartialSums(filtering.compute_type, matrix, plain_output(filtering.weights), target)
-    source, dy, boxes = _source_and_gradient(filtering, sums.most_parts > 0, target)
+    filtering, source, dy, boxes = for_correlating(filtering, sums.most_parts > 0, target)
 
     feeds = dy.feed(across=True), source.feed(across=True, padded=filtering.is_padded)
     arithmetic = Arithmetic(target, filtering.compute_type, source.input, feeds, 0)
@@ -147,12 +144,8 @@ class _Kernel(NamedTuple):
         return (*self.source.image.whole[:-1], box[-1])
 
     def step(self, box: Box, arguments: Mapping[str, Any], tap_pitch: int = 1) -> Kernels:
-        filtering, source, tile, target = (
-            self.filtering,
-            self.source,
-            self.tile,
-            self.arithmetic.target,
-        )
+        filtering, source, tile = self.filtering, self.source, self.tile
+        target = self.arithmetic.target
         channels, sources = source.groups * source.channels, self.sources(box)
         unfolding = {
             "axes": filtering.axes(box, sources, channels, tap_pitch),
@@ -171,46 +164,6 @@ class _Kernel(NamedTuple):
             {**arguments, "unfolding": unfolding},
         )
         return replace(step, largest_derived=filtering.largest_derived(sources, channels))
-
-
-def _source_and_weights(filtering: Filtering, target: Target) -> tuple[Side, Side, list[Box]]:
-    """Through copies where that helps. If those do not fit, both are gathered where they lie."""
-    tuning, images = ConvolutionTuning.of(target), (filtering.source, filtering.weights)
-    early = is_source_early(filtering), are_weights_early(filtering)
-    element = _input_type(filtering, images, target)
-    element = dequantized_type(filtering.compute_type) if any(early) else element
-    source = Side(filtering.source, filtering.groups, element, early[0])
-    weights = Side(
-        filtering.weights, filtering.groups if filtering.weights.batch else 1, element, early[1]
-    )
-
-    copied = source.copied(fills_with_zero_point=True), weights.copied()
-    whole = filtering.weights.whole
-    boxes = staging.boxes(filtering, copied[0].copy, None, tuning.image_scratch_bytes)
-    room = filtering.weights.layout.nbytes + tuning.weights_scratch_bytes
-    if boxes and not (copied[1].copy and copied[1].copy.nbytes(volume(whole)) > room):
-        return *copied, boxes
-    return source, weights, [filtering.positions]
-
-
-def _source_and_gradient(
-    filtering: Filtering, may_add: bool, target: Target
-) -> tuple[Side, Side, list[Box]]:
-    """The same. Several boxes need room for the sums that they `may_add` to."""
-    images, tuning = (filtering.source, filtering.result), ConvolutionTuning.of(target)
-    element = _input_type(filtering, images, target)
-    source, dy = (Side(image, filtering.groups, element) for image in images)
-    copied = source.copied(), dy.copied()
-    boxes = staging.boxes(filtering, copied[0].copy, copied[1].copy, tuning.image_scratch_bytes)
-    if boxes and (len(boxes) == 1 or may_add):
-        return *copied, boxes
-    return source, dy, [filtering.positions]
-
-
-def _input_type(filtering: Filtering, images: Iterable[Image], target: Target) -> DType:
-    """A gradient is summed in f64 if the forward pass was, even where neither factor is."""
-    element = input_type((image.layout.element for image in images), target)
-    return F64 if filtering.compute_type == F64 and not is_integer(element) else element
 
 
 def _tile_lines(lines: int, target: Target) -> int:
@@ -238,8 +191,24 @@ def _rereads(source: Side, target: Target) -> bool:
     return source.channels * source.input.itemsize % TileTuning.of(target).line_bytes > 0
 
 
-def _tiling(arithmetic: Arithmetic, source: Side, rows: int, columns: int) -> Tiling:
+def _tiling(
+    arithmetic: Arithmetic, source: Side, rows: int, columns: int, **settings: int
+) -> Tiling:
     """That cache is what shared memory leaves over, so for it the buffers' lines are short."""
     if _rereads(source, arithmetic.target):
-        arithmetic = arithmetic._replace(target=tuned(arithmetic.target, line_bytes=MIN_LINE_BYTES))
-    return tiling(arithmetic, rows, columns)
+        settings["line_bytes"] = MIN_LINE_BYTES
+    return tiling(arithmetic._replace(target=tuned(arithmetic.target, **settings)), rows, columns)
+
+
+def _convolving_tile(
+    arithmetic: Arithmetic, source: Side, filters: int, depth: int, last: bool
+) -> Tiling:
+    tuning, narrow = TileTuning.of(arithmetic.target), _tile_lines(filters, arithmetic.target)
+    other, settings = _other_side(narrow, arithmetic.target), {}
+    if depth * arithmetic.input.itemsize <= tuning.line_bytes:
+        # One buffer has all of k, so only more waves can hide the wait for it.
+        settings = {"stages": 2, "reads_ahead": 0, "doubles_sums": 0}
+    elif narrow * other == tuning.tile_rows * tuning.tile_columns and (narrow < other) == last:
+        # The windows of so many lines, or stores of single values, need the registers.
+        settings = {"reads_ahead": 0}
+    return _tiling(arithmetic, source, *((other, narrow) if last else (narrow, other)), **settings)

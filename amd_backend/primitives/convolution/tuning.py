@@ -13,6 +13,8 @@ class ConvolutionTuning(Settings):
     copy_threads: int = 256
     copy_unroll: int = 4
     copy_packs: int = 8
+    # A copy with its taps folded into its channels takes up to so many packs for each source pixel.
+    max_folded_packs: int = 4
     # What a tile costs besides its own lines, counted in lines. It weighs a few wide tiles that
     # overhang against more narrow ones.
     tile_overhead: int = 20
@@ -26,7 +28,7 @@ class DirectTuning(Settings):
     # Channels times filters in a group, up to which a tile would be mostly empty. Channels-first,
     # each filter loads its sources again.
     max_direct_pairs_across: int = 64
-    max_direct_pairs: int = 8
+    max_direct_pairs: int = 32
     direct_threads: int = 128
     # Positions and channels of a thread. Each source that it loads serves several positions.
     span: int = 8
@@ -34,7 +36,7 @@ class DirectTuning(Settings):
     direct_pack: int = 8
     # With more products than this in a result, arithmetic sets the pace, and spans are all long.
     max_light_products: int = 16
-    # Taps at a time, and the registers that their sources may take.
+    # Taps at a time, or twice as many of single channels, and the registers for their sources.
     direct_taps: int = 8
     source_registers: int = 64
     # The same for the weights' gradient, whose sums take registers too.

@@ -19,7 +19,7 @@ from amd_backend.torch.formats import ROW_MAJOR, blank, suggested_format
 from amd_backend.torch.launcher import DeclinedError, Recipe, hidden_from_dynamo, layout_of, require
 
 Extents = Sequence[int]
-_MIN_FASTER_ELEMENTS = 1 << 22
+_MIN_FASTER_ELEMENTS = 1 << 24
 # Autograd's own threads have no Python caller.
 _EAGER_CALLERS = (None, "torch.nn.modules.conv", "torch.autograd.graph")
 
