@@ -1,5 +1,6 @@
 """The programs in examples/, and the code in the README and the manual."""
 
+import math
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.support import ROOT, require, run_python
 
 each_example = pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("0[!6]*.py")), ids=lambda path: path.stem
+    "example", sorted((ROOT / "examples").glob("0[!69]*.py")), ids=lambda path: path.stem
 )
 # A page's blocks make one program: each may use the names of those before it.
 PAGES = sorted(
@@ -38,6 +39,14 @@ def test_an_example_runs_on_numpy(example, without_cupy):
 @each_example
 def test_an_example_runs_on_cupy(example, gpu, cupy_gpu):
     assert "arrays: cupy" in run_python(example).splitlines()
+
+
+def test_the_small_cnn_learns():
+    output = run_python(ROOT / "examples" / "08_small_cnn.py")
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert len(losses) == 5
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < math.log(4) / 5 < losses[0]  # a guess among its four classes gives log(4)
 
 
 def test_the_readme_example_runs_on_numpy(without_cupy):

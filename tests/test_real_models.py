@@ -1,13 +1,23 @@
-"""Each norm layer of two pretrained models, on its real inputs, parameters and gradients."""
+"""Two pretrained models: whole, and each norm layer on its real inputs, parameters and gradients.
+
+With no network, set RESNET_50_FOLDER to a folder that has microsoft/resnet-50's config.json and
+model.safetensors.
+"""
 
 import copy
+import os
+import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import amd_backend as ab
-from tests.support import get, missing, put, require
+from tests.support import ROOT, get, missing, put, require, run_python
 
+RESNET_50 = os.environ.get("RESNET_50_FOLDER") or "microsoft/resnet-50"
+RESNET_EXAMPLE = ROOT / "examples" / "09_resnet50.py"
 TEXT = (
     "A normalization layer reads each value once and writes it once, so its speed is that of the "
     "memory. The arithmetic is simple, and the hard part is to keep every digit that matters."
@@ -53,7 +63,7 @@ def record_layers(model, kind, loss):
 def resnet_layers():
     torch = require("torch")
     images = generated_images()
-    model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50").train()
+    model = pretrained("AutoModelForImageClassification", RESNET_50).train()
     return record_layers(
         model, torch.nn.BatchNorm2d, lambda m: m(images, labels=torch.tensor([1, 7])).loss
     )
@@ -126,7 +136,7 @@ def test_distilgpt2(device, gpt_layers):
 @pytest.mark.parametrize("fuse", [False, True])
 def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
     torch, abt = require("torch"), require("amd_backend.torch")
-    model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50").eval()
+    model = pretrained("AutoModelForImageClassification", RESNET_50).eval()
     with torch.no_grad():
         wanted = model(generated_images()[:1]).logits
         found = abt.convert(model, fuse=fuse)(generated_images()[:1]).logits
@@ -159,3 +169,40 @@ def test_other_libraries_resnet_50_is_fused(host, library):
         torch.testing.assert_close(found, wanted)
         assert len(abt.fusions(ours)) == 49
         assert sum("add + relu" in fusion for fusion in abt.fusions(ours)) == 16
+
+
+@pytest.fixture(scope="module")
+def stock_resnet():
+    """In float64, so that PyTorch's own rounding does not count against us."""
+    model = pretrained("AutoModelForImageClassification", RESNET_50)
+    return model.double().eval().requires_grad_(False)
+
+
+@pytest.mark.slow
+def test_the_resnet_example_gives_the_stock_logits(device, stock_resnet):
+    example = runpy.run_path(str(RESNET_EXAMPLE))
+    parameters = {
+        name: put(device, tensor.numpy(), np.float32)
+        for name, tensor in stock_resnet.state_dict().items()
+    }
+    images = generated_images()[..., ::4, ::3]
+    x = ab.reorder(put(device, images.contiguous().numpy()), "nhwc")
+    found = example["resnet50"](example["fold_batch_norms"](parameters), x)
+    wanted = stock_resnet(images.double()).logits.numpy()
+    np.testing.assert_allclose(get(device, found), wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_resnet_example_prints_the_stock_classes(stock_resnet, tmp_path):
+    # The example crops this image to 56 pixels, so at that size it resamples nothing.
+    pixels = (127.5 + 127 * generated_images()[0, :, :128:2, ::2]).byte()
+    require("PIL.Image").fromarray(pixels.permute(1, 2, 0).numpy()).save(tmp_path / "waves.png")
+    folder = ["--model", RESNET_50] if Path(RESNET_50).is_dir() else []
+    output = run_python(RESNET_EXAMPLE, tmp_path / "waves.png", "--size", 56, *folder)
+    percentages, labels = zip(*re.findall(r"^ *([\d.]+)%  (.+)$", output, re.M), strict=True)
+
+    x = pixels[None, :, 4:60, 12:68].double() / 255
+    mean, deviation = x.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    top = stock_resnet((x - mean) / deviation).logits[0].softmax(0).topk(5)
+    assert list(labels) == [stock_resnet.config.id2label[index] for index in top.indices.tolist()]
+    np.testing.assert_allclose(np.array(percentages, float), 100 * top.values.numpy(), 0, 0.01)
