@@ -6,7 +6,7 @@ from typing import Any
 
 from amd_backend.core.executor import Executor
 from amd_backend.core.function import FUNCTIONS
-from amd_backend.core.operands import Place
+from amd_backend.core.operands import NULL, Place
 from amd_backend.core.plan import Fill, Kernels
 from amd_backend.core.ports import as_list
 from amd_backend.core.saved import Saved
@@ -61,7 +61,7 @@ def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) ->
     for kernel, blocks in step.grid(target):
         yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads"
     for view in step.views:
-        if view.pack > 1:
+        if view.pack > 1 and view.place != NULL:
             access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()
             yield f"  operand    {view.place.array}: {view.pack} x {view.element}, {access}"
     yield f"  constants  {', '.join(f'{key}={value}' for key, value in step.constants.items())}"

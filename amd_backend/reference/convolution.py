@@ -17,6 +17,8 @@ class _Taps:
     def __init__(self, x: Any, weights: Any, transposed: bool, **options: Any) -> None:
         defaults = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
         self.groups, self.axis = options.pop("groups", 1), options.pop("axis", 1)
+        if options.get("padding") == "valid":
+            del options["padding"]
         self.inputs, self.outputs, self._axes = [], [], []
         given = (each(value, x.ndim - 2) for value in (defaults | options).values())
         for n, size, stride, pad, gap, extra in zip(
@@ -69,7 +71,9 @@ class _Taps:
         """The gradient of the weights, from the inputs and the outputs or their gradients."""
         wide, narrow, sums = self.last(wide), self.last(narrow), np.zeros_like(f64(like))
         for tap, inputs, outputs in self:
-            own = self.in_groups(narrow[outputs]).swapaxes(1, 2) @ self.in_groups(wide[inputs])
+            under = np.zeros_like(wide, shape=(*narrow.shape[:-1], wide.shape[-1]))
+            under[outputs] = wide[inputs]
+            own = self.in_groups(narrow).swapaxes(1, 2) @ self.in_groups(under)
             sums[tap] = own.reshape(like.shape[:2])
         return sums
 

@@ -118,6 +118,8 @@ def test_scratch_is_small(record, shape, seed):
         limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
         if record.name == "matmul":
             limit = 256 * 2**20
+        if "convolution" in record.name:
+            limit = 256 * 2**20 + executor.ports.layouts["weights"].nbytes
         if record.name.startswith("sync_"):  # four stages, which pass on tables by channel
             limit = 4 * limit + 40 * 8 * shape[1]
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)

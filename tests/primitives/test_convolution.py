@@ -39,7 +39,7 @@ def verify(line, device, **settings):
     [
         ((2, 6, 23), (6, 6, 5), {"stride": 3, "padding": 4, "dilation": 2}),
         ((2, 4, 7, 6), (4, 1, 3, 2), {"stride": (2, 1), "padding": (1, 2), "groups": 4}),
-        ((1, 8, 4, 5, 6), (8, 4, 2, 3, 1), {"stride": 2, "dilation": (2, 1, 1), "groups": 2}),
+        ((1, 12, 4, 5, 6), (12, 6, 2, 3, 1), {"stride": 2, "dilation": (2, 1, 1), "groups": 2}),
     ],
     ids=["1-D", "depthwise", "3-D"],
 )
@@ -91,9 +91,9 @@ def test_y_has_xs_memory_order(host, arguments, layout):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "x=f32:0x4x5 weights=f32:4x4x3 bias=f32:4",
+        "x=f32:0x8x5 weights=f32:8x8x3 bias=f32:8",
         "x=f32:0x4x5 weights=f32:4x1x3 groups=4",
-        "x=f32:2x0x5 weights=f32:4x0x3 bias=f32:4",
+        "x=f32:2x0x5:aBc4b weights=f32:4x0x3 bias=f32:4",
         "x=f32:2x4x5 weights=f32:0x4x3 bias=f32:0",
     ],
 )
@@ -121,7 +121,7 @@ def test_only_the_gradients_that_are_asked_for(device):
 def test_padding_stands_for_zero_and_integers_are_exact(device, channels, zero_point):
     random = np.random.default_rng(0)
     x = random.integers(0, 256, (1, 6, channels), np.uint8)
-    weights = random.integers(0, 256, (3, channels, 4), np.uint8)
+    weights = random.integers(0, 256, (8, channels, 4), np.uint8)
     options = {"axis": -1, "padding": 2, "src_zero_point": zero_point, "weights_zero_point": 9}
     wanted = ab.reference.convolution_forward(x, weights, **options)["y"].astype(np.int32)
     np.testing.assert_array_equal(
@@ -136,9 +136,10 @@ def test_padding_stands_for_zero_and_integers_are_exact(device, channels, zero_p
         "x=f32:2x2x21 weights=f32:2x1x11 groups=2 stride=2",
     ],
 )
-@pytest.mark.parametrize("way", ["convolution_backward", "deconvolution_forward"])
+@pytest.mark.parametrize("way", ["convolution_backward", "deconvolution_backward"])
 def test_an_infinity_reaches_only_its_own_windows_and_group(device, way, arguments):
-    assert check(f"{way} {arguments} padding=1 data=infinities", device).ratio <= 1
+    for line in (way, way.replace("backward", "forward")):
+        assert check(f"{line} {arguments} padding=1 data=infinities", device).ratio <= 1
 
 
 def test_a_strided_data_gradient_multiplies_no_inserted_zeros():
@@ -154,7 +155,7 @@ def test_a_strided_data_gradient_multiplies_no_inserted_zeros():
     "line",
     [
         "convolution_backward x=f16:3x5x19x20 weights=f16:8x5x3x2 stride=2,1 padding=2",
-        "deconvolution_backward x=f16:3x8x9x10:nhwc weights=f16:8x3x3x2 stride=2,3 dilation=1,2",
+        "deconvolution_backward x=f16:3x8x9x10:nhwc weights=f16:8x5x3x2 stride=2,3 dilation=1,2",
     ],
     ids=["copies of both", "x in place"],
 )
@@ -165,8 +166,8 @@ def test_copies_that_do_not_fit_go_in_boxes(device, line, budget):
 
 def test_quantities_that_vary_are_applied_where_there_is_no_room_for_a_copy(device):
     line = (
-        "convolution_forward x=s8:2x6x9 weights=s4:4x6x3 padding=2 src_zero_point=f32:6x1 "
-        "weights_scale=f32:4x6x1"
+        "convolution_forward x=s8:2x6x9 weights=s4:7x6x3 padding=2 src_zero_point=f32:6x1 "
+        "weights_scale=f32:7x6x1"
     )
     assert verify(line, device, image_scratch_bytes=0) == ["convolve_tiles"]
 

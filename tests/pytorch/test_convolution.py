@@ -88,3 +88,12 @@ def test_a_channels_last_model_stays_so_without_cudnn(place, without_cudnn, fres
         torch.testing.assert_close(results_of(run, x), wanted, rtol=1e-4, atol=1e-4)
         assert compiled or run(x).is_contiguous(memory_format=LAST)
     assert served().keys() == {"convolution", "convolution_backward"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_trace_has_the_convolution(place, without_cudnn):
+    layer, (x, other) = nn.Conv1d(2, 2, 3, device=place), torch.randn(2, 1, 2, 7, device=place)
+    with abt.enable(device=place):
+        traced = torch.jit.trace(layer, x)
+    assert reasons() == {"torch.jit.trace is recording it"}
+    torch.testing.assert_close(traced(other), layer(other))

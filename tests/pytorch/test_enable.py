@@ -103,7 +103,7 @@ def test_the_default_leaves_the_cpu_alone():
 def test_a_backward_pass_may_be_served_without_its_forward_pass_and_the_reverse(place):
     model, x = every_primitive().to(place), torch.randn(4, 8, 6, 6, device=place).requires_grad_()
     if place == "cpu":
-        del model[4]  # PyTorch has no kernel there for the backward operator of RMS norm
+        del model[5]  # PyTorch has no kernel there for the backward operator of RMS norm
     first = model(x).sin().sum()
     wanted = torch.autograd.grad(first, x, retain_graph=True)
     with abt.enable(device=place):

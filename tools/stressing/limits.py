@@ -26,7 +26,7 @@ from tools.stressing.run import Run
 
 HUGE_ELEMENTS = 2**32
 _TILE_ELEMENTS = 2**21
-_SUMMED_OVER_THE_BATCH = ("dscale", "dshift", "dslope")
+_SUMMED_OVER_THE_BATCH = ("dscale", "dshift", "dslope", "dweights", "dbias")
 
 
 def huge(run: Run) -> Iterator[Verdict]:

@@ -140,9 +140,9 @@ _TRANSPOSED_SAMPLES = (
 def _records(name: str, samples: tuple[str, ...], of_forward: tuple[str, ...]) -> list[Record]:
     function, transposed = getattr(functions, f"{name}_forward"), name == "deconvolution"
     tall = (
-        "x=f16:{n}x16x10x10 weights=f16:16x16x3x3 padding=1",
-        "x=f16:{n}x16x10x10:nhwc weights=f16:16x16x3x3 padding=1",
-        "x=f16:{n}x16x10x10:nhwc weights=f16:16x1x3x3 padding=1 groups=16",
+        "x=bf16:{n}x16x10x10 weights=bf16:16x16x3x3 padding=1",
+        "x=bf16:{n}x16x10x10:nhwc weights=bf16:16x16x3x3 padding=1",
+        "x=bf16:{n}x16x10x10:nhwc weights=bf16:16x1x3x3 padding=1 groups=16",
     )
     forward = Record(
         function=function,

@@ -133,7 +133,7 @@ class _Spans(NamedTuple):
             axes[name]["positions"] = Divisor(number)
         channels = [
             Axis(filtering.filters, NO_AXIS),
-            Axis(filtering.groups, source.channel, filtering.channels),
+            Axis(filtering.groups, source.channel, filtering.channels or 1),
             Axis(filtering.channels, source.channel),
         ]
         arguments = {

@@ -226,7 +226,7 @@ class Filtering(NamedTuple):
         """An axis of the weights, as the channels or filters of a group and then the groups."""
         shape = self.weights.layout.shape
         run = shape[0] // self.groups
-        return [Axis(shape[1] if logical else run, logical), Axis(self.groups, 0, run)]
+        return [Axis(shape[1] if logical else run, logical), Axis(self.groups, 0, run or 1)]
 
     def axes(self, positions: Box, sources: Box, channels: int = 1, tap_pitch: int = 1) -> Any:
         """The kernels' Geometry. A pixel of the source has so many `channels`."""

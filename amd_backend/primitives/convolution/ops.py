@@ -77,8 +77,9 @@ class _FilteringOp(ProductOp):
         inputs = [self.x.shape[axis] for axis in self._spatial_axes]
         if len(sizes) != rank or not 0 < min(sizes) <= max(sizes) <= MAX_EXTENT:
             raise ValueError(
-                f"weights has shape {self.weights.shape}; x has shape {self.x.shape}, so it must "
-                f"have 2 axes of channels and then {rank} of 1 to 2**30 taps"
+                f"weights has shape {self.weights.shape}; x has shape {self.x.shape}, which starts "
+                f"with a batch axis, so it must have 2 axes of channels and then {rank} of "
+                "1 to 2**30 taps"
             )
         if not min(inputs):
             raise ValueError(
@@ -86,11 +87,12 @@ class _FilteringOp(ProductOp):
             )
         options = (each_axis(name, getattr(self, name), rank) for name in ("stride", "dilation"))
         slides = [Slide(*own) for own in zip(inputs, sizes, *options, strict=True)]
-        if isinstance(self.padding, str):
-            as_choice("padding", self.padding, ["same"])
+        if not isinstance(self.padding, str):
+            pads = each_padding(self.padding, rank)
+        elif as_choice("padding", self.padding, ("same", "valid")) == "same":
             pads = [[total // 2, total - total // 2] for total in map(self.same_padding, slides)]
         else:
-            pads = each_padding(self.padding, rank)
+            pads = each_padding(0, rank)
         padded = (s._replace(before=b, after=a) for s, (b, a) in zip(slides, pads, strict=True))
         return [self.sweep(*numbered) for numbered in enumerate(padded)]
 
@@ -174,7 +176,7 @@ class DeconvolutionOp(_FilteringOp):
             )
         whole = (slide.inputs - 1) * slide.stride + slide.span + extra
         results = whole - slide.before - slide.after
-        if isinstance(self.padding, str):
+        if isinstance(self.padding, str) and self.padding == "same":
             results = slide.inputs * slide.stride + extra
         if results < 1:
             raise ValueError(

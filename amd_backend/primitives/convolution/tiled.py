@@ -13,6 +13,7 @@ from amd_backend.devices import Target
 from amd_backend.loops.tiles.arithmetic import (
     MIN_LINE_BYTES,
     Arithmetic,
+    Parts,
     exact_group,
 )
 from amd_backend.loops.tiles.tiling import MIN_WAVES, Tiling, tiling
@@ -31,6 +32,8 @@ from amd_backend.primitives.convolution.staging import volume
 from amd_backend.primitives.convolution.tuning import ConvolutionTuning
 
 _STEP_LINES = 16
+# Matrix cores may truncate each sum, which shows in longer ones than this.
+_MAX_PART_DEPTH = 1 << 16
 
 
 def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
@@ -99,8 +102,12 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
     tile = _tiling(arithmetic, source, *_gradient_tile(filtering.filters, columns, target))
     column_tiles = ceil_div(columns, tile.columns)
     tiles = ceil_div(filtering.filters, tile.rows) * column_tiles
-    unit_tiles = ConvolutionTuning.of(target).gradient_unit_tiles
-    parts = tile.parts(arithmetic, volume(boxes[0]), tiles * groups, sums.most_parts, unit_tiles)
+    unit_tiles, depth = ConvolutionTuning.of(target).gradient_unit_tiles, volume(boxes[0])
+    parts = tile.parts(arithmetic, depth, tiles * groups, sums.most_parts, unit_tiles)
+    if parts.depth > _MAX_PART_DEPTH:
+        parts = Parts.of(
+            depth, min(ceil_div(depth, _MAX_PART_DEPTH), sums.most_parts), 1, tile.depth
+        )
 
     same = {
         "output": sums.output(matrix),

@@ -38,6 +38,8 @@ def circumstances() -> tuple[bool, bool, bool]:
 
     It must be called by the function that the dispatcher calls.
     """
+    # That tracer records what PyTorch's kernel calls, and not this operator.
+    require(not torch._C._is_tracing(), "torch.jit.trace is recording it")
     caller = sys._getframe(1).f_back
     eager = (caller and caller.f_globals.get("__name__")) in _EAGER_CALLERS
     return torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled(), eager
