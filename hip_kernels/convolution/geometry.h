@@ -30,10 +30,10 @@ struct Sweep {
   Index source_pitch;
   Index tap_pitch;
   Divisor taps;  // the most that a phase has
-  Divisor fewer_taps;  // by one. The rest is only for phases
+  Divisor fewer_taps;  // taps - 1, which other phases have
   Divisor phases;  // that have a result
-  Divisor period;  // the stride
-  Divisor tap_step;
+  Divisor period;  // of the phases, which is the convolution's stride
+  Divisor tap_step;  // from one tap of a phase to the next
   Divisor common;  // the greatest common divisor of the stride and the dilation
   Index inverse;   // of dilation / common, modulo tap_step
   Index dilation;

@@ -5,6 +5,7 @@
 //
 //   outer(i), inner(j)     those Spots
 //   offset(outer, inner)   in the factor's values. Some value's, if it has none there
+//   address(outer, inner)  the same for a copy, which reads nothing at the address of padding
 //   has(outer, inner)      false for padding, which stands for 0
 //   place(line, k)         where the scale and the zero point are, if they apply EARLY
 //   REREADS                whether the next values of k are mostly in the same cache lines
@@ -29,8 +30,6 @@ struct MatrixWalk {
   DEVICE Index offset(Spot outer, Spot inner) const { return outer + inner; }
   DEVICE bool has(Spot, Spot) const { return true; }
   DEVICE At place(Index i, Index k) const { return {line(i), k}; }
-
-  // For a copy, which reads nothing at the address of padding.
   DEVICE const void* address(Spot outer, Spot inner) const {
     return pinned(factor.values.address(inner)) + pinned(outer);
   }

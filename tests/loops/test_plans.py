@@ -61,11 +61,13 @@ def assert_step_within_limits(executor, chosen, narrow):
 
     # A step of another Op sees only its own slices, and a workspace's parts each start from 0.
     whole = executor.plan.variant not in IN_SLICES and chosen is executor.plan.kernels[0]
-    used = (
-        {place.array for place in chosen.places}
-        if chosen.file.startswith("tiles/")
-        else executor.ports.layouts
-    )
+    used = executor.ports.layouts
+    if (in_passes := "convolution" in type(executor).__name__.lower()) or "tiles/" in chosen.file:
+        used = {place.array for place in chosen.places}
+    if in_passes:
+        whole = True
+        if chosen.file.endswith("in_tiles.hip"):  # a box of an input has its own start
+            used &= executor.results.keys()
     for name, layout in executor.ports.layouts.items():
         if whole and name in used and name not in ("workspace", "scratch"):
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name

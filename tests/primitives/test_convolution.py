@@ -142,6 +142,11 @@ def test_an_infinity_reaches_only_its_own_windows_and_group(device, way, argumen
         assert check(f"{line} {arguments} padding=1 data=infinities", device).ratio <= 1
 
 
+def test_nor_does_one_among_folded_taps(device):
+    line = "convolution_forward x=f16:2x3x9x19 weights=f16:16x3x3x3 padding=1 data=infinities"
+    assert check(line, device).ratio <= 1
+
+
 def test_a_strided_data_gradient_multiplies_no_inserted_zeros():
     def depth(stride):
         line = f"deconvolution_forward x=f16:8x64x32x32 weights=f16:64x64x4x4 stride={stride}"
@@ -162,6 +167,14 @@ def test_a_strided_data_gradient_multiplies_no_inserted_zeros():
 def test_copies_that_do_not_fit_go_in_boxes(device, line, budget):
     kernels = verify(line, device, image_scratch_bytes=budget)
     assert (kernels.count("correlate_tiles") > 2) == bool(budget) == ("stage_box" in kernels)
+
+
+def test_boxes_of_folded_taps_with_a_zero_point_and_post_ops(device):
+    line = (
+        "convolution_forward x=u8:2x3x21x22 weights=s8:16x3x3x5 stride=1,2 padding=2 "
+        "src_zero_point=9 out=f32:2x16x23x11 post_ops=sum()/add(f32:2x1x23x11)/dropout(0.5,7)"
+    )
+    assert verify(line, device, image_scratch_bytes=2000).count("convolve_tiles") > 2
 
 
 def test_quantities_that_vary_are_applied_where_there_is_no_room_for_a_copy(device):
@@ -196,14 +209,32 @@ def test_the_other_targets_tiles(architecture, line):
         "weights=f16:96x96x1x1",
         "weights=f16:96x1x5x5 bias=f16:96 padding=2 groups=96",
         "weights=f16:96x2x3x3 groups=48 padding=1",
+        "weights=f16:96x96x1x1 stride=2 padding=(0,1),(0,1)",
     ],
 )
 def test_no_batch_or_image_size_needs_another_kernel(kind, way, tag, arguments):
+    sizes = ("1x96x7x7", "5x96x3x50", "2x96x64x64", "33x96x101x99", "1x96x1024x1024")
+    assert_one_set_of_kernels(f"{kind}_{way} x=f16:{{}}:{tag} {arguments}", sizes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sizes"),
+    [
+        ("x=f16:{}:nhwc weights=f16:64x3x3x3", ("2x3x32x32", "1x3x4096x3000")),
+        ("x=f16:{}:nhwc weights=f16:32x1x3x3", ("1x1x32x32", "2x1x32x32")),
+        ("x=f16:{} weights=f16:1280x2560x3x3", ("1x2560x8x8", "64x2560x32x32")),
+    ],
+    ids=["a picture in boxes", "one channel", "wide in boxes"],
+)
+def test_nor_does_one_of_few_or_many_channels(arguments, sizes):
+    assert_one_set_of_kernels(f"convolution_backward {arguments} padding=1", sizes)
+
+
+def assert_one_set_of_kernels(template, sizes):
     def sources(size):
-        program = plan(f"{kind}_{way} x=f16:{size}:{tag} {arguments}", H100).program
+        program = plan(template.format(size), H100).program
         return {module.source for module in (*program.modules, *program.reserve)}
 
-    sizes = ("1x96x7x7", "5x96x3x50", "2x96x64x64", "33x96x101x99", "1x96x1024x1024")
     assert [size for size in sizes if sources(size) != sources(sizes[0])] == []
 
 

@@ -35,10 +35,11 @@ def test_each_gradient_alone(place, without_cudnn, wanted):
 
 
 @pytest.mark.parametrize("last", [0, 1], ids=["x", "weight"])
-def test_channels_last_on_the_cpu_is_as_stock(host, last):
-    inputs = [torch.randn(2, 4, 6, 5), torch.randn(6, 4, 3, 3)]
-    inputs[last] = inputs[last].contiguous(memory_format=LAST)
-    assert_as_stock("cpu", functional.conv2d, *inputs)
+@pytest.mark.parametrize("rank", [1, 2])
+def test_channels_last_on_the_cpu_is_as_stock(host, last, rank):
+    inputs = [torch.randn((2, 4, 6, 5)[: rank + 2]), torch.randn((6, 4, 3, 3)[: rank + 2])]
+    inputs[last] = inputs[last].movedim(1, -1).contiguous().movedim(-1, 1)
+    assert_as_stock("cpu", getattr(functional, f"conv{rank}d"), *inputs)
 
 
 def test_second_derivatives(place, without_cudnn):
@@ -64,7 +65,7 @@ def test_on_nvidia_it_depends_on_cudnn(place):
     dense, depthwise = (nn.Conv2d(64, 64, 7, groups=groups).cuda() for groups in (1, 64))
     x = torch.randn(64, 64, 64, 64, device="cuda")
     with abt.enable():
-        dense(x), depthwise(x)
+        dense(x), depthwise(x), nn.ConvTranspose2d(64, 1, 2).cuda()(x)
         assert served() == {"convolution": 1}
         assert reasons() == {"PyTorch is faster on this convolution, with cuDNN"}
         torch._C._set_cudnn_enabled(False)

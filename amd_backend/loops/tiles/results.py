@@ -44,10 +44,12 @@ def finish(product: Product, place: Place, parts: int) -> Kernels:
     """There are several parts only if the result is small, and then each element needs a thread."""
     pack, size = _result_pack(product) if parts == 1 else 1, math.prod(product.sizes)
     sums = dense(product.op.compute_type, place, parts, size, pack)
-    return adding_parts(product.target, sums, product.sizes[2], product.output(pack))
+    return adding_parts(product.target, sums, product.sizes[2], product.output(pack), parts > 1)
 
 
-def adding_parts(target: Target, sums: View, columns: int, output: Mapping[str, Any]) -> Kernels:
+def adding_parts(
+    target: Target, sums: View, columns: int, output: Mapping[str, Any], several: bool = True
+) -> Kernels:
     """Stores the result, from parts by all its elements, row-major with so many columns."""
     tuning, (parts, _), (size, _) = TileTuning.of(target), *sums.outer.digits, *sums.inner.digits
     arguments = {
@@ -57,7 +59,7 @@ def adding_parts(target: Target, sums: View, columns: int, output: Mapping[str, 
         "count": size,
         "columns": Divisor(columns),
     }
-    constants = {"VEC": sums.pack, "UNROLL": tuning.finish_parts if parts > 1 else 1}
+    constants = {"VEC": sums.pack, "UNROLL": tuning.finish_parts if several else 1}
     launch = Launch("finish_product", ceil_div(size, sums.pack * tuning.finish_threads))
     rest = sums.element, constants, arguments, [launch]
     return Kernels("tiles/finish.hip", tuning.finish_threads, *rest)

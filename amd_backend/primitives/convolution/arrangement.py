@@ -39,8 +39,7 @@ def for_convolving(filtering: Filtering, target: Target) -> Arrangement:
         weights = Side(form.weights, form.groups if form.weights.batch else 1, element, early[1])
         copied = source.copied(fills_with_zero_point=True), weights.copied()
         boxes = staging.boxes(form, copied[0].copy, None, tuning.image_scratch_bytes)
-        taps = staging.volume(form.weights.whole)
-        if boxes and not (copied[1].copy and copied[1].copy.nbytes(taps) > room):
+        if boxes and copied[1].copied_bytes(form.weights.whole) <= room:
             return Arrangement(form, *copied, boxes)
     return Arrangement(filtering, source, weights, [filtering.positions])
 

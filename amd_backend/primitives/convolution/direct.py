@@ -20,10 +20,9 @@ from amd_backend.primitives.convolution.geometry import (
     Sweep,
 )
 from amd_backend.primitives.convolution.partial import (
+    WEIGHTS_AND_SUMS,
     Output,
     PartialSums,
-    gradient_matrix,
-    plain_output,
 )
 from amd_backend.primitives.convolution.tuning import ConvolutionTuning, DirectTuning
 from amd_backend.primitives.reorder import ReorderOp
@@ -190,8 +189,7 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
     columns, all_spans = arguments["packs"].value * patches, plane_spans * dy.images.extent
     lanes = tuning.gradient_lanes if spans.packs_first else 1
     column_tiles, at_once = ceil_div(columns, lanes), tuning.gradient_threads // lanes
-    matrix = gradient_matrix(filtering)
-    sums = PartialSums(filtering.compute_type, matrix, plain_output(filtering.weights), target)
+    sums = PartialSums.of_gradient(filtering, 1, target)
     wanted = target.compute_units * tuning.gradient_unit_blocks // max(column_tiles, 1)
     parts = Parts.of(
         all_spans, min(wanted, sums.most_parts), at_once * tuning.min_thread_spans, at_once
@@ -199,8 +197,8 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
     arguments |= {
         "source": _ONES if of_bias else arguments["source"],
         "dy": spans.matrix(dy).view_of(dy.factor.values),
-        "y": matrix.view_of(filtering.weights.factor.values),
-        "partial": sums.fields(parts.number),
+        "y": sums.matrix.view_of(filtering.weights.factor.values),
+        "partial": sums.fields(parts.number, parts.number > 1),
         "patches": Divisor(patches),
         "rounds": Divisor(rounds),
         "bands": Divisor(near // rows),
@@ -216,7 +214,7 @@ def correlating(filtering: Filtering, target: Target, of_bias: bool = False) -> 
     constants["OVERSIZED"] = launches[0].tiles > target.max_blocks
     rest = filtering.compute_type, constants, arguments, launches, spans.largest_derived
     step = Kernels("convolution/direct_gradient.hip", tuning.gradient_threads, *rest)
-    return sums.plan([step], parts.number)
+    return sums.plan([step], parts.number, parts.number > 1)
 
 
 def bias_gradient(dy: Image, dbias: Layout, filtering: Filtering, target: Target) -> Plan:
@@ -248,7 +246,7 @@ def _weights_in_packs(
     )
     if not helps or copy.nbytes > own.nbytes + ConvolutionTuning.of(target).weights_scratch_bytes:
         return weights.quantized(matrix), []
-    place, located = temporary("weights", copy.nbytes), weights.quantized(matrix)
+    place, located = temporary(WEIGHTS_AND_SUMS, copy.nbytes), weights.quantized(matrix)
     located = located._replace(
         fields=(replace(matrix.view_of(values), place=place), *located.fields[1:])
     )

@@ -63,15 +63,18 @@ class Side(NamedTuple):
         copy = Copy(self.image, self.groups, self.pack, element, self.early, filler)
         return self._replace(copy=copy)
 
+    def copied_bytes(self, box: Box) -> int:
+        return self.copy.nbytes(volume(box)) if self.copy else 0
+
     def feed(self, across: bool = False, padded: bool = False) -> Feed:
-        values, _, zero_point = self._factor
+        values, _, zero_point = self._remaining
         element, early = self.copy.element if self.copy else values.element, self._is_still_early
         return Feed(element, across, self.in_packs, early, zero_point is not None, padded)
 
     def fetch(
         self, box: Box, arithmetic: Arithmetic, space: str, offset: int = 0
     ) -> tuple[View, list[Kernels]]:
-        """The box as pixels by channels, if it is `in_packs`, and the step of any copy.
+        """The box as pixels by channels, and the step of any copy.
 
         That goes `offset` bytes into the temporary of this name.
         """
@@ -90,24 +93,29 @@ class Side(NamedTuple):
         maps = IndexMap(pixels), IndexMap((Digit(channels, 1),))
         return View(Place(values.port, start), values.element, *maps, self.pack), []
 
-    def factor(
+    def located(
         self, feed: Feed, fetched: View, lines: int, of_lines: Sequence[Axis] = _ANY
     ) -> Instance:
-        """With one index for its values. Its sums' scales and zero points lie along `of_lines`."""
+        """The kernels' Factor, with one index for its values.
+
+        Its sums' scales and zero points lie along `of_lines`.
+        """
         if self.in_packs:
             size = math.prod(d.extent for d in (*fetched.outer.digits, *fetched.inner.digits))
             values = replace(fetched, outer=NOWHERE, inner=IndexMap((Digit(size, 1),)))
         else:
-            values = self._flat.view_of(self._factor.values)
+            values = self._flat.view_of(self._remaining.values)
         matrix = self._flat if self._is_still_early else Matrix((), of_lines, _ANY)
-        return feed.factor(values, *(formula.located(q, matrix) for q in self._factor[1:]), lines)
+        return feed.factor(
+            values, *(formula.located(q, matrix) for q in self._remaining[1:]), lines
+        )
 
     @property
     def _is_still_early(self) -> bool:
         return self.early and not self.copy
 
     @property
-    def _factor(self) -> Factor:
-        """Without what its copy has applied."""
+    def _remaining(self) -> Factor:
+        """The factor, without the scale and the zero point if its copy has applied them."""
         factor = self.image.factor
         return Factor(factor.values) if self.early and self.copy else factor

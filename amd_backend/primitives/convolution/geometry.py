@@ -29,6 +29,7 @@ class Sweep(NamedTuple):
     stride: int = 1
     dilation: int = 1
     before: int = 0
+    after: int = 0
     transposed: bool = False
 
     @property
@@ -72,7 +73,7 @@ class Sweep(NamedTuple):
     def is_pointwise(self) -> bool:
         """Whether each position has one source at most, and that is never padding."""
         last = (self.positions - 1) * self.source_stride
-        return self.size == 1 and not self.before and last < self.sources
+        return self.size == 1 and not (self.before or self.after) and last < self.sources
 
     def reach(self, positions: int) -> int:
         """A bound on the sources under so many positions, with any padding."""
@@ -80,7 +81,7 @@ class Sweep(NamedTuple):
         return (positions - 1) * self.source_stride + window + 1
 
     def sources_under(self, positions: range) -> range:
-        """Some that include them all, and never none."""
+        """A range of sources that has all those of these positions, and is never empty."""
         first = positions.start * self.stride - self.before
         if self.transposed:
             back = (self.size - 1) * self.dilation
@@ -249,7 +250,10 @@ class Filtering(NamedTuple):
 
 
 class BatchMatrix(Matrix):
-    """Its index that ends in the batch has a digit for that, so a batch of one is no new kernel."""
+    """A Matrix whose maps always have a digit for the batch, even one that could be left out.
+
+    The number of digits is compiled in, and a batch of one must not need another kernel.
+    """
 
     def view_of(self, operand: Operand) -> View:
         view = super().view_of(operand)
@@ -258,8 +262,9 @@ class BatchMatrix(Matrix):
             if axes[-1].logical:
                 return found
             (within,) = locate(operand.addressing, axes[:-1])
-            missing = len(within.digits) + 1 - len(found.digits)
-            return found._replace(digits=(*found.digits, *[Digit(1, 0)] * missing))
+            digits = [digit for digit in found.digits if digit.extent != 1]
+            missing = len(within.digits) + 1 - len(digits)
+            return found._replace(digits=(*digits, *[Digit(1, 0)] * missing))
 
         return replace(
             view, outer=with_batch(view.outer, self.outer), inner=with_batch(view.inner, self.inner)

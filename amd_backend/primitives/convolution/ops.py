@@ -155,7 +155,7 @@ class ConvolutionOp(_FilteringOp):
                 f"x has shape {self.x.shape}; with its padding, axis {self._spatial_axes[index]} "
                 f"must hold a window of {slide.span}"
             )
-        return Sweep(slide.inputs, slide.outputs, *slide[1:5])
+        return Sweep(slide.inputs, slide.outputs, *slide[1:6])
 
 
 class DeconvolutionOp(_FilteringOp):
@@ -183,7 +183,7 @@ class DeconvolutionOp(_FilteringOp):
                 f"padding is {self.padding}; on axis {self._spatial_axes[index]} it must leave "
                 f"some of the {whole} results"
             )
-        return Sweep(slide.inputs, results, *slide[1:5], transposed=True)
+        return Sweep(slide.inputs, results, *slide[1:6], transposed=True)
 
 
 class _FilteringBackwardOp(BackwardOp):

@@ -25,6 +25,7 @@ from amd_backend.primitives.convolution.tuning import ConvolutionTuning
 FILE = "convolution/stage.hip"
 # With more, planning would take seconds.
 _MAX_BOXES = 512
+_GOOD_SHARE = 0.9
 
 
 class Copy(NamedTuple):
@@ -92,7 +93,7 @@ def volume(box: Box) -> int:
 
 
 def sources_under(sweeps: Sequence[Sweep], box: Box) -> Box:
-    """All of an axis whose positions are all there."""
+    """Along an axis that the box does not divide, they are all the sources."""
     spatial = (
         range(s.sources) if len(own) == s.positions else s.sources_under(own)
         for s, own in zip(sweeps, box, strict=False)
@@ -105,7 +106,7 @@ def boxes(
 ) -> list[Box] | None:
     """Of positions, so that each one's copies fit the budget. None if that takes too many.
 
-    The batch is halved first, and then whichever axis that makes overlap the least.
+    It halves the slowest axis along which the boxes would hardly overlap, or else the best one.
     """
     sweeps, extents = filtering.sweeps, [len(each) for each in filtering.positions]
     lengths, axes = list(extents), [*sweeps, Sweep(extents[-1], extents[-1])]
@@ -118,7 +119,7 @@ def boxes(
     def new_share(axis: int) -> tuple[float, int]:
         """Of the sources under half of the length, those that are not also the next box's."""
         half, sweep = ceil_div(lengths[axis], 2), axes[axis]
-        share = min(half * sweep.source_stride / sweep.reach(half), 1)
+        share = min(half * sweep.source_stride / sweep.reach(half), _GOOD_SHARE)
         return share if lengths[axis] > 1 else 0, axis
 
     while nbytes() > budget:

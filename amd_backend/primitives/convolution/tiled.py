@@ -23,10 +23,9 @@ from amd_backend.primitives.convolution.arrangement import for_convolving, for_c
 from amd_backend.primitives.convolution.factors import Side
 from amd_backend.primitives.convolution.geometry import BatchMatrix, Box, Filtering
 from amd_backend.primitives.convolution.partial import (
+    WEIGHTS_AND_SUMS,
     Output,
     PartialSums,
-    gradient_matrix,
-    plain_output,
 )
 from amd_backend.primitives.convolution.staging import volume
 from amd_backend.primitives.convolution.tuning import ConvolutionTuning
@@ -58,17 +57,19 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     pack = pack_for(result.layout.element, filters) if last else 1
     indices = in_order((*result.pixels, result.images), [result.channels])
     matrix = BatchMatrix(result.layout.shape, *indices, pack)
-    sums = PartialSums(filtering.compute_type, matrix, output, target)
+    room = ConvolutionTuning.of(target).sums_scratch_bytes
+    offset = weights.copied_bytes(weights.image.whole)
+    sums = PartialSums(filtering.compute_type, matrix, output, target, room, offset)
     parts = tile.parts(arithmetic, depth, tiles[0], sums.most_parts if len(boxes) == 1 else 1)
 
-    values, steps = weights.fetch(weights.image.whole, arithmetic, "weights")
-    of_filters = weights.factor(feeds[1], values, filters, filtering.grouped(weights.image.batch))
+    values, steps = weights.fetch(weights.image.whole, arithmetic, WEIGHTS_AND_SUMS)
+    of_filters = weights.located(feeds[1], values, filters, filtering.grouped(weights.image.batch))
     tap_pitch = weights.groups * weights.channels
     pitch = tap_pitch * count(weights.image.pixels)
     group_pitch = weights.channels if weights.image.batch else filters * pitch
     same = {
         "output": output(matrix),
-        "partial": sums.fields(parts.number),
+        "partial": sums.fields(parts.number, parts.number > 1),
         "filters": {"pitch": pitch, "group_pitch": group_pitch},
         "filter_tiles": Divisor(filter_tiles),
         "groups": Divisor(groups),
@@ -80,20 +81,20 @@ def convolving(filtering: Filtering, output: Output, target: Target) -> Plan:
     )
     for box, own_tiles in zip(boxes, tiles, strict=True):
         values, copying = source.fetch(kernel.sources(box), arithmetic, "images")
-        factors = in_order(source.factor(feeds[0], values, volume(box)), of_filters)
+        factors = in_order(source.located(feeds[0], values, volume(box)), of_filters)
         starts = [own.start * sweep.period for sweep, own in zip(sweeps, box, strict=False)]
         arguments = {
             "product": arithmetic.product(factors, depth, 1, own_tiles, parts),
             "first_pixel": staging.first_pixel(result, [*starts, box[-1].start]),
         }
         steps += [*copying, kernel.step(box, same | arguments, tap_pitch)]
-    return sums.plan(steps, parts.number)
+    return sums.plan(steps, parts.number, parts.number > 1)
 
 
 def correlating(filtering: Filtering, target: Target) -> Plan:
     """The gradient of the weights, from the source and the gradient that is the `result`."""
-    matrix = gradient_matrix(filtering, pack_for(filtering.compute_type, filtering.channels))
-    sums = PartialSums(filtering.compute_type, matrix, plain_output(filtering.weights), target)
+    pack = pack_for(filtering.compute_type, filtering.channels)
+    sums = PartialSums.of_gradient(filtering, pack, target)
     filtering, source, dy, boxes = for_correlating(filtering, sums.most_parts > 0, target)
 
     feeds = dy.feed(across=True), source.feed(across=True, padded=filtering.is_padded)
@@ -109,28 +110,29 @@ def correlating(filtering: Filtering, target: Target) -> Plan:
             depth, min(ceil_div(depth, _MAX_PART_DEPTH), sums.most_parts), 1, tile.depth
         )
 
+    in_scratch = parts.number > 1 or len(boxes) > 1
     same = {
-        "output": sums.output(matrix),
-        "partial": sums.fields(parts.number, len(boxes) > 1),
+        "output": sums.output(sums.matrix),
+        "partial": sums.fields(parts.number, in_scratch),
         "column_tiles": Divisor(column_tiles),
         "filters": filtering.filters,
         "channels": filtering.channels,
     }
-    constants = {"IN_BOXES": bool(source.copy or dy.copy), "VEC": matrix.pack}
+    constants = {"IN_BOXES": bool(source.copy or dy.copy), "VEC": pack}
     names = "gradient_in_tiles.hip", "correlate_tiles"
     kernel, steps = _Kernel(*names, filtering, source, arithmetic, tile, constants), []
     for number, box in enumerate(boxes):
         rows, first = dy.fetch(box, arithmetic, "images")
-        offset = dy.copy.nbytes(volume(box)) if dy.copy else 0
+        offset = dy.copied_bytes(box)
         values, second = source.fetch(kernel.sources(box), arithmetic, "images", offset)
         factors = (
             feeds[0].factor(rows, None, None, dy.channels),
-            source.factor(feeds[1], values, columns),
+            source.located(feeds[1], values, columns),
         )
         product = arithmetic.product(factors, volume(box), groups, tiles, parts)
         arguments = {"product": product, "adds": int(number > 0)}
         steps += [*first, *second, kernel.step(box, same | arguments)]
-    return sums.plan(steps, parts.number, len(boxes) > 1)
+    return sums.plan(steps, parts.number, in_scratch)
 
 
 class _Kernel(NamedTuple):

@@ -1,8 +1,9 @@
 """Convolution and its transpose, in 1 to 3 dimensions."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from amd_backend.torch.formats import ROW_MAJOR, blank, suggested_format
 from amd_backend.torch.launcher import DeclinedError, Recipe, hidden_from_dynamo, layout_of, require
 
 Extents = Sequence[int]
+# From here a depthwise convolution saves more of the GPU's time than it costs the host.
 _MIN_FASTER_ELEMENTS = 1 << 24
 # Autograd's own threads have no Python caller.
 _EAGER_CALLERS = (None, "torch.nn.modules.conv", "torch.autograd.graph")
@@ -50,8 +52,8 @@ hidden_from_dynamo(circumstances)
 
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Recipe:
     *given, state = rest
-    op, memory_format = _forward(x, weight, bias, _Options(*given), state)
-    y = blank(x, memory_format, op.ports.layouts["y"].shape)
+    op, result = _forward(x, weight, bias, _Options(*given), state)
+    y = result(op.ports.layouts["y"].shape)
     inputs = {"x": x, "weights": weight, "bias": bias}
     return Recipe(replace(op, out=layout_of(y)), inputs, {"y": y})
 
@@ -60,8 +62,8 @@ def _convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: 
     *given, wanted, state = rest
     checks.require_floats(x, dy)
     require(any(wanted), "it has no result")
-    op, memory_format = _forward(x, weight, None, options := _Options(*given), state)
-    likes = blank(x, memory_format), blank(weight, memory_format), blank(dy, shape=dy.shape[1:2])
+    op, result = _forward(x, weight, None, options := _Options(*given), state)
+    likes = result(x.shape), result(weight.shape), blank(dy, shape=dy.shape[1:2])
     names = ("dx", "dweights", "dbias")
     results = {
         n: like if want else None for n, like, want in zip(names, likes, wanted, strict=True)
@@ -78,8 +80,8 @@ def _convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: 
 
 def _forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, options: _Options, state: tuple[bool, ...]
-) -> tuple[Any, Any]:
-    """The Op, and the memory format of the results."""
+) -> tuple[Any, Callable[[Extents], Tensor]]:
+    """The Op, and what describes a result of some shape."""
     checks.require_floats(x, weight, *([] if bias is None else [bias]))
     require(weight.numel(), "its weight is empty")
     try:
@@ -87,29 +89,30 @@ def _forward(
     except RuntimeError:
         raise DeclinedError("PyTorch refuses its shapes or options") from None
     has_cudnn, _, eager = state
-    slower = has_cudnn and torch.version.hip is None and not _beats_cudnn(x, weight, backend)
+    depthwise = 1 < options.groups == x.shape[1] == weight.shape[0] * weight.shape[1]
+    faster = depthwise and x.numel() >= _MIN_FASTER_ELEMENTS
+    slower = has_cudnn and torch.version.hip is None and not faster
     checks.decline_if_slower(x, slower, "this convolution, with cuDNN")
-
-    rank = x.dim() - 2
-    memory_format = ROW_MAJOR
-    if rank > 1:
-        memory_format = torch._C._conv_determine_backend_memory_format(x, weight, backend)
-    # Without the vendor's library PyTorch would undo a model's channels-last format at each layer.
-    # A compiled graph counts on that.
-    if eager and x.is_cuda and memory_format == ROW_MAJOR:
-        memory_format = suggested_format(weight)
 
     fields: dict[str, Any] = {"groups": options.groups}
     for name in ("stride", "padding", "dilation", "output_padding")[: 3 + options.transposed]:
-        fields[name] = checks.each_axis(rank, getattr(options, name))
+        fields[name] = checks.each_axis(x.dim() - 2, getattr(options, name))
     kind = DeconvolutionOp if options.transposed else ConvolutionOp
-    return kind(layout_of(x), layout_of(weight), layout_of(bias), **fields), memory_format
+    op = kind(layout_of(x), layout_of(weight), layout_of(bias), **fields)
+    if x.dim() > 3:
+        return op, partial(blank, x, _memory_format(x, weight, backend, eager))
+    # PyTorch takes a row-major copy of x as images of one row.
+    memory_format = _memory_format(x.new_empty(1, 1, 1, 1), weight.unsqueeze(2), backend, False)
+    return op, lambda shape: blank(x, memory_format, (*shape[:2], 1, shape[2])).squeeze(2)
 
 
-def _beats_cudnn(x: Tensor, weight: Tensor, backend: Any) -> bool:
-    """Depthwise convolutions that are large enough to repay the host's time."""
-    depthwise = weight.shape[0] == x.shape[1] > 1 == weight.shape[1]
-    return bool(depthwise and x.numel() >= _MIN_FASTER_ELEMENTS)
+def _memory_format(x: Tensor, weight: Tensor, backend: Any, eager: bool) -> Any:
+    """Without the vendor's library, PyTorch undoes a model's channels-last format at each layer.
+
+    We keep it, except for a compiled graph, which counts on PyTorch's strides.
+    """
+    stock = torch._C._conv_determine_backend_memory_format(x, weight, backend)
+    return suggested_format(weight) if eager and x.is_cuda and stock == ROW_MAJOR else stock
 
 
 PLANNERS = {"convolution": _convolution, "convolution_backward": _convolution_backward}
