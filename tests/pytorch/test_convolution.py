@@ -84,10 +84,11 @@ def test_a_channels_last_model_stays_so_without_cudnn(place, without_cudnn, fres
     model = model.to(place, memory_format=LAST)
     x = torch.randn(4, 16, 9, 9, device=place).contiguous(memory_format=LAST)
     wanted = results_of(copy.deepcopy(model), x)
-    run = torch.compile(model) if compiled else model
+    if compiled:
+        model.compile()
     with abt.enable(only="convolution"):
-        torch.testing.assert_close(results_of(run, x), wanted, rtol=1e-4, atol=1e-4)
-        assert compiled or run(x).is_contiguous(memory_format=LAST)
+        torch.testing.assert_close(results_of(model, x), wanted, rtol=1e-4, atol=1e-4)
+        assert compiled or model(x).is_contiguous(memory_format=LAST)
     assert served().keys() == {"convolution", "convolution_backward"}
 
 
