@@ -17,7 +17,7 @@ class _Taps:
     def __init__(self, x: Any, weights: Any, transposed: bool, **options: Any) -> None:
         defaults = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
         self.groups, self.axis = options.pop("groups", 1), options.pop("axis", 1)
-        if options.get("padding") == "valid":
+        if str(options.get("padding")) == "valid":
             del options["padding"]
         self.inputs, self.outputs, self._axes = [], [], []
         given = (each(value, x.ndim - 2) for value in (defaults | options).values())

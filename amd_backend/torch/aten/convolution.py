@@ -89,9 +89,7 @@ def _forward(
     except RuntimeError:
         raise DeclinedError("PyTorch refuses its shapes or options") from None
     has_cudnn, _, eager = state
-    depthwise = 1 < options.groups == x.shape[1] == weight.shape[0] * weight.shape[1]
-    faster = depthwise and x.numel() >= _MIN_FASTER_ELEMENTS
-    slower = has_cudnn and torch.version.hip is None and not faster
+    slower = has_cudnn and torch.version.hip is None and not _beats_cudnn(x, weight, options.groups)
     checks.decline_if_slower(x, slower, "this convolution, with cuDNN")
 
     fields: dict[str, Any] = {"groups": options.groups}
@@ -104,6 +102,14 @@ def _forward(
     # PyTorch takes a row-major copy of x as images of one row.
     memory_format = _memory_format(x.new_empty(1, 1, 1, 1), weight.unsqueeze(2), backend, False)
     return op, lambda shape: blank(x, memory_format, (*shape[:2], 1, shape[2])).squeeze(2)
+
+
+def _beats_cudnn(x: Tensor, weight: Tensor, groups: int) -> bool:
+    """Depthwise, unless it is channels-last with up to 3 x 3 taps, where the two are level."""
+    depthwise = 1 < groups == x.shape[1] == weight.shape[0] * weight.shape[1]
+    last = suggested_format(x) != ROW_MAJOR or suggested_format(weight) != ROW_MAJOR
+    level = last and weight.shape[2:].numel() <= 9
+    return bool(depthwise and not level and x.numel() >= _MIN_FASTER_ELEMENTS)
 
 
 def _memory_format(x: Tensor, weight: Tensor, backend: Any, eager: bool) -> Any:
