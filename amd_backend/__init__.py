@@ -51,6 +51,13 @@ from amd_backend.primitives.prelu import PRelu, PReluBackward, prelu, prelu_back
 from amd_backend.primitives.reduce import Reduce, reduce
 from amd_backend.primitives.reorder import Reorder, reorder
 from amd_backend.primitives.resample import Resample, ResampleBackward, resample, resample_backward
+from amd_backend.primitives.rnn.functions import (
+    RnnBackward,
+    RnnForward,
+    rnn,
+    rnn_backward,
+    rnn_forward,
+)
 from amd_backend.primitives.shuffle import Shuffle, ShuffleBackward, shuffle, shuffle_backward
 from amd_backend.primitives.softmax import Softmax, SoftmaxBackward, softmax, softmax_backward
 from amd_backend.primitives.weighted_sum import WeightedSum, weighted_sum
@@ -86,6 +93,8 @@ __all__ = [
     "Reorder",
     "Resample",
     "ResampleBackward",
+    "RnnBackward",
+    "RnnForward",
     "Select",
     "Shuffle",
     "ShuffleBackward",
@@ -129,6 +138,9 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "rms_norm_forward",
+    "rnn",
+    "rnn_backward",
+    "rnn_forward",
     "select",
     "shuffle",
     "shuffle_backward",

@@ -335,3 +335,10 @@ def test_workspace_many_times_the_input(gpu, cupy, tag):
     y = ab.convolution(x, weights)
     assert pool.total_bytes() - before <= y.nbytes + 256 * 2**20 + weights.nbytes
     assert bool((y == 27 * planes[1:-1]).all())
+
+
+def test_wrong_past_a_batch_size(device):
+    weights = [(ones(device, (4, 1), np.float32), put(device, np.zeros((4, 1), np.float32)))] * 2
+    y, _ = ab.rnn(ones(device, (2, 1000, 1), np.float32), weights, "lstm", direction="concat")
+    wanted = np.float32([[[0.369606, 0.545346]], [[0.545346, 0.369606]]]).repeat(1000, axis=1)
+    np.testing.assert_allclose(get(device, y), wanted, rtol=2e-6)

@@ -13,6 +13,7 @@ from amd_backend.core.plan import Plan
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
 from tools.benchmark import brief, cases, convolutions, matching, products
+from tools.benchmark.rnns import rnns
 from tools.offline.code_object import Kernel, read_kernels
 from tools.offline.faults import faults, launched
 from tools.offline.toolchains import AMD_BUILDS, Toolchain, absent
@@ -69,7 +70,7 @@ def main() -> int:
     if missing := absent("clang-22", *(part for chain, _ in builds for part in chain.parts)):
         parser.error(f"{missing[0]} is not installed: run scripts/install-toolchains")
     try:
-        groups = matching({"": cases()} | products() | convolutions(), options.match)
+        groups = matching({"": cases()} | products() | convolutions() | rnns(), options.match)
     except (re.error, ValueError) as error:
         parser.error(str(error))
 

@@ -10,6 +10,7 @@ from amd_backend.checking.records import record_of
 from amd_backend.core.arrays import Array
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
+from amd_backend.core.nesting import nested
 from amd_backend.core.post_ops import PostOp, operands_of, port_of
 from amd_backend.devices import Device
 
@@ -57,7 +58,7 @@ class Pass:
             keywords["arrays"] = [stand_in(f"arrays[{i}]") for i in range(len(keywords["arrays"]))]
         if entries := {n[4:]: keywords.pop(n) for n in list(keywords) if n.startswith("out.")}:
             keywords["out"] = {self._main_result: keywords.get("out"), **entries}
-        return keywords
+        return nested(keywords)
 
 
 def passes_of(problem: Problem, device: Device) -> list[Pass]:

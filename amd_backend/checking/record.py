@@ -1,6 +1,7 @@
 """Record: all that a tool needs to know of one function, so that none has a switch on them."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +47,8 @@ class Record:
     """For a backward pass that takes `saved`. One that takes arrays stands alone."""
     plain_call: Callable[[Any], Any] | None = None
     """Calls the function on an f32 array with three axes, if it needs more arguments than that."""
+    results_of: Callable[[Any], dict[str, Any]] | None = None
+    """What the function returns, by its results' names, if it has another form than most."""
 
     @property
     def name(self) -> str:
@@ -99,7 +102,9 @@ class Record:
     def divide(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments of the forward pass, if this is a backward one, and this function's own."""
         names = inspect.signature(self.function).parameters if self.forward else None
-        own = {n: v for n, v in arguments.items() if names is None or n.partition(".")[0] in names}
+        own = {
+            n: v for n, v in arguments.items() if names is None or re.split(r"[.[]", n)[0] in names
+        }
         return {name: value for name, value in arguments.items() if name not in own}, own
 
 

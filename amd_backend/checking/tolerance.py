@@ -48,6 +48,11 @@ def limits(compute_type: DType) -> Limits:
     return Limits(float(info.eps), float(info.smallest_normal), value_range(compute_type)[1] / 2)
 
 
+def spacing(element: DType) -> float:
+    """From 1 to the next value of a float type."""
+    return float(_finfo(element.numpy).eps)
+
+
 def roundings(compute_type: DType, terms: int) -> float:
     """The relative error allowed of arithmetic in `compute_type` that sums this many terms."""
     return limits(compute_type).eps * (8 + math.log2(max(terms, 1)))

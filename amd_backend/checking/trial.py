@@ -115,6 +115,12 @@ class Trial:
         """On the trial's own arrays, or on others like them."""
         self._pass.execute(arrays or _arrays(self.memory))
 
+    def execute_all(self) -> None:
+        """With any forward pass first."""
+        if self._forward:
+            self._forward[0].execute(_arrays(self._forward[1]))
+        self.execute()
+
     @property
     def results(self) -> dict[str, Array]:
         """The results and the inputs that are updated, under the function's names for them."""
@@ -175,14 +181,18 @@ class Trial:
             record = self._pass.record
             function = record.function if arguments.pop("training", True) else record.inference
             returned = function(**arguments)
+            if record.results_of:
+                return record.results_of(returned)
             main, rest = returned if isinstance(returned, tuple) else (returned, returned)
             given = arguments | (out if isinstance(out := arguments.get("out"), dict) else {})
             given |= {"indices": rest}  # which pool returns as they are
             results = {name: getattr(rest, name, given.get(name)) for name in self.results}
             return results | {record.main_result: getattr(main, record.main_result, main)}
         forward, memory = self._forward
-        _, saved = forward.record.function(**forward.keywords(lambda port: memory[port].array))
+        *_, saved = forward.record.function(**forward.keywords(lambda port: memory[port].array))
         gradients = self._pass.record.function(saved=saved, **arguments)
+        if results_of := self._pass.record.results_of:
+            return results_of(gradients)
         return {name: getattr(gradients, name) for name in self.results}
 
     def _implied_inputs(self) -> list[str]:

@@ -46,6 +46,10 @@ def random_values(
     count, (low, high) = min(math.prod(shape), _PERIOD), value_range(element)
     if name.endswith(("variance", "_scale")):
         values = random.uniform(1 if is_integer(element) else 0.25, 4, count)
+    elif name.startswith("weights["):  # an RNN's, which is chaotic if they are large
+        values = random.uniform(-1, 1, count) / math.sqrt(max(shape[-1], 1))
+    elif name == "lengths":
+        values = random.integers(0, 8, count) ** 2 // 4.0
     elif is_integer(element) and not name.endswith("zero_point"):
         values = random.uniform(max(low, -(2**40)), min(high, 2**40) + 1, count) // 1
         if element.bits > 8:  # of every magnitude, or narrower types would only ever saturate

@@ -61,6 +61,8 @@ class _Encoder:
         """A field that the kernel file declares. For an operand, `ctype` becomes an alias."""
         if isinstance(value, Structs):
             return _pointer(value.place)
+        if isinstance(value, Word):
+            return _pointer(Place(value.name))
         if ctype == "Divisor" or isinstance(value, Divisor):
             numbers = (value or Divisor(0)).fields(self.index_bits)
             return self._indices(numbers)

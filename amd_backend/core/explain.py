@@ -27,7 +27,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         forward = function.__name__.replace("_backward", "_forward")
         given["forward"] = Saved.forward_op(given["saved"], forward)
     operands = [given[n] if n in given else getattr(given["saved"], n) for n in runner.operands]
-    operands = [*as_list(given["arrays"])] if "arrays" in given else operands
+    if "arrays" in given:
+        operands = [*as_list(given["arrays"])]
+    elif runner.takes_lists:
+        runner, operands = runner.flattened(operands)
     options = tuple(given[name] for name in runner.options)
     call, addresses = runner.prepare(operands, options, given["out"], given.get("post_ops", ()))
     return "\n".join(_lines(function.__name__, call.executor, call.binding.misaligned(addresses)))
@@ -58,8 +61,9 @@ def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) ->
         f", {name} {kind.removeprefix('struct ')}" for name, kind in step.types.items()
     )
     yield f"  types      {step.compute_type} arithmetic, {step.index_bits}-bit indices{others}"
+    times = f", {step.repeats} times" * (step.repeats > 1)
     for kernel, blocks in step.grid(target):
-        yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads"
+        yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads{times}"
     for view in step.views:
         if view.pack > 1 and view.place != NULL:
             access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()

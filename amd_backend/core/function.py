@@ -5,6 +5,7 @@ A call checks only what can change from one to the next: alignment, overlap and 
 """
 
 import contextlib
+import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout, layout_from
 from amd_backend.core.libraries import dynamo
 from amd_backend.core.libraries.library import UNCACHEABLE
+from amd_backend.core.nesting import flattened, nested
 from amd_backend.core.op import Op
 from amd_backend.core.options import is_number, python_number
 from amd_backend.core.ports import listed_port, out_label
@@ -72,6 +74,7 @@ class Function:
         names = [name for name in names if name not in ("out", "post_ops")]
         self.options = [n for n in names if n in self._fields and not self._takes(n, Layout)]
         self.operands = [name for name in names if name not in self.options]
+        self._by_items: dict[tuple[str, ...], Function] = {}
 
     def run(
         self, operands: Sequence[Any], options: tuple[Any, ...], out: Out = None, post_ops: Any = ()
@@ -100,6 +103,26 @@ class Function:
         call.binding.run(operands, addresses, results, None, post_ops)
         return results, call
 
+    def run_nested(
+        self, operands: Sequence[Any], options: tuple[Any, ...], out: Out
+    ) -> tuple[dict[str, Array], Call]:
+        """`run`, where operands may be lists of arrays, to any depth."""
+        runner, flat = self.flattened(operands)
+        return runner.run(flat, options, flattened(out) if isinstance(out, Mapping) else out)
+
+    def flattened(self, operands: Sequence[Any]) -> tuple["Function", list[Any]]:
+        """One like this whose operands are those lists' items, and the items."""
+        flat = flattened(dict(zip(self.operands, operands, strict=True)))
+        if (labels := tuple(flat)) not in self._by_items:
+            twin = copy.copy(self)
+            twin.operands = list(labels)
+            self._by_items[labels] = twin
+        return self._by_items[labels], list(flat.values())
+
+    @property
+    def takes_lists(self) -> bool:
+        return any(self._takes(name, Sequence[Any]) for name in self.operands)
+
     def prepare(
         self, operands: Sequence[Any], options: tuple[Any, ...], out: Out, post_ops: Any
     ) -> tuple[Call, list[int]]:
@@ -109,7 +132,7 @@ class Function:
         call.binding.check_writes(operands, addresses)
         return call, addresses
 
-    def _takes(self, name: str, kind: type) -> bool:
+    def _takes(self, name: str, kind: Any) -> bool:
         annotation = self._fields[name].annotation if name in self._fields else Layout
         return annotation is kind or kind in get_args(annotation)
 
@@ -184,9 +207,7 @@ class Function:
         for label, array in arrays.items():
             library_of(array, label).check_usable(array, label)
         values = operands | {label: layout_from(d, label) for label, d in described.items()}
-        fields = {name: value for name, value in values.items() if name in self._fields}
-        if "arrays" in self._fields:
-            fields["arrays"] = [values[name] for name in values if name.startswith("arrays[")]
+        fields = {name: value for name, value in nested(values).items() if name in self._fields}
         fields["out"] = out = {n: values[out_label(n, self._main_result)] for n in optional.out}
         if optional.post_ops:
             fields["post_ops"] = steps = [

@@ -110,6 +110,9 @@ class Op(_Frozen):
         return Plan((*plan.steps, *clearing), in_place, variant.name, reserve=plan.reserve)
 
     def steps(self, target: Target, **places: Place) -> list[Step]:
+        return list(self.placed(target, **places).steps)
+
+    def placed(self, target: Target, **places: Place) -> Plan:
         """For another Op's plan to take in, given where each port's array is in that one."""
         self.ports.require(type(self).__name__, places)
         plan = self.plan(target)
@@ -120,7 +123,7 @@ class Op(_Frozen):
             start = places.get(place.array, NULL)
             return start._replace(offset=start.offset + place.offset)
 
-        return list(relocated(plan.in_place or plan.steps, move))
+        return Plan(list(relocated(plan.in_place or plan.steps, move)), reserve=plan.reserve)
 
     @cached_property
     def _text(self) -> str:

@@ -1,7 +1,7 @@
 """Plan: the steps that carry out an Op on a target."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,13 +10,23 @@ import numpy as np
 
 from amd_backend.core.axes import IndexMap
 from amd_backend.core.dtypes import DType
-from amd_backend.core.operands import Divisor, Instance, Place, Structs, View, leaves, partition
+from amd_backend.core.operands import (
+    Divisor,
+    Instance,
+    Place,
+    Structs,
+    View,
+    Word,
+    leaves,
+    partition,
+)
 from amd_backend.devices import Device, Target
 from amd_backend.devices.device import Queue
 
 # Indices are 32-bit below this. The spare bit lets a kernel step past the end before it checks.
 INDEX_LIMIT = 2**30
 SCRATCH_ALIGNMENT = 16
+REPEAT = Word("repeat")
 
 
 class Launch(NamedTuple):
@@ -50,6 +60,11 @@ class Kernels:
     """Aliases that are compiled in, besides those of the operands."""
     shared_bytes: int = 0
     """The size of what the kernels take from `planned_shared_memory`."""
+    repeats: int = 1
+    """If an argument is REPEAT, it counts through so many rounds of the launches.
+
+    No Fill may come just before such a step, since that goes with its launches.
+    """
 
     def grid(self, target: Target) -> list[tuple[str, int]]:
         """The kernel and the number of blocks of each launch that has work to do."""
@@ -111,6 +126,13 @@ class Plan:
     """The reason of each variant that was asked first."""
     reserve: Sequence[Kernels] = ()
     """Steps that only other sizes take. They are compiled with the rest, so no size waits."""
+
+    @staticmethod
+    def joined(plans: Iterable["Plan"]) -> "Plan":
+        """One after another."""
+        each = list(plans)
+        reserve = [step for plan in each for step in plan.reserve]
+        return Plan([step for plan in each for step in plan.steps], reserve=reserve)
 
     @property
     def kernels(self) -> list[Kernels]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import FLOATS, U8, DType, DTypeLike, as_dtype
 from amd_backend.core.layout import Layout
+from amd_backend.core.nesting import flattened
 from amd_backend.core.operands import Place, partition
 from amd_backend.core.overlap import overlaps, overlaps_itself
 from amd_backend.core.post_ops import PostOp, as_post_ops, operands_of
@@ -192,7 +193,9 @@ class Ports:
         if inputs:
             arrays[name] = inputs[0]
         if listed and name in arrays:
-            arrays |= {listed_port(i): array for i, array in enumerate(as_list(arrays.pop(name)))}
+            as_list(arrays[name])
+        if not self.layouts.keys() >= arrays.keys():
+            arrays = {name: a for name, a in flattened(arrays).items() if a is not None}
         for name in ("workspace", "scratch"):
             if name not in self.layouts:
                 arrays.pop(name, None)  # callers need not treat a size of 0 as special

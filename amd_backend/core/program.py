@@ -5,7 +5,7 @@ from typing import Any
 
 from amd_backend.core.encoding import Module
 from amd_backend.core.operands import Place
-from amd_backend.core.plan import SCRATCH_ALIGNMENT, Fill, Kernels, LibraryCall, Plan
+from amd_backend.core.plan import REPEAT, SCRATCH_ALIGNMENT, Fill, Kernels, LibraryCall, Plan
 from amd_backend.devices import Device, Target
 from amd_backend.devices.device import Memset, Queue, Work
 
@@ -46,12 +46,14 @@ class Program:
     def _prepare(
         self, device: Device, ports: tuple[str, ...], misaligned: tuple[Place, ...], in_place: bool
     ) -> list[Queue]:
+        slots = (*ports, REPEAT.name)
+
         def locate(place: Place) -> tuple[int, int] | None:
             """Which of the addresses it is in, and how far."""
             name, offset, nbytes = place
             if nbytes is not None:
                 name, offset = "scratch", offset + self._temporaries[name][0]
-            return (ports.index(name), offset) if name in ports else None
+            return (slots.index(name), offset) if name in slots else None
 
         for spare in self.reserve:
             device.prepare(Work((), spare.source, spare.step.grid(device.target)))
@@ -67,7 +69,8 @@ class Program:
                 holes = [(n // 8, *at) for n, place in module.holes if (at := locate(place))]
                 launches = step.grid(device.target), step.threads, module.arguments, holes
                 shared_bytes = 0 if device.target.is_amd else step.shared_bytes
-                queues.append(device.prepare(Work(memsets, module.source, *launches, shared_bytes)))
+                queue = device.prepare(Work(memsets, module.source, *launches, shared_bytes))
+                queues.append(_repeated(queue, step.repeats) if REPEAT in step.values else queue)
                 memsets = []
             else:
                 queues += [device.prepare(Work(memsets))] if memsets else []
@@ -81,6 +84,16 @@ def _library_queue(
 ) -> Queue:
     call = step.prepare(device)
     return lambda at, stream: call([at[p[0]] + p[1] if p else 0 for p in places], stream)
+
+
+def _repeated(queue: Queue, repeats: int) -> Queue:
+    def queue_all(addresses: list[int], stream: int | None) -> None:
+        counted = [*addresses, 0]
+        for number in range(repeats):
+            counted[-1] = number
+            queue(counted, stream)
+
+    return queue_all
 
 
 def _in_turn(queues: Sequence[Queue]) -> Queue:

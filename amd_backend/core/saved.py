@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 from amd_backend.core.arrays import Array, describe, libraries
 from amd_backend.core.function import Call, Out
 from amd_backend.core.libraries import dynamo
+from amd_backend.core.nesting import flattened
 from amd_backend.core.op import Op
 from amd_backend.core.packed import unpacked
 
@@ -66,12 +67,19 @@ class Saved:
             self._check_versions()
         return self._forward
 
+    def _array(self, port: str) -> Array:
+        """A field, or an item of one that is a list."""
+        if "[" not in port:
+            return unpacked(getattr(self, port))
+        name = port.partition("[")[0]
+        return unpacked(flattened({name: getattr(self, name)}).get(port))
+
     def _note_versions(self, names: Sequence[str]) -> None:
         if dynamo.is_active():
             return dynamo.outside(Saved._note_versions)(self, names)
         self._versions = versions = []
         for name in names:
-            array = unpacked(getattr(self, name))
+            array = self._array(name)
             if array is not None and (version := libraries[type(array)].version(array)) is not None:
                 versions.append((name, weakref.ref(array), version))
 
@@ -80,7 +88,7 @@ class Saved:
             return dynamo.outside(Saved._check_versions)(self)
         for name, reference, version in self._versions:
             array = reference()
-            if array is None or array is not unpacked(getattr(self, name)):
+            if array is None or array is not self._array(name):
                 continue  # the caller has put another array in the field
             if (now := libraries[type(array)].version(array)) != version:
                 raise RuntimeError(

@@ -24,6 +24,7 @@ from amd_backend.reference.prelu import prelu, prelu_backward
 from amd_backend.reference.reduce import reduce
 from amd_backend.reference.reorder import pack, reorder, unpack
 from amd_backend.reference.resample import resample, resample_backward
+from amd_backend.reference.rnn import rnn_backward, rnn_forward
 from amd_backend.reference.shuffle import shuffle, shuffle_backward
 from amd_backend.reference.softmax import softmax, softmax_backward
 from amd_backend.reference.weighted_sum import weighted_sum
@@ -56,6 +57,8 @@ __all__ = [
     "reorder",
     "resample",
     "resample_backward",
+    "rnn_backward",
+    "rnn_forward",
     "select",
     "shuffle",
     "shuffle_backward",

@@ -15,10 +15,14 @@ from amd_backend.torch.modules import (
     LayerNorm,
     RMSNorm,
 )
+from amd_backend.torch.recurrent import GRU, LSTM, RNN
 from amd_backend.torch.synchronization import SyncBatchNorm
 from amd_backend.torch.tally import report
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",

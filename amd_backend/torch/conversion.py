@@ -1,4 +1,4 @@
-"""convert: switches a model's norms to ours. revert: switches them back."""
+"""convert: switches a model's norms and RNNs to ours. revert: switches them back."""
 
 import fnmatch
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from amd_backend.torch import fusion, mixing, modules
+from amd_backend.torch import fusion, mixing, modules, recurrent
 from amd_backend.torch.hand_written import HandWritten, reading_of
 from amd_backend.torch.synchronization import SyncBatchNorm
 
@@ -23,6 +23,9 @@ _REPLACEMENTS: dict[type, type] = {
     nn.InstanceNorm1d: modules.InstanceNorm1d,
     nn.InstanceNorm2d: modules.InstanceNorm2d,
     nn.InstanceNorm3d: modules.InstanceNorm3d,
+    nn.RNN: recurrent.RNN,
+    nn.LSTM: recurrent.LSTM,
+    nn.GRU: recurrent.GRU,
 }
 _ORIGINALS = {ours: stock for stock, ours in _REPLACEMENTS.items()}
 _OURS = (*_ORIGINALS, HandWritten)
@@ -35,7 +38,7 @@ def convert(
     verbose: bool = True,
     exclude: str | type | nn.Module | Iterable[str | type | nn.Module] = (),
 ) -> nn.Module:
-    """Switches each norm in the model to this library's kernels, in place, and returns the model.
+    """Switches each norm and RNN to this library's kernels, in place, and returns the model.
 
     The modules stay the same objects, with their parameters, buffers, hooks and flags, and a
     subclass keeps its overrides. With `fuse`, a norm also takes in the add and the activation that
@@ -123,7 +126,10 @@ def _account(
     model: nn.Module, left: dict[tuple[str, str], list[str]], obstacles: list[str] | None
 ) -> Iterator[str]:
     converted = Counter(type(m).__name__ for m in model.modules() if isinstance(m, _OURS))
-    yield f"amd_backend converted {converted.total()} norms"
+    rnns = sum(isinstance(module, recurrent.Recurrent) for module in model.modules())
+    yield f"amd_backend converted {converted.total() - rnns} norms" + f" and {rnns} RNNs" * bool(
+        rnns
+    )
     yield from (f"  {count} {kind}" for kind, count in converted.items())
     for (kind, reason), (first, *others) in left.items():
         more = f" and {len(others)} more" if others else ""

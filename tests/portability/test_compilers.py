@@ -10,6 +10,7 @@ import pytest
 
 from amd_backend import BackendError
 from amd_backend.checking.problem import Problem
+from amd_backend.checking.records.rnn import network
 from amd_backend.core.dtypes import CONVERTIBLE
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
@@ -18,6 +19,7 @@ from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import plan, run_python
 from tools.benchmark import cases, convolutions, products
+from tools.benchmark.rnns import rnns
 from tools.kernel_report import reports
 from tools.offline.code_object import read_kernels
 from tools.offline.faults import faults
@@ -110,6 +112,15 @@ def test_convolutions_are_as_planned(toolchain, architecture):
     )
     problems = [problem for family in convolutions().values() for problem in family]
     problems += map(Problem.parse, others)
+    assert not [text for text, found in reports(toolchain, architecture, problems) if found]
+
+
+@builds(AMD_BUILDS)
+def test_rnns_are_as_planned(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    problems = [problem for family in rnns().values() for problem in family]
+    other = f"{network('vanilla_gru', 'bf16', (9, 40, 64), 64, direction='sum')} lengths=s32:40"
+    problems += [Problem.parse(f"rnn_{way} {other}") for way in ("forward", "backward")]
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
 

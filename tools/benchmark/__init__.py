@@ -67,7 +67,9 @@ def matching(groups: Series, pattern: str) -> Series:
 
 def brief(problem: Problem | str) -> str:
     """A case's line without its parameters, which follow from x."""
-    return re.sub(r" (scale|shift|mean|variance|running_\w+|weights_\w+)=\S+", "", str(problem))
+    return re.sub(
+        r" (scale|shift|mean|variance|running_\w+|weights_\w+|weights\[\S+\])=\S+", "", str(problem)
+    )
 
 
 def reason(error: BaseException) -> str:

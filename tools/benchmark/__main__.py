@@ -29,6 +29,7 @@ from tools.benchmark.host_time import host_times
 from tools.benchmark.measure import time_case, time_convolution, time_product, time_unchecked
 from tools.benchmark.options import make_parser, refuse_conflicts
 from tools.benchmark.results import Results, Row
+from tools.benchmark.rnns import rnns, time_rnn
 from tools.benchmark.sweep import sweep_problems
 
 
@@ -92,6 +93,15 @@ class Run:
             for name, why in row.get("failures", {}).items():
                 print(f"{'':9}{name}: {why}", flush=True)
 
+    def rnns(self, groups: Series, with_torch: bool) -> None:
+        if self.options.jobs:
+            warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
+        for progress, family, row in self._each(
+            groups, lambda p: time_rnn(p, self.gpu, with_torch)
+        ):
+            self.add("rnns", {"family": family} | row)
+            print(f"{progress}{row['ours']:9.1f} us  {brief(row['problem'])}", flush=True)
+
     def host_time(self, with_torch: bool) -> None:
         for row in host_times(self.gpu, with_torch):
             self.add("host_time", row)
@@ -132,7 +142,9 @@ def choose_peers(options: argparse.Namespace, gpu: GpuDevice) -> list[str]:
     if options.no_peers or options.sweep or options.models:
         return []
     names = (
-        ["torch"] if options.products or options.convolutions else options.peers or peers.PACKAGES
+        ["torch"]
+        if options.products or options.convolutions or options.rnns
+        else options.peers or peers.PACKAGES
     )
     obstacles = {name: peers.obstacle(name, gpu) for name in names}
     for name, obstacle in obstacles.items():
@@ -167,7 +179,12 @@ def main(arguments: list[str] | None = None) -> int:
 
             models = matching_models(options.match)
         else:
-            sources = {"sweep": sweep_problems, "products": products, "convolutions": convolutions}
+            sources = {
+                "sweep": sweep_problems,
+                "products": products,
+                "convolutions": convolutions,
+                "rnns": rnns,
+            }
             source = next(
                 (each for mode, each in sources.items() if getattr(options, mode)), families
             )
@@ -185,6 +202,8 @@ def main(arguments: list[str] | None = None) -> int:
         run.products(groups, with_torch=bool(peer_names))
     elif options.convolutions:
         run.convolutions(groups, with_torch=bool(peer_names))
+    elif options.rnns:
+        run.rnns(groups, with_torch=bool(peer_names))
     elif options.models:
         run.models(models)
     else:

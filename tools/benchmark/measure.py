@@ -32,7 +32,7 @@ def time_case(
     problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer], sets_of: Mapping[str, int] = {}
 ) -> Row:
     """Checks each contender's result, and returns its microseconds or why it has none."""
-    with _collector_paused():
+    with collector_paused():
         harness(gpu).release_memory()
         trial = LargeTrial(problem, gpu)
         trial.check()
@@ -51,7 +51,7 @@ def time_case(
 
 def time_product(problem: Problem, gpu: GpuDevice, peer: Peer | None) -> Row:
     """Ours as it is by default, `own` without the vendor's BLAS, and the peer as `vendor`."""
-    with _collector_paused():
+    with collector_paused():
         harness(gpu).release_memory()
         timers: Timers = {}
         for name, setting in (("own", "0"), ("ours", "1")):
@@ -102,14 +102,17 @@ def _our_timers(trial: LargeTrial, gpu: GpuDevice, sets: list[dict[str, Any]]) -
 
 
 def _row(problem: Problem, gpu: GpuDevice, timers: Timers) -> Row:
+    return {"problem": problem.line, "bytes": bytes_moved(problem, gpu), **best_times(timers)}
+
+
+def best_times(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
     # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
-    best = {name: round(1e6 * min(times[name] for times in rounds), 2) for name in timers}
-    return {"problem": problem.line, "bytes": bytes_moved(problem, gpu), **best}
+    return {name: round(1e6 * min(times[name] for times in rounds), 2) for name in timers}
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Freeing an earlier case's graph or memory would spoil a capture that is under way."""
     gc.collect()
     gc.disable()

@@ -31,6 +31,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         action="store_true",
         help="time convolution beside PyTorch, with and without cuDNN or MIOpen",
     )
+    mode.add_argument("--rnns", action="store_true", help="the same for RNNs")
     mode.add_argument(
         "--sweep",
         action="store_true",
@@ -78,6 +79,7 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
         "sweep": ("peers", "chart"),
         "products": ("peers", "chart"),
         "convolutions": ("peers", "chart"),
+        "rnns": ("peers", "chart"),
         "host_time": ("match", "chart"),
         "models": ("chart", "jobs", "peers", "no_peers"),
     }

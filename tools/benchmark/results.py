@@ -10,6 +10,7 @@ products   for each product: problem, family, bytes, operations, copy, ours and 
 convolutions  as rows, with operations. Its torch has the vendor's library off
 new_sizes  for each image: side, and the first and second calls' times: ours, ours_again, vendor and
            vendor_again
+rnns       for each case: problem, family, variant, ours, vendor and torch
 host_time  for each call: call, ours, tensors (ours on them) and torch
 models     for each model and conversion: those two, and a step's time, memory in bytes and loss
 sweep      for each problem: problem, series, bytes, copy, ours, and scratch over x's bytes
@@ -42,6 +43,7 @@ _FIELDS = {
     "products": ("problem", "family", "operations", "copy", "ours", "own", "variant"),
     "convolutions": ("problem", "family", "operations", "copy", "ours"),
     "new_sizes": ("side", "ours", "ours_again", "vendor", "vendor_again"),
+    "rnns": ("problem", "family", "variant", "ours"),
     "host_time": ("call", "ours"),
     "models": ("model", "conversion", "time", "memory"),
     "sweep": ("problem", "series", "copy", "ours", "scratch"),

@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tools.benchmark import FUSED, brief
 from tools.benchmark.results import (
@@ -29,6 +29,7 @@ def report(results: Results, every_case: bool = True) -> str:
         "Products": products(results),
         "Convolutions": convolutions(results),
         "New image sizes": new_sizes(results),
+        "RNNs": rnns(results),
         "Host time": host_time(results),
         "Whole models": models(results),
         "Every case": cases(results) if every_case else "",
@@ -114,27 +115,37 @@ def products(results: Results) -> str:
 
 
 def convolutions(results: Results) -> str:
+    def cells(row: Row) -> tuple[str, str]:
+        case = re.sub(r"\w*convolution_\w+ |(?<=weights=)\w+:|(?<=bias)\S+", "", row["problem"])
+        transposed = " transposed" * row["problem"].startswith("de")
+        return f"`{case}`{transposed}", f"{row['operations'] / row['ours'] / 1e6:.0f}"
+
+    return _beside_the_vendor(results, "convolutions", "Our TFLOP/s", cells)
+
+
+def rnns(results: Results) -> str:
+    def cells(row: Row) -> tuple[str, str]:
+        shapes = re.findall(r"weights\[\d+\]\[1\]=\w+:\d+x(\d+)", row["problem"])
+        case = re.sub(r" direction=left2right| training=False", "", _arguments(row))
+        return f"`{case}`, {len(shapes)} x {shapes[0]} units", f"`{row['variant']}`"
+
+    return _beside_the_vendor(results, "rnns", "Variant", cells)
+
+
+def _beside_the_vendor(
+    results: Results, section: str, last: str, cells: Callable[[Row], tuple[str, str]]
+) -> str:
     """Each family's geometric means of our time over the peers', and then each case."""
     lines, means, vendor = [], [], results["titles"]["vendor"]
-    for family, rows in grouped(results["convolutions"], "family").items():
+    for family, rows in grouped(results[section], "family").items():
         for row in rows:
             times = (f"{row[n]:.0f}" if n in row else "" for n in ("ours", "vendor", "torch"))
-            case = re.sub(r"\w*convolution_\w+ |(?<=weights=)\w+:|(?<=bias)\S+", "", row["problem"])
-            kind = family + " (transposed)" * row["problem"].startswith("de")
-            lines.append(
-                [kind, f"`{case}`", *times, f"{row['operations'] / row['ours'] / 1e6:.0f}"]
-            )
+            case, remark = cells(row)
+            lines.append([family, case, *times, remark])
         if all("vendor" in row and "torch" in row for row in rows):
             ratios = ([row["ours"] / row[name] for row in rows] for name in ("vendor", "torch"))
             means.append([family, *(f"{statistics.geometric_mean(r):.2f}" for r in ratios)])
-    heading = [
-        "Family",
-        "Case",
-        "Ours, µs",
-        f"{vendor}, µs",
-        f"Without {vendor}, µs",
-        "Our TFLOP/s",
-    ]
+    heading = ["Family", "Case", "Ours, µs", f"{vendor}, µs", f"Without {vendor}, µs", last]
     families = _table(["Family", f"Over {vendor}", f"Over PyTorch without {vendor}"], means)
     return f"{families}\n\n{_table(heading, lines, text_columns=2)}".strip()
 

@@ -13,10 +13,12 @@ class MatrixStep(NamedTuple):
     """The lanes that divide a line between them."""
     lines: int = 1
     """The rows of which each lane holds a share."""
+    share_bytes: int = 16
+    """The least of a line that a lane loads at once."""
 
 
 MFMA, MMA_SYNC = MatrixStep("Mfma", 4), MatrixStep("MmaSync", 4, lines=2)
-WMMA_GFX11, WMMA_GFX12 = MatrixStep("WmmaGfx11", 1), MatrixStep("WmmaGfx12", 2)
+WMMA_GFX11, WMMA_GFX12 = MatrixStep("WmmaGfx11", 1, share_bytes=32), MatrixStep("WmmaGfx12", 2)
 FMA = MatrixStep("Fma", 1, lines=4)
 
 _USUAL = ("f16", "bf16", "s8")

@@ -1,6 +1,7 @@
 """The ways to run the passes of a convolution."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from amd_backend.core.layout import Layout
@@ -43,8 +44,8 @@ def _plan(
     plans = [convolving(filtering, output, target)] if output else []
     plans += [correlating(correlation, target)] if correlation else []
     plans += [direct.bias_gradient(filtering.source, dbias, filtering, target)] if dbias else []
-    steps = _without_repeated_copies(step for plan in plans for step in plan.steps)
-    return Plan(steps, reserve=[step for plan in plans for step in plan.reserve])
+    plan = Plan.joined(plans)
+    return replace(plan, steps=_without_repeated_copies(plan.steps))
 
 
 def _without_repeated_copies(steps: Iterable[Step]) -> list[Step]:
