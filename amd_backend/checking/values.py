@@ -49,7 +49,7 @@ def random_values(
     elif name.startswith("weights["):  # an RNN's, which is chaotic if they are large
         values = random.uniform(-1, 1, count) / math.sqrt(max(shape[-1], 1))
     elif name == "lengths":
-        values = random.integers(0, 8, count) ** 2 // 4.0
+        values = np.floor(random.uniform(0, 4, count) ** 2)
     elif is_integer(element) and not name.endswith("zero_point"):
         values = random.uniform(max(low, -(2**40)), min(high, 2**40) + 1, count) // 1
         if element.bits > 8:  # of every magnitude, or narrower types would only ever saturate

@@ -3,16 +3,16 @@
 //   y[pixel][group][c] = c < channels ? source[pixel][group * channels + c] : filler
 //
 // If it FOLDS, a pixel of y is a window along a row of the source, with its taps' channels in turn.
+// Those are adjacent in the source's View, which is then rows by all of a row's values.
 //
 // A block takes TILE_PIXELS pixels by TILE_PACKS packs through shared memory. Neighbouring threads
 // read neighbouring pixels if those are ADJACENT in the source. Reads and writes the box once.
 #include "convolution/quantized.h"
 
 struct Box {
-  Index first;   // the source's pixel at the start of the first row
+  Index first;   // where its first row starts
   Index origin;  // in a row
   Index stride;
-  Index dilation;
   Divisor width;
   Divisor height;
   Divisor depth;
@@ -20,7 +20,7 @@ struct Box {
   Index plane_pitch;
   Index image_pitch;
 
-  // The source's pixel at the start of the row, and the place in it.
+  // Where the pixel's row starts, and its place in that.
   DEVICE At locate(Index i) const {
     const Index w = take_digit(i, width), h = take_digit(i, height), d = take_digit(i, depth);
     return {first + h * row_pitch + d * plane_pitch + i * image_pitch, origin + w * stride};
@@ -34,7 +34,7 @@ struct Args {
   Box box;
   Index pixels;
   Index channels;  // of a group
-  Divisor tap_channels;
+  Index row_values;
   Divisor group_packs;
   Index packs;
   Divisor pack_tiles;
@@ -55,14 +55,10 @@ struct Channels {
     const Index first = take_digit(group, a.group_packs) * VEC;
     missing = 0;
     UNROLLED for (int i = 0; i < VEC; ++i) {
-      Index tap = first + i, place = row.inner, channel = group * a.channels + first + i;
       bool inside = !FILLS || first + i < a.channels;
-      if constexpr (FOLDS) {
-        channel = take_digit(tap, a.tap_channels);
-        place += (inside ? tap : 0) * a.box.dilation;
-        inside &= place >= 0 && place < a.box.row_pitch;
-      }
-      at[i] = {row.outer + (inside || !FOLDS ? place : 0), inside ? channel : 0};
+      const Index inner = (FOLDS ? row.inner : group * a.channels) + first + i;
+      if constexpr (FOLDS) inside &= inner >= 0 && inner < a.row_values;
+      at[i] = {FOLDS ? row.outer : row.outer + row.inner, inside ? inner : 0};
       items[i] = a.source.values.load<1>(at[i]);
       missing |= u32(!inside) << i;
     }

@@ -62,7 +62,8 @@ def _forms(filtering: Filtering, element: DType, target: Target) -> Iterator[Fil
     sweep, pack = filtering.sweeps[0], quad_of(element)
     few = filtering.groups == 1 and 2 * filtering.channels <= pack
     most = ConvolutionTuning.of(target).max_folded_packs * pack * sweep.stride
-    if few and not sweep.transposed and sweep.size > 1 and filtering.channels * sweep.size <= most:
+    adjacent = sweep.size > 1 and sweep.dilation == 1 and not sweep.transposed
+    if few and adjacent and filtering.channels * sweep.size <= most:
         yield filtering.folded
     yield filtering
 

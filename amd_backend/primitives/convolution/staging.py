@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from amd_backend.core import formula
-from amd_backend.core.axes import ceil_div, next_power_of_two, stride_along
+from amd_backend.core.axes import ceil_div, count, next_power_of_two, stride_along
 from amd_backend.core.dtypes import DType
 from amd_backend.core.operands import Divisor, Instance, Matrix, Operand, Place, temporary
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Kernels, Launch
@@ -54,23 +54,24 @@ class Copy(NamedTuple):
     def step(self, box: Box, place: Place, compute_type: DType, target: Target) -> Kernels:
         tuning, image = ConvolutionTuning.of(target), self.image._replace(folded=None)
         channels, pixels = self.image.channels.extent // self.groups, volume(box)
-        row = self.image.folded or Sweep(image.pixels[0].extent, image.pixels[0].extent)
         packs = self.groups * self.channels // self.pack
         tile_packs = min(tuning.copy_packs, next_power_of_two(packs))
         tile_pixels = tuning.copy_threads * tuning.copy_unroll // tile_packs
         tiles = ceil_div(pixels, tile_pixels) * ceil_div(packs, tile_packs)
 
         kind = BatchMatrix if image.batch == 0 else Matrix
-        matrix = kind(image.layout.shape, (*image.pixels, image.images), [image.channels])
+        folded, axes = self.image.folded, (image.channels, *image.pixels, image.images)
+        split = 2 if folded else 1
+        matrix = kind(image.layout.shape, axes[split:], axes[:split])
         plain = image._replace(factor=image.factor._replace(scale=None, zero_point=None))
         arguments = {
             "source": (image if self.dequantizes else plain).quantized(matrix),
             "filler": formula.located(self.filler, Matrix((), (), ())),
             "y": dense(self.element, place, pixels, packs * self.pack, self.pack),
-            "box": _box_fields(image, box, row),
+            "box": _box_fields(image, box, folded),
             "pixels": pixels,
             "channels": channels,
-            "tap_channels": Divisor(image.channels.extent),
+            "row_values": count(axes[:2]),
             "group_packs": Divisor(self.channels // self.pack),
             "packs": packs,
             "pack_tiles": Divisor(ceil_div(packs, tile_packs)),
@@ -81,11 +82,12 @@ class Copy(NamedTuple):
             "TILE_PIXELS": tile_pixels,
             "TILE_PACKS": tile_packs,
             "ADJACENT": abs(stride_along(image.channels, image.factor.values.addressing)) != 1,
-            "FOLDS": bool(self.image.folded),
+            "FOLDS": bool(folded),
             "FILLS": channels != self.channels,
         }
         rest = compute_type, constants, arguments, [Launch("stage_box", tiles)]
-        return Kernels(FILE, tuning.copy_threads, *rest, row.reach(row.results) + row.before)
+        reach = folded.reach(folded.results) + folded.before if folded else 0
+        return Kernels(FILE, tuning.copy_threads, *rest, reach * image.channels.extent)
 
 
 def volume(box: Box) -> int:
@@ -140,17 +142,24 @@ def first_pixel(image: Image, starts: Sequence[int]) -> int:
     return sum(start * math.prod(extents[:n]) for n, start in enumerate(starts))
 
 
-def _box_fields(image: Image, box: Box, row: Sweep) -> dict[str, object]:
+def _box_fields(image: Image, box: Box, folded: Sweep | None) -> dict[str, object]:
+    """Its rows count in pixels, or if it is folded, in rows, and then places in them in values."""
     missing = [1] * (len(AXIS_NAMES) + 1 - len(box))
     lengths = [*map(len, box[:-1]), *missing]
     width, height, depth = [*map(len, image.whole[:-1]), *missing]
+    first_row = first_pixel(image, [0, *(each.start for each in box[1:])]) // width
+    pitch, stride, before = width, 1, 0
+    if folded:
+        pitch, stride, before = (
+            1,
+            *(n * image.channels.extent for n in (folded.stride, folded.before)),
+        )
     return {
-        "first": first_pixel(image, [0, *(each.start for each in box[1:])]),
-        "origin": box[0].start * row.stride - row.before,
-        "stride": row.stride,
-        "dilation": row.dilation,
+        "first": first_row * pitch,
+        "origin": box[0].start * stride - before,
+        "stride": stride,
         **dict(zip(AXIS_NAMES, map(Divisor, lengths), strict=True)),
-        "row_pitch": width,
-        "plane_pitch": width * height,
-        "image_pitch": width * height * depth,
+        "row_pitch": pitch,
+        "plane_pitch": pitch * height,
+        "image_pitch": pitch * height * depth,
     }

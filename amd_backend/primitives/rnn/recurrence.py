@@ -24,10 +24,10 @@ _MAX_SHARED_BYTES = 48 << 10
 class RnnTuning(Settings):
     # Up to here, a block reads all of a direction's recurrent weights sooner than a launch starts.
     max_block_weight_bytes: int = 128 << 10
-    # More threads divide k further, and take more rows of a block that has all the units.
-    recurrence_threads: int = 512
-    # For the loads that a lane has in flight.
-    recurrence_registers: int = 64
+    # A block's threads, and the registers for the loads that a lane has in flight. Backward, k is
+    # several times as long: a lane has half the registers, and a single step twice the threads.
+    recurrence_threads: int = 256
+    recurrence_registers: int = 128
 
 
 class Division(NamedTuple):
@@ -146,7 +146,9 @@ def _waves(
     """The threads, and how their waves divide k."""
     tuning, wave, element = RnnTuning.of(target), target.wave_size, _input(network, target)
     step, (rows, units, all_units) = step_for(element, target), division
-    sums = 1 if backward else network.gates
+    sums, doubled = 1 if backward else network.gates, 2 if backward and not all_units else 1
+    most_waves = doubled * tuning.recurrence_threads // wave
+    registers = tuning.recurrence_registers // (2 if backward else 1)
     slabs = (
         network.gates
         // sums
@@ -158,17 +160,15 @@ def _waves(
     operand_bytes = all_units * rows * network.gates * units * element.itemsize
     tiles = units // _STEP_LINES
     most = min(
-        tuning.recurrence_threads // wave // tiles,
+        most_waves // tiles,
         (_MAX_SHARED_BYTES - operand_bytes) // part_bytes,
     )
     k_waves = next_power_of_two(max(min(most, slabs), 1) + 1) // 2
 
     columns = 2 if wave == 32 and step.lines > 1 else 1
     slab_registers = (step.lines + sums * columns) * step.share_bytes // 4
-    unroll = max(1, min(ceil_div(slabs, k_waves), tuning.recurrence_registers // slab_registers))
-    waves = max(
-        ceil_div(rows * units, wave), min(k_waves * tiles, tuning.recurrence_threads // wave)
-    )
+    unroll = max(1, min(ceil_div(slabs, k_waves), registers // slab_registers))
+    waves = max(ceil_div(rows * units, wave), min(k_waves * tiles, most_waves))
     constants = {"ROWS": rows, "UNITS": units, "ALL_UNITS": all_units}
     return waves * wave, constants | {"K_WAVES": k_waves, "UNROLL": unroll}
 
