@@ -18,7 +18,14 @@ _REDUCTION_MAX, _SOFTMAX_ACCURATE = 0x2FFF2, 0x30000  # the others follow these
 _NORMS = (f"norm_lp_{kind}" for kind in ("max", "sum", "power_p_max", "power_p_sum"))
 REDUCTIONS = ("max", "min", "sum", "mul", "mean", *_NORMS)
 _DIRECT = {"convolution": 0x1, "deconvolution": 0xA}
-_ELTWISE, _BINARY = {"relu": 0x20, "linear": 0x26}, {"add": 0x1FFF0, "mul": 0x1FFF1}
+_ELTWISE = {"relu": 0x20, "tanh": 0x21, "logistic": 0x29, "linear": 0x26}
+_BINARY = {"add": 0x1FFF0, "mul": 0x1FFF1}
+_DIRECTIONS = {"left2right": 1, "right2left": 2, "concat": 3, "sum": 4}
+_DIFF = _DIFF_SRC - _SRC  # from any argument's key to its gradient's
+# In the order of an LSTM's descriptors.
+_RNN_INPUTS = {"x": 1, "h": 2, "c": 3, "w_ih": 33, "w_hh": 34, "peephole": 35, "projection": 36}
+_RNN_INPUTS |= {"bias": _BIAS}
+_RNN_RESULTS = {"y": 17, "final_h": 18, "final_c": 19}
 
 _QUANTIZERS = {
     "src_scale": (_SCALES, _SRC),
@@ -172,6 +179,51 @@ def convolution(kind, x, weights, bias, old, windows, *, dy=None, post_ops=(), *
             results[name] = like._replace(data=tensors[key].data)
         run("backward_data", [], (_DIFF_SRC, _WEIGHTS, _DIFF_DST), forward, None)
         run("backward_weights", [], (_SRC, _DIFF_WEIGHTS, _DIFF_BIAS, _DIFF_DST), forward, None)
+    return results
+
+
+@in_worker
+def rnn(primitive, direction, inputs, gradients, activation=None, alpha=0.0):
+    """The results of "vanilla_rnn", "lstm", "gru" or "lbr_gru", and the inputs' gradients.
+
+    All are f32 arrays, with oneDNN's axes and gates. `inputs` has x, h, an LSTM's c, w_ih, w_hh and
+    bias. `gradients` has those of y, final_h and an LSTM's final_c, under these names.
+    """
+    keys = _RNN_INPUTS | _RNN_RESULTS
+    order = [key for name, key in keys.items() if primitive == "lstm" or name in inputs | gradients]
+    kind, options = [_DIRECTIONS[direction]], [0]  # no flags
+    if activation:
+        kind, options = [_ELTWISE[activation], *kind], [0, ct.c_float(alpha), ct.c_float(0)]
+
+    with Scope() as scope:
+        tensors, results = {}, {}
+
+        def add(key, values):
+            tensors[key] = scope.tensor(values.shape, "f32", data=values)
+            return tensors[key].data.view(np.float32).reshape(values.shape)
+
+        def plan(way, propagation, keys, *rest):
+            descriptors = (tensors[key].descriptor if key in tensors else None for key in keys)
+            arguments = engine(), propagation, *kind, *descriptors, *options, *rest
+            return scope.plan(f"{primitive}_{way}", *arguments)
+
+        for name, values in inputs.items():
+            add(keys[name], values)
+        for name, values in gradients.items():
+            results[name] = add(keys[name], np.full_like(values, np.nan))
+        forward = plan("forward", _TRAINING, order, None)
+        tensors[_WORKSPACE] = scope.workspace(forward)
+        scope.run(forward, tensors)
+
+        for name, values in gradients.items():
+            add(_DIFF + keys[name], values)
+        for name, values in inputs.items():  # oneDNN adds to the weights' gradients
+            results[f"d{name}"] = add(_DIFF + keys[name], np.zeros_like(values))
+        for name in ("w_ih", "w_hh"):  # the backward pass reads the weights as ldgoi
+            moved = np.moveaxis(inputs[name], 2, -1)
+            tensors[keys[name]] = scope.tensor(inputs[name].shape, "f32", "abdec", moved)
+        both = [*order, *(_DIFF + key for key in order)]
+        scope.run(plan("backward", _BACKWARD, both, forward, None), tensors)
     return results
 
 
