@@ -7,9 +7,11 @@ import pytest
 
 from tests.support import ROOT, require, run_python
 
-each_example = pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("0[!69]*.py")), ids=lambda path: path.stem
+# Examples 6 and 9 need PyTorch, and have tests of their own.
+EXAMPLES = sorted(
+    path for path in (ROOT / "examples").glob("[0-9]*.py") if path.name[:2] not in ("06", "09")
 )
+each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 # A page's blocks make one program: each may use the names of those before it.
 PAGES = sorted(
     page.stem
@@ -47,6 +49,14 @@ def test_the_small_cnn_learns():
     assert len(losses) == 5
     assert losses == sorted(losses, reverse=True)
     assert losses[-1] < math.log(4) / 5 < losses[0]  # a guess among its four classes gives log(4)
+
+
+def test_the_character_model_learns():
+    output = run_python(ROOT / "examples" / "10_character_model.py")
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert len(losses) == 5
+    assert losses[-1] < losses[0] / 10
+    assert "the wind fills the sails, and the gulls follow them home." in output
 
 
 def test_the_readme_example_runs_on_numpy(without_cupy):
