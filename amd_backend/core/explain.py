@@ -30,7 +30,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     if "arrays" in given:
         operands = [*as_list(given["arrays"])]
     elif runner.takes_lists:
-        runner, operands = runner.flattened(operands)
+        runner, operands, given["out"] = runner.flattened(operands, given["out"])
     options = tuple(given[name] for name in runner.options)
     call, addresses = runner.prepare(operands, options, given["out"], given.get("post_ops", ()))
     return "\n".join(_lines(function.__name__, call.executor, call.binding.misaligned(addresses)))

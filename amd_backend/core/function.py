@@ -107,17 +107,21 @@ class Function:
         self, operands: Sequence[Any], options: tuple[Any, ...], out: Out
     ) -> tuple[dict[str, Array], Call]:
         """`run`, where operands may be lists of arrays, to any depth."""
-        runner, flat = self.flattened(operands)
-        return runner.run(flat, options, flattened(out) if isinstance(out, Mapping) else out)
+        runner, flat, out = self.flattened(operands, out)
+        return runner.run(flat, options, out)
 
-    def flattened(self, operands: Sequence[Any]) -> tuple["Function", list[Any]]:
-        """One like this whose operands are those lists' items, and the items."""
-        flat = flattened(dict(zip(self.operands, operands, strict=True)))
+    def flattened(self, operands: Sequence[Any], out: Out) -> tuple["Function", list[Any], Out]:
+        """One like this whose operands are those lists' items, and its arguments."""
+        flat: dict[str, Any] = {}
+        for name, operand in zip(self.operands, operands, strict=True):
+            is_single = name in self._fields and not self._takes(name, Sequence[Any])
+            flat |= {name: operand} if is_single else flattened({name: operand})
         if (labels := tuple(flat)) not in self._by_items:
             twin = copy.copy(self)
             twin.operands = list(labels)
             self._by_items[labels] = twin
-        return self._by_items[labels], list(flat.values())
+        out = flattened(out) if isinstance(out, Mapping) else out
+        return self._by_items[labels], list(flat.values()), out
 
     @property
     def takes_lists(self) -> bool:
@@ -192,6 +196,8 @@ class Function:
         """Whether it is one, or is to be refused for not being one."""
         if is_array(operand):
             return True
+        if self._takes(label, Sequence[Any]):  # the Op says what it must be
+            return False
         field = self._fields.get(label)
         required = label.startswith("arrays[") or (field and field.default is field.empty)
         if not self._takes(label, float):

@@ -8,9 +8,10 @@ _ITEM = re.compile(r"(\w+)\[(\d+)\](.*)")
 
 
 def flattened(named: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty list stays, so that it can be refused."""
     flat: dict[str, Any] = {}
     for name, value in named.items():
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) and value:
             flat |= flattened({f"{name}[{n}]": item for n, item in enumerate(value)})
         else:
             flat[name] = value

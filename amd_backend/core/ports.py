@@ -193,8 +193,8 @@ class Ports:
         if inputs:
             arrays[name] = inputs[0]
         if listed and name in arrays:
-            as_list(arrays[name])
-        if not self.layouts.keys() >= arrays.keys():
+            arrays |= {listed_port(i): array for i, array in enumerate(as_list(arrays.pop(name)))}
+        elif not self.layouts.keys() >= arrays.keys():
             arrays = {name: a for name, a in flattened(arrays).items() if a is not None}
         for name in ("workspace", "scratch"):
             if name not in self.layouts:

@@ -1,17 +1,30 @@
 """An RNN's kernels on tensors, and the dropout between its layers, with their backward passes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from amd_backend import post
+from amd_backend.core.layout import Layout
 from amd_backend.core.nesting import flattened, nested
 from amd_backend.primitives.reorder import reorder
 from amd_backend.primitives.rnn.ops import RnnBackwardOp, RnnOp
-from amd_backend.torch.launcher import UNNAMED, DeclinedError, Launcher, Recipe, layout_of
+from amd_backend.torch.launcher import (
+    UNNAMED,
+    DeclinedError,
+    Launcher,
+    Recipe,
+    hidden_from_dynamo,
+    layout_of,
+    require,
+)
+from amd_backend.torch.serving import hindrance
+from amd_backend.torch.tally import tally_of
 
 
 class Options(NamedTuple):
@@ -20,6 +33,8 @@ class Options(NamedTuple):
     batch_first: bool
     tensors: int
     """Of each layer and direction: two weights, and perhaps two biases."""
+    steps_first: bool = True
+    """Whether y lies so in memory even if `batch_first`, as PyTorch's does."""
 
 
 def run(
@@ -45,13 +60,16 @@ def _state(name: str, cell: str, h: Tensor | None, c: Tensor | None) -> dict[str
 def _plan_forward(
     options: Options, training: bool, x: Tensor, lengths: Any, h: Any, c: Any, *weights: Tensor
 ) -> Recipe:
-    cell, direction, batch_first, count = options
+    cell, direction, batch_first, count, steps_first = options
     inputs = {"x": x, "lengths": lengths, **_state("state", cell, h, c)}
     inputs |= {f"weights[{n // count}][{n % count}]": own for n, own in enumerate(weights)}
     layouts = nested({port: layout_of(tensor) for port, tensor in inputs.items()})
     op = RnnOp(
         **layouts, cell=cell, direction=direction, batch_first=batch_first, training=training
     )
+    if batch_first and steps_first:
+        y = op.ports.layouts["y"]
+        op = replace(op, out=Layout(y.shape, y.element, "bac"))
     return Recipe(op, inputs, {port: op.ports.layouts[port] for port in op.ports.produced}, op)
 
 
@@ -86,22 +104,69 @@ class AmdBackendRnn(torch.autograd.Function):
         ctx: Any, options: Options, x: Tensor, lengths: Any, h: Any, c: Any, *weights: Tensor
     ) -> Any:
         call, (y, *final, workspace) = _forward(options, True, x, lengths, h, c, *weights)
-        ctx.op = call.backward
-        ctx.save_for_backward(workspace, x, lengths, *weights)
+        ctx.op, ctx.options = call.backward, options
+        ctx.save_for_backward(h, c, workspace, x, lengths, *weights)
         ctx.set_materialize_grads(False)
         return y, *final
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None = None) -> Any:
-        saved = ctx.saved_tensors
+        h, c, workspace, x, lengths, *weights = ctx.saved_tensors
         if dy is None:
-            dy = saved[1].new_zeros(()).expand(ctx.op.ports.layouts["y"].shape)
+            dy = x.new_zeros(()).expand(ctx.op.ports.layouts["y"].shape)
+        counts, params = tally_of("rnn_backward"), any(ctx.needs_input_grad[5:])
         try:
-            dx, *rest = _backward(ctx.op, any(ctx.needs_input_grad[5:]), dy, dh, dc, *saved)[1]
+            require(not torch.is_grad_enabled(), "its own gradient may be wanted")
+            require(not (reason := hindrance(dy)), reason)
+            dx, *rest = _backward(ctx.op, params, dy, dh, dc, workspace, x, lengths, *weights)[1]
+            counts.served += 1
         except DeclinedError as declined:
-            raise RuntimeError(f"an RNN cannot take this gradient: {declined}") from None
+            counts.reasons[declined.args[0]] += 1
+            dx, *rest = _gradients_by_pytorch(
+                ctx.options, lengths, [x, h, c, *weights], (dy, dh, dc)
+            )
         return None, dx, None, *rest
+
+
+hidden_from_dynamo(AmdBackendRnn.backward)
+
+
+def _gradients_by_pytorch(
+    options: Options, lengths: Tensor | None, tensors: list[Any], given: Sequence[Any]
+) -> list[Tensor | None]:
+    """Of x, h, c and the weights. It runs the forward pass again, with no vendor's library."""
+    keeps_graph, had_vendor = torch.is_grad_enabled(), torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)  # whose backward pass has no derivative
+    try:
+        with torch.enable_grad(), torch.autocast(tensors[0].device.type, enabled=False):
+            tensors = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors]
+            results = _by_pytorch(options, lengths, *tensors)
+    finally:
+        torch._C._set_cudnn_enabled(had_vendor)
+    wanted = [tensor is not None and tensor.requires_grad for tensor in tensors]
+    pairs = [(y, dy) for y, dy in zip(results, given, strict=False) if dy is not None]
+    ys, dys = zip(*pairs, strict=True)
+    found = iter(
+        torch.autograd.grad(ys, [*compress(tensors, wanted)], dys, create_graph=keeps_graph)
+    )
+    return [next(found) if want else None for want in wanted]
+
+
+def _by_pytorch(
+    options: Options, lengths: Tensor | None, x: Tensor, h: Any, c: Any, *weights: Tensor
+) -> Sequence[Tensor]:
+    """Any lengths are those of packed sequences, so the longest is first."""
+    cell, direction, batch_first, count, _ = options
+    rows, both = len(weights) // count, direction == "concat"
+    if h is None:
+        h = c = x.new_zeros(rows, x.shape[not batch_first], weights[1].shape[1])
+    function = getattr(torch, cell if cell in ("lstm", "gru") else f"rnn_{cell}")
+    rest = (h, c) if cell == "lstm" else h, weights, count == 4, rows // (1 + both), 0.0, True, both
+    if lengths is None:
+        return tuple(function(x, *rest, batch_first))
+    packed = pack_padded_sequence(x, lengths.cpu())
+    y, *final = function(packed.data, packed.batch_sizes, *rest)
+    return pad_packed_sequence(PackedSequence(y, packed.batch_sizes))[0], *final
 
 
 class AmdBackendDropout(torch.autograd.Function):

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from amd_backend.torch import recurrence
 from amd_backend.torch.formats import FLOATS
 from amd_backend.torch.launcher import DeclinedError, require
+from amd_backend.torch.mixing import unmixed
 from amd_backend.torch.serving import Served
 
 
@@ -25,9 +26,12 @@ class Recurrent(nn.RNNBase):
         return _SERVED[self.mode](data, self, input, hx)
 
     def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript knows these modules' overloads only under PyTorch's own classes."""
+        """TorchScript knows the overloads of `forward` only under the classes that have them."""
+        written = _ORIGINALS.get(type(self)) or unmixed(type(self))
+        if issubclass(written, Recurrent):
+            return self
         stock = copy.copy(self)
-        stock.__class__ = next(kind for kind in (nn.RNN, nn.LSTM, nn.GRU) if isinstance(self, kind))
+        stock.__class__ = written
         return stock
 
 
@@ -43,6 +47,9 @@ class GRU(Recurrent, nn.GRU):
     pass
 
 
+_ORIGINALS: dict[type, type] = {RNN: nn.RNN, LSTM: nn.LSTM, GRU: nn.GRU}
+
+
 def _by_pytorch(data: Tensor, module: Recurrent, input: Any, hx: Any) -> Any:
     return super(Recurrent, module).forward(input, hx)
 
@@ -50,6 +57,7 @@ def _by_pytorch(data: Tensor, module: Recurrent, input: Any, hx: Any) -> Any:
 def _by_us(data: Tensor, module: Recurrent, input: Any, hx: Any) -> Any:
     """What is invalid is declined, so that the error is PyTorch's."""
     require(not module.proj_size, "it has a proj_size")
+    require(data.is_cuda or data.is_cpu, f"it is on {data.device}")
     on_cudnn = data.is_cuda and torch.version.hip is None and torch._C._get_cudnn_enabled()
     require(not on_cudnn, "cuDNN is faster")
     is_lstm = module.mode == "LSTM"
@@ -64,7 +72,7 @@ def _by_us(data: Tensor, module: Recurrent, input: Any, hx: Any) -> Any:
             y, state = y[:, 0], [part[:, 0] for part in state]
         else:
             y, state = _layers(module, data, state, module.batch_first)
-    except DeclinedError as declined:
+    except DeclinedError as declined:  # with a cause, our error would replace PyTorch's
         raise DeclinedError(declined.args[0]) from None
     return y, tuple(state) if is_lstm else state[0]
 
@@ -100,7 +108,9 @@ def _layers(
     module._update_flat_weights()
     directions, tensors = 1 + module.bidirectional, [x, *state, *module._flat_weights]
     require(all(getattr(t, "dtype", None) in FLOATS for t in tensors), "a tensor is not of floats")
-    if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
+    # On the CPU, autocast leaves the results of PyTorch's GRU in f32.
+    casts = torch.is_autocast_enabled(x.device.type) and not (x.is_cpu and module.mode == "GRU")
+    if casts and x.dtype != torch.float64:
         tensors = [t.to(torch.get_autocast_dtype(x.device.type)) for t in tensors]
     require(len({t.dtype for t in tensors}) == 1, "its tensors' types differ")
     x, state, weights = tensors[0], tensors[1 : 1 + len(state)], tensors[1 + len(state) :]
@@ -116,6 +126,7 @@ def _layers(
     require(all(part.shape[:1] == (rows,) for part in state), "its state has another shape")
     for first in range(0, rows, directions):
         own = weights[first * options.tensors : (first + directions) * options.tensors]
+        options = options._replace(steps_first=first + directions == rows)
         x = recurrence.dropout(x, module.dropout) if first else x
         x, final = recurrence.run(
             options, x, lengths, [s[first : first + directions] for s in state], own

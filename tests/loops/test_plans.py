@@ -62,12 +62,15 @@ def assert_step_within_limits(executor, chosen, narrow):
     # A step of another Op sees only its own slices, and a workspace's parts each start from 0.
     whole = executor.plan.variant not in IN_SLICES and chosen is executor.plan.kernels[0]
     used = executor.ports.layouts
-    if (in_passes := "convolution" in type(executor).__name__.lower()) or "tiles/" in chosen.file:
+    kind = type(executor).__name__.lower()
+    if (in_passes := "convolution" in kind or "rnn" in kind) or "tiles/" in chosen.file:
         used = {place.array for place in chosen.places}
     if in_passes:
         whole = True
         if chosen.file.endswith("in_tiles.hip"):  # a box of an input has its own start
             used &= executor.results.keys()
+        if "rnn" in kind:  # as has a layer's part of a state
+            used &= {"x", "y", "dx", "dy"}
     for name, layout in executor.ports.layouts.items():
         if whole and name in used and name not in ("workspace", "scratch"):
             assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
@@ -122,6 +125,13 @@ def test_scratch_is_small(record, shape, seed):
             limit = 256 * 2**20
         if "convolution" in record.name:
             limit = 256 * 2**20 + executor.ports.layouts["weights"].nbytes
+        if record.name.startswith("rnn"):  # one layer's gates and input, and its state twice
+            network = executor.op.network
+            gates = network.directions * network.gates * (network.hidden + 31)
+            line = 2 * gates + 2 * max(network.outputs, x.shape[-1])
+            limit = (
+                256 * 2**20 + (network.steps + 2) * network.batch * line * x.element.itemsize * 2
+            )
         if record.name.startswith("sync_"):  # four stages, which pass on tables by channel
             limit = 4 * limit + 40 * 8 * shape[1]
         assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)

@@ -160,7 +160,9 @@ def test_executors_and_explain_take_lists(host):
     scratch = np.empty(executor.scratch_size, np.uint8)
     executor.execute(x, weights=weights, y=y, final_state=state, scratch=scratch)
     assert all(map(np.array_equal, (y, *state), fetched(host, *ab.rnn(x, weights, "lstm"))))
-    assert "variant    all_steps" in ab.explain(ab.rnn, x, weights, "lstm")
+    assert "variant    all_steps" in ab.explain(
+        ab.rnn, x, weights, "lstm", out={"final_state": state}
+    )
 
 
 X, (W,) = np.ones((4, 3, 5)), weights_of("lstm", 5, 2)
@@ -185,7 +187,10 @@ H = np.ones((1, 3, 2))
         (TypeError, {"state": H}, "state must be a pair (h, c)"),
         (ValueError, {"state": (H, H[:, :1])}, "state[1] has shape (1, 1, 2)"),
         (TypeError, {"lengths": np.ones(3, "i8")}, "lengths has type s64"),
-        (TypeError, {"lengths": [1, 2, 3]}, "lengths"),
+        (TypeError, {"lengths": [1, 2, 3]}, "lengths is a list"),
+        (ValueError, {"weights": []}, "weights has 0 entries"),
+        (TypeError, {"weights": None}, "weights must be a list"),
+        (TypeError, {"state": ()}, "state must be a pair (h, c)"),
         (ValueError, {"alpha": 0.1}, "only 'relu' has a slope"),
     ],
 )

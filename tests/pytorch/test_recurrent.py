@@ -36,7 +36,7 @@ def assert_as_stock(stock, *inputs, **options):
     ours = abt.convert(copy.deepcopy(stock), verbose=False)
     found, wanted = (outcome(module, *inputs, **options) for module in (ours, stock))
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=2e-5)
-    assert [row[1:] for row in abt.report()] == [(1, 0, {})]
+    assert [row[1:] for row in abt.report()] == [(1, 0, {})] * 2
 
 
 @pytest.mark.parametrize("lengths", [None, [2, 5, 1]], ids=["padded", "packed"])
@@ -67,6 +67,50 @@ def test_only_the_final_state_has_a_gradient(place):
         for module in (abt.convert(copy.deepcopy(stock), verbose=False), stock)
     )
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("lengths", [None, [2, 5, 1]], ids=["padded", "packed"])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_gradient_penalty(place, kind, lengths):
+    def gradients(module):
+        packed = pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x
+        loss = module(packed)[0].data.sum() if lengths else module(x)[0].sum()
+        (dx,) = torch.autograd.grad(loss, x, create_graph=True)
+        return torch.autograd.grad(loss + dx.square().sum(), [*module.parameters()])
+
+    stock = kind(7, 12, bidirectional=True, device=place)
+    x = torch.randn(5, 3, 7, device=place, requires_grad=True)
+    found = gradients(abt.convert(copy.deepcopy(stock), verbose=False))
+    torch.testing.assert_close(found, gradients(stock), rtol=1e-4, atol=1e-4)
+    assert abt.report()[1].reasons == {"its own gradient may be wanted": 1}
+
+
+def test_a_vectorized_jacobian(host):
+    ours, x = abt.GRU(7, 12), torch.randn(2, 1, 7)
+    found, wanted = (
+        torch.autograd.functional.jacobian(lambda x: ours(x)[0], x, vectorize=vectorize)
+        for vectorize in (True, False)
+    )
+    torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_batch_first_has_pytorchs_strides(host, device):
+    x = torch.ones(3, 5, 7, device=device)
+    ours, stock = (kind(7, 12, batch_first=True, device=device) for kind in (abt.GRU, nn.GRU))
+    assert ours(x)[0].stride() == stock(x)[0].stride()
+
+
+class Doubling(abt.GRU):
+    def forward(self, x):
+        return x * 2
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripting_keeps_a_subclass():
+    model = nn.Sequential(Doubling(3, 3))
+    assert torch.jit.script(model)(torch.ones(1)) == 2
+    assert type(model[0]) is Doubling
 
 
 def test_state_dicts_and_pickles_go_both_ways(capsys):
@@ -104,7 +148,7 @@ def test_dropouts_gradient_has_its_mask(place):
 
 
 def test_autocast(place):
-    ours, x = abt.GRU(16, 20, device=place), torch.randn(4, 2, 16, device=place)
+    ours, x = abt.RNN(16, 20, device=place), torch.randn(4, 2, 16, device=place)
     wanted = outcome(abt.revert(copy.deepcopy(ours)), x)
     with torch.autocast(place, torch.bfloat16):
         found = outcome(ours, x)

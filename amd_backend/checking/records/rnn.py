@@ -123,7 +123,7 @@ def _call(x: Any) -> Any:
 def _results(returned: Any) -> dict[str, Any]:
     if isinstance(returned, tuple):
         y, state, *saved = returned
-        named = {"y": y, "final_state": state, "workspace": saved and saved[0].workspace}
+        named = {"y": y, "final_state": state, "workspace": saved[0].workspace if saved else None}
     else:
         named = {
             "dx": returned.dx,

@@ -143,7 +143,7 @@ def first_pixel(image: Image, starts: Sequence[int]) -> int:
 
 
 def _box_fields(image: Image, box: Box, folded: Sweep | None) -> dict[str, object]:
-    """Its rows count in pixels, or if it is folded, in rows, and then places in them in values."""
+    """The kernels' Box. If it is folded, the pitches count rows, and the rest a row's values."""
     missing = [1] * (len(AXIS_NAMES) + 1 - len(box))
     lengths = [*map(len, box[:-1]), *missing]
     width, height, depth = [*map(len, image.whole[:-1]), *missing]

@@ -24,9 +24,9 @@ _MAX_SHARED_BYTES = 48 << 10
 class RnnTuning(Settings):
     # Up to here, a block reads all of a direction's recurrent weights sooner than a launch starts.
     max_block_weight_bytes: int = 128 << 10
-    # A block's threads, and the registers for the loads that a lane has in flight. Backward, k is
-    # several times as long: a lane has half the registers, and a single step twice the threads.
+    # Backward, k is several times as long, and a launch for one step has twice as many.
     recurrence_threads: int = 256
+    # For the loads that a lane has in flight. Backward it has half as many.
     recurrence_registers: int = 128
 
 
@@ -46,7 +46,7 @@ def in_rows(network: Network, target: Target) -> Division | str:
     tuning, units = RnnTuning.of(target), _padded(network)
     nbytes = network.gates * units * units * _input(network, target).itemsize
     if nbytes > tuning.max_block_weight_bytes or units > tuning.recurrence_threads:
-        return f"a direction's recurrent weights take {nbytes} bytes"
+        return f"a direction's recurrent weights, filled out, take {nbytes} bytes"
     return Division(
         min(tuning.recurrence_threads // units, _STEP_LINES // 2), units, all_units=True
     )
