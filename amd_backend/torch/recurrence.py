@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from amd_backend import post
 from amd_backend.core.layout import Layout
+from amd_backend.core.libraries import pytorch
 from amd_backend.core.nesting import flattened, nested
 from amd_backend.primitives.reorder import reorder
 from amd_backend.primitives.rnn.ops import RnnBackwardOp, RnnOp
@@ -45,11 +46,15 @@ def run(
     weights: Sequence[Tensor],
 ) -> tuple[Tensor, list[Tensor]]:
     """y and the parts of the final state."""
+    training = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *state, *weights))
+    if training:  # the state is saved, and callers overwrite theirs with the final one
+        state = [part.clone() for part in state]
     tensors = x, lengths, *(*state, None, None)[:2], *weights
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
-        y, *final = AmdBackendRnn.apply(options, *tensors)
-    else:
-        y, *final = _forward(options, False, *tensors)[1]
+    y, *final = (
+        AmdBackendRnn.apply(options, *tensors)
+        if training
+        else _forward(options, False, *tensors)[1]
+    )
     return y, final
 
 
@@ -179,6 +184,10 @@ class AmdBackendDropout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
+        if reason := hindrance(dy) or pytorch.oddity(dy):  # such as a batch of gradients
+            tally_of("rnn_backward").reasons[reason] += 1
+            ones = torch.ones((), dtype=dy.dtype, device=dy.device).expand(dy.shape)
+            return dy * reorder(ones, post_ops=[post.dropout(ctx.p, ctx.seed)]), None, None
         return AmdBackendDropout.apply(dy, ctx.p, ctx.seed), None, None
 
 

@@ -27,9 +27,11 @@ class Recurrent(nn.RNNBase):
 
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript knows the overloads of `forward` only under the classes that have them."""
-        written = _ORIGINALS.get(type(self)) or unmixed(type(self))
+        written = unmixed(type(self))
         if issubclass(written, Recurrent):
-            return self
+            if written.forward is not Recurrent.forward:
+                return self
+            written = next(kind for kind in (nn.RNN, nn.LSTM, nn.GRU) if isinstance(self, kind))
         stock = copy.copy(self)
         stock.__class__ = written
         return stock
@@ -45,9 +47,6 @@ class LSTM(Recurrent, nn.LSTM):
 
 class GRU(Recurrent, nn.GRU):
     pass
-
-
-_ORIGINALS: dict[type, type] = {RNN: nn.RNN, LSTM: nn.LSTM, GRU: nn.GRU}
 
 
 def _by_pytorch(data: Tensor, module: Recurrent, input: Any, hx: Any) -> Any:

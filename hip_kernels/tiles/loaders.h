@@ -33,7 +33,8 @@ struct LineLoader : Cursor<Walk> {
   u32 start = pinned(Buffer::start(slot(0), quad()));
   Held<Walk> held[LOADS];
 
-  // Threads that are left over do the work of others again.
+  // Threads that are left over do the work of others again, but start no copy: copies would race.
+  DEVICE static bool left_over() { return AT_ONCE > LINES && threadIdx.x >= LINES * LINE_QUADS; }
   DEVICE static u32 slot(int i) { return threadIdx.x / LINE_QUADS % LINES + i * AT_ONCE; }
   DEVICE Index line(int i) const { return Cursor<Walk>::line(slot(i)); }
   DEVICE static u32 quad() { return threadIdx.x % LINE_QUADS; }
@@ -49,8 +50,8 @@ struct LineLoader : Cursor<Walk> {
       const auto spot = inner()[0];
       const bool inside = k + Index(quad()) * QUAD < end;
       UNROLLED for (int i = 0; i < LOADS; ++i) {
-        start_copy<Walk::REREADS>(place(buffer, i), walk.address(outer[i], spot), k < end,
-                                  inside & walk.has(outer[i], spot));
+        start_copy<Walk::REREADS>(place(buffer, i), walk.address(outer[i], spot),
+                                  (k < end) & !left_over(), inside & walk.has(outer[i], spot));
       }
       k += DEPTH;
     }
@@ -143,6 +144,7 @@ struct CrossLoader : Cursor<Walk> {
 
   DEVICE static u32 slot() { return threadIdx.x % ABREAST * QUAD; }
   DEVICE static u32 first_k() { return threadIdx.x / ABREAST % DEPTH; }
+  DEVICE static bool left_over() { return AT_ONCE > DEPTH && threadIdx.x >= DEPTH * ABREAST; }
 
   DEVICE void copy(u8* buffer) {
     UNROLLED for (int i = 0; i < LOADS; ++i) {
@@ -150,7 +152,7 @@ struct CrossLoader : Cursor<Walk> {
       const auto outer = walk.outer(before(end, own));
       UNROLLED for (int s = 0; s < STRIPS; ++s) {
         Quad* to = Buffer::further(buffer, start, s * ABREAST * QUAD, i * AT_ONCE / 8);
-        start_copy<Walk::REREADS>(to, walk.address(outer, inner[s]), k < end,
+        start_copy<Walk::REREADS>(to, walk.address(outer, inner[s]), (k < end) & !left_over(),
                                   (own < end) & walk.has(outer, inner[s]));
       }
     }

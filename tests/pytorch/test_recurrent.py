@@ -144,7 +144,23 @@ def test_dropouts_gradient_has_its_mask(place):
         return lstm(x)[0]
 
     x = torch.randn(2, 2, 2, dtype=torch.float64, device=place, requires_grad=True)
-    assert torch.autograd.gradcheck(seeded, x, fast_mode=True)
+    assert torch.autograd.gradcheck(seeded, x, fast_mode=True, check_batched_grad=True)
+    y = seeded(x)
+    dys = torch.randn(2, *y.shape, dtype=y.dtype, device=place)
+
+    def gradient(dy):
+        return torch.autograd.grad(y, x, dy, retain_graph=True)[0]
+
+    torch.testing.assert_close(torch.vmap(gradient)(dys), torch.stack([*map(gradient, dys)]))
+
+
+def test_the_state_may_be_overwritten_before_backward(place):
+    gru, x = abt.GRU(7, 12, device=place), torch.randn(5, 3, 7, device=place, requires_grad=True)
+    h = torch.zeros(1, 3, 12, device=place)
+    wanted = torch.autograd.grad(gru(x, h)[0].sum(), x)
+    y, final = gru(x, h)
+    h.copy_(final.detach())
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x), wanted)
 
 
 def test_autocast(place):
@@ -175,13 +191,17 @@ def test_errors_are_pytorchs(place, shapes):
     assert errors[0] == errors[1]
 
 
+class Renamed(abt.LSTM):
+    pass
+
+
 class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
-        self.lstm = abt.LSTM(7, 12)
+        self.lstm, self.renamed = abt.LSTM(7, 12), Renamed(7, 12)
 
     def forward(self, x):
-        return self.lstm(x)[0].sin()
+        return self.lstm(x)[0].sin() + self.renamed(x)[0]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")

@@ -27,6 +27,7 @@ from tools.stressing.run import Run
 HUGE_ELEMENTS = 2**32
 _TILE_ELEMENTS = 2**21
 _SUMMED_OVER_THE_BATCH = ("dscale", "dshift", "dslope", "dweights", "dbias")
+_BATCH_SECOND = ("final_state", "dinitial_state")
 
 
 def huge(run: Run) -> Iterator[Verdict]:
@@ -69,12 +70,13 @@ def _check_tiled(tile: Problem, whole: Problem, device: Device, copies: int) -> 
     compute_type = trial.executor.op.compute_type
     for name in trial.results.keys() - {"workspace"}:
         expected, array = trial.expected[name], arrays[name]
-        if name in _SUMMED_OVER_THE_BATCH:
+        if name.startswith(_SUMMED_OVER_THE_BATCH):
             longer = roundings(compute_type, copies) / roundings(compute_type, 1)
             expected = Expected(expected.value * copies, expected.slack * copies * longer)
-        rows, seen = len(expected.value), None
-        for start in range(0, array.shape[0], rows):
-            part = harness(device).download(array[start : start + rows])
+        before = (slice(None),) * name.startswith(_BATCH_SECOND)
+        rows, seen = expected.value.shape[len(before)], None
+        for start in range(0, array.shape[len(before)], rows):
+            part = harness(device).download(array[(*before, slice(start, start + rows))])
             bits = part.ravel("K").view(np.uint8)
             if seen is None or not np.array_equal(bits, seen):
                 error, seen = (
