@@ -62,6 +62,8 @@ struct Channels {
       items[i] = a.source.values.load<1>(at[i]);
       missing |= u32(!inside) << i;
     }
+    // Or each bit would stay a lane mask, and those would spill.
+    if constexpr (FOLDS) settle(missing);
   }
 
   DEVICE Pack<Element, VEC> converted(const Args& a) const {
