@@ -143,6 +143,15 @@ def test_a_step_is_one_launch_for_both_directions():
     assert [s.repeats for s in plan(line, H100).plan.kernels if "rnn" in s.file] == [51]
 
 
+@pytest.mark.parametrize("hidden", [12, 600])
+def test_only_kernels_read_the_lengths(host, hidden):
+    """A plan is made before any array exists, so the host has nothing to wait for."""
+    line = f"rnn_forward {network('gru', 'f32', (9, 3, 8), hidden)} lengths=s32:3"
+    program = plan(line, host).program
+    assert len(program.plan.kernels) == len(program.plan.steps)
+    assert "lengths" in {place[0] for module in program.modules for _, place in module.holes}
+
+
 def test_the_workspace_is_in_proportion_and_inference_keeps_none():
     def workspace(steps, batch, more=""):
         line = f"rnn_forward {network('lstm', 'f16', (steps, batch, 4000), 256)} {more}"
