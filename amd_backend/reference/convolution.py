@@ -55,25 +55,31 @@ class _Taps:
         pixels = int(np.prod(x.shape[:-1]))
         return x.reshape(pixels, self.groups, x.shape[-1] // self.groups).swapaxes(0, 1)
 
+    def under(self, x: Values, inputs: Any, outputs: Any) -> Values:
+        """What each output has under a tap, in groups. Padding is 0."""
+        found = np.zeros_like(x, shape=(x.shape[0], *self.outputs, x.shape[-1]))
+        found[outputs] = x[inputs]
+        return self.in_groups(found)
+
     def filtered(self, x: Values, weights: Values, transposed: bool) -> Values:
         """The outputs of these inputs, or if `transposed` the reverse."""
         x, (rows, columns) = self.last(x), weights.shape[:2]
         extents = (*self.inputs, columns * self.groups) if transposed else (*self.outputs, rows)
         y = np.zeros_like(x, shape=(x.shape[0], *extents))
         for tap, inputs, outputs in self:
-            source, result = (outputs, inputs) if transposed else (inputs, outputs)
             own = weights[tap].reshape(self.groups, rows // self.groups, columns)
-            sums = self.in_groups(x[source]) @ (own if transposed else own.swapaxes(1, 2))
-            y[result] += sums.swapaxes(0, 1).reshape(y[result].shape)
+            if transposed:
+                sums, result = self.in_groups(x[outputs]) @ own, y[inputs]
+            else:
+                sums, result = self.under(x, inputs, outputs) @ own.swapaxes(1, 2), y
+            result += sums.swapaxes(0, 1).reshape(result.shape)
         return y
 
     def correlated(self, wide: Values, narrow: Values, like: Values) -> Values:
         """The gradient of the weights, from the inputs and the outputs or their gradients."""
         wide, narrow, sums = self.last(wide), self.last(narrow), np.zeros_like(f64(like))
         for tap, inputs, outputs in self:
-            under = np.zeros_like(wide, shape=(*narrow.shape[:-1], wide.shape[-1]))
-            under[outputs] = wide[inputs]
-            own = self.in_groups(narrow).swapaxes(1, 2) @ self.in_groups(under)
+            own = self.in_groups(narrow).swapaxes(1, 2) @ self.under(wide, inputs, outputs)
             sums[tap] = own.reshape(like.shape[:2])
         return sums
 

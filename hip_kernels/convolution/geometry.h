@@ -7,6 +7,9 @@
 // stride of 1 and only its own taps, and no product is with an inserted zero. A position is a
 // result's number in its phase. Unless PHASED, there is one phase.
 //
+// Outside the source, a convolution has zeros and its transpose has no terms. Kernels multiply by
+// zero there in both, so one that SKIPS_OUTSIDE sums a NaN again: an infinite weight may have made it.
+//
 // primitives/convolution/geometry.py builds these structs.
 #pragma once
 #include "common/view.h"

@@ -43,9 +43,11 @@ KERNEL correlate_tiles(const Args a) {
       return Cell{{inside ? at.outer : 0, inside ? at.inner : 0}, inside};
     };
     const Index part = product.batches.divide(task.result);
-    if (IN_BOXES && a.adds) store_tile(sums, memory, Part<true>{a.partial, part}, place, task);
-    else if (a.partial.rows) store_tile(sums, memory, Part<>{a.partial, part}, place, task);
-    else store_tile(sums, memory, a.output, place, task);
+    each_results(sums, memory, task, Absent{}, [&](const Results& results) {
+      if (IN_BOXES && a.adds) results.store(Part<true>{a.partial, part}, place);
+      else if (a.partial.rows) results.store(Part<>{a.partial, part}, place);
+      else results.store(a.output, place);
+    });
     if constexpr (!OVERSIZED) break;
   }
 }

@@ -62,19 +62,24 @@ KERNEL convolve_tiles(const Args a) {
 
     if (number != blockIdx.x) shared_memory_barrier();
     TileSums sums{product, group, row + Index(wave_row()), column + Index(wave_column())};
-    if (task.begin < task.end) {
-      const WindowWalk<Conditional<CHANNELS_LAST, Rows, Columns>> windows{{source, phase, group}};
-      const FilterWalk<Conditional<CHANNELS_LAST, Columns, Rows>> filters{{weights, phase, group},
-                                                                          a.filters};
-      sum_tile(sums, memory, either<CHANNELS_LAST>(windows, filters),
-               either<CHANNELS_LAST>(filters, windows), task);
-    }
+    const WindowWalk<Conditional<CHANNELS_LAST, Rows, Columns>> windows{{source, phase, group}};
+    const FilterWalk<Conditional<CHANNELS_LAST, Columns, Rows>> filters{{weights, phase, group},
+                                                                        a.filters};
+    const auto& rows = either<CHANNELS_LAST>(windows, filters);
+    const auto& columns = either<CHANNELS_LAST>(filters, windows);
+    if (task.begin < task.end) sum_tile(sums, memory, rows, columns, task);
     const auto place = [&](Index r, Index c) {
       const Index filter = group * weights.lines + either<CHANNELS_LAST>(c, r);
       return cell_of(a, phase, either<CHANNELS_LAST>(r, c), filter);
     };
-    if (a.partial.rows) store_tile(sums, memory, Part<>{a.partial, task.result}, place, task);
-    else store_tile(sums, memory, a.output, place, task);
+    const auto again = [&](Index r, Index c) {
+      return sum_of_terms<SKIPS_OUTSIDE>(rows, columns, task, group, r, c);
+    };
+    constexpr bool DOUBTS_NAN = SHIFTS_FLOATS || (SKIPS_OUTSIDE && !is_integer<Input>);
+    each_results(sums, memory, task, only_if<DOUBTS_NAN>(again), [&](const Results& results) {
+      if (a.partial.rows) results.store(Part<>{a.partial, task.result}, place);
+      else results.store(a.output, place);
+    });
     if constexpr (!OVERSIZED) break;
   }
 }

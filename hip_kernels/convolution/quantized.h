@@ -19,4 +19,7 @@ struct Quantized {
     if constexpr (present<Scale>) result = result * scale.template read<N>(at);
     return result;
   }
+
+  template <int N>
+  DEVICE Vec<Real, N> read(At at) const { return real(values.template load<N>(at), at); }
 };

@@ -9,6 +9,7 @@
 #pragma once
 #include "tiles/factor.h"
 #include "tiles/step.h"
+#include "tiles/terms.h"
 
 // Sixteen rows of results in shared memory. The padding spreads a step's rows over the banks.
 template <int COLUMNS>
@@ -84,16 +85,24 @@ struct Accumulator {
 
   // Moves the first 16 rows of results into the slice. The next take their place, so that a loop
   // over the slices need not be unrolled. Unless GROUPED, the sums are of `count` values of k.
-  DEVICE void take_rows(Slice<16 * COLUMN_TILES>& slice, const OfColumns& columns, Index count) {
+  // If it is given, sum_again(row, column) replaces each that is NaN.
+  template <class SumAgain = Absent>
+  DEVICE void take_rows(Slice<16 * COLUMN_TILES>& slice, const OfColumns& columns, Index count,
+                        SumAgain sum_again = {}) {
     const u32 lane = threadIdx.x % WAVE;
     const OfRows rows = of_rows(0);
+    Real all = 0;
     UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) {
       const auto results = GROUPED ? totals[0][j] : dequantized(0, j, rows, columns, count);
       UNROLLED for (int e = 0; e < LANE_SUMS; ++e) {
         const int r = e % Step::ROWS, c = e / Step::ROWS;
         const Real result = Rows::SCALES_SUMS ? results[e] * rows[r].scale : results[e];
         slice.values[Step::row(lane, r)][16 * j + Step::column(lane, c)] = result;
+        if constexpr (present<SumAgain>) all += result;
       }
+    }
+    if constexpr (present<SumAgain>) {
+      if (all != all) replace_nans(slice, sum_again);
     }
     first_row += 16;
     UNROLLED for (int i = 1; i < ROW_TILES; ++i) {
@@ -101,6 +110,21 @@ struct Accumulator {
       UNROLLED for (int j = 0; j < COLUMN_TILES; ++j) {
         products[i - 1][j] = products[i][j];
         totals[i - 1][j] = totals[i][j];
+      }
+    }
+  }
+
+  // Those among the lane's own results.
+  template <class SumAgain>
+  DEVICE void replace_nans(Slice<16 * COLUMN_TILES>& slice, SumAgain sum_again) const {
+    const u32 lane = threadIdx.x % WAVE;
+    NO_UNROLL for (int i = 0; i < COLUMN_TILES * LANE_SUMS; ++i) {
+      const u32 r = Step::row(lane, i % Step::ROWS);
+      const u32 c = i / LANE_SUMS * 16 + Step::column(lane, i % LANE_SUMS / Step::ROWS);
+      const Index row = first_row + Index(r), column = first_column + Index(c);
+      Real& result = slice.values[r][c];
+      if (result != result && row < product.rows.lines && column < product.columns.lines) {
+        result = sum_again(row, column);
       }
     }
   }

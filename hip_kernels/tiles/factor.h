@@ -22,7 +22,7 @@ struct Factor {
   template <int N>
   using Stored = typename Values::template Stored<N>;
 
-  static constexpr bool ACROSS = LIES_ACROSS, PADDED = HAS_PADDING;
+  static constexpr bool ACROSS = LIES_ACROSS, PADDED = HAS_PADDING, IS_EARLY = EARLY;
   static constexpr bool WHOLE_PACKS = IN_PACKS && Values::IS_VECTOR;
   static constexpr bool IS_INPUT = same_type<Element, Input> && !EARLY;
   // Not every GPU multiplies u8, so those are shifted into s8, and the zero point with them.

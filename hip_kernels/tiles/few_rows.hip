@@ -88,9 +88,10 @@ KERNEL multiply_few_rows(const Args a) {
     shared_memory_barrier();
     for (Index i = threadIdx.x; i < rows * TILE_COLUMNS; i += THREADS) {
       const Index r = i / TILE_COLUMNS, c = i % TILE_COLUMNS;
-      const Real total = sum(vec_of<WAVES>([&](int w) { return slices[w].values[r][c]; }));
+      Real total = sum(vec_of<WAVES>([&](int w) { return slices[w].values[r][c]; }));
       const At at = {task.result * rows + r, first_column + c};
       if (at.inner < product.columns.lines) {
+        if (SHIFTS_FLOATS && total != total) total = sum_of_terms(product, task, r, at.inner);
         a.output.store(at, a.output.result(at, Vec<Real, 1>{{total}}));
       }
     }

@@ -32,6 +32,8 @@ KERNEL multiply_tiles(const Args a) {
     const auto place = [&](Index r, Index c) {
       return Cell{{task.result * product.rows.lines + r, c}};
     };
-    store_tile(sums, memory, a.output, place, task);
+    const auto again = [&](Index r, Index c) { return sum_of_terms(product, task, r, c); };
+    each_results(sums, memory, task, only_if<SHIFTS_FLOATS>(again),
+                 [&](const Results& results) { results.store(a.output, place); });
   }
 }

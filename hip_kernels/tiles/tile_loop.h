@@ -85,6 +85,8 @@ struct Pipeline {
     rows.fetch();
     columns.fetch();
     issue_loads();
+    // Or some of the loads sink below a long run of multiply-adds, which then hides nothing.
+    if constexpr (DELAYS_LOADS && same_type<Step, Fma> && !ASYNC_COPIES) wave_barrier();
   }
 
   // Once the wave has read all of the current buffer.
@@ -140,29 +142,27 @@ DEVICE void sum_tile(TileSums& sums, TileMemory& memory, const RowWalk& rows,
   if (READS_AHEAD) shared_memory_barrier();  // its last reads come before the slices overwrite them
 }
 
-// A lane takes packs of VEC adjacent columns, UNROLL at a time. place(row, column) gives the Cell
-// of the result that a pack starts at.
-template <class Destination, class Place>
-DEVICE void store_tile(TileSums& sums, TileMemory& memory, const Destination& destination,
-                       Place place, const Task& task) {
-  constexpr int ROW_PACKS = WAVE_COLUMNS / VEC, PACKS = max_of<1, 16 * ROW_PACKS / WAVE>;
-  constexpr int UNROLL = min_of<PACKS, VEC == 1 ? 8 : 4>;
-  static_assert(UNROLL * WAVE % ROW_PACKS == 0, "a lane must keep to the same columns");
-  Slice<WAVE_COLUMNS>& slice = memory.slices[threadIdx.x / WAVE];
-  const Index rows = sums.product.rows.lines, columns = sums.product.columns.lines;
-  const TileSums::OfColumns of_columns = sums.of_columns(0);
-  NO_UNROLL for (int i = 0; i < WAVE_ROWS / 16 && sums.first_row < rows; ++i) {
-    const Index first_row = sums.first_row;
-    wave_barrier();
-    sums.take_rows(slice, of_columns, task.end - task.begin);
-    wave_barrier();
+// Sixteen rows of a wave's results.
+struct Results {
+  const Product& product;
+  const Slice<WAVE_COLUMNS>& slice;
+  Index first_row, first_column;
+
+  // A lane takes packs of VEC adjacent columns, UNROLL at a time. place(row, column) gives the Cell
+  // of the result that a pack starts at.
+  template <class Destination, class Place>
+  DEVICE void store(const Destination& destination, Place place) const {
+    constexpr int ROW_PACKS = WAVE_COLUMNS / VEC, PACKS = max_of<1, 16 * ROW_PACKS / WAVE>;
+    constexpr int UNROLL = min_of<PACKS, VEC == 1 ? 8 : 4>;
+    static_assert(UNROLL * WAVE % ROW_PACKS == 0, "a lane must keep to the same columns");
+    const Index rows = product.rows.lines, columns = product.columns.lines;
     NO_UNROLL for (int first = 0; first < PACKS; first += UNROLL) {
       Vec<Cell, UNROLL> cells;
       // All results come before any store: the epilogue may load, and no load can pass a store.
       const auto results = vec_of<UNROLL>([&](int u) {
         const u32 pack = u * WAVE + threadIdx.x % WAVE;
         const u32 r = first * WAVE / ROW_PACKS + pack / ROW_PACKS, c = pack % ROW_PACKS * VEC;
-        const Index row = first_row + r, column = sums.first_column + c;
+        const Index row = first_row + r, column = first_column + c;
         cells[u] = place(before(rows, row), column < columns ? column : 0);
         cells[u].inside &= (r < 16) & (row < rows) & (column < columns);
         const auto values = *reinterpret_cast<const Pack<Real, VEC>*>(&slice.values[r % 16][c]);
@@ -172,5 +172,20 @@ DEVICE void store_tile(TileSums& sums, TileMemory& memory, const Destination& de
         if (cells[u].inside) destination.store(cells[u].at, results[u]);
       }
     }
+  }
+};
+
+// Calls use(results) for each in turn. `sum_again` is as in Accumulator's take_rows.
+template <class SumAgain, class Use>
+DEVICE void each_results(TileSums& sums, TileMemory& memory, const Task& task, SumAgain sum_again,
+                         Use use) {
+  Slice<WAVE_COLUMNS>& slice = memory.slices[threadIdx.x / WAVE];
+  const TileSums::OfColumns of_columns = sums.of_columns(0);
+  NO_UNROLL for (int i = 0; i < WAVE_ROWS / 16 && sums.first_row < sums.product.rows.lines; ++i) {
+    const Results results{sums.product, slice, sums.first_row, sums.first_column};
+    wave_barrier();
+    sums.take_rows(slice, of_columns, task.end - task.begin, sum_again);
+    wave_barrier();
+    use(results);
   }
 }

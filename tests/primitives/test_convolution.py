@@ -147,6 +147,40 @@ def test_nor_does_one_among_folded_taps(device):
     assert check(line, device).ratio <= 1
 
 
+@each_kind
+@pytest.mark.parametrize("order", ["channels-first", "channels-last"])
+@pytest.mark.parametrize(
+    ("x", "weights", "options"),
+    [
+        ((2, 16, 5, 6), (16, 8, 3, 3), {"groups": 2}),
+        ((1, 160, 5, 4), (160, 160, 4, 3), {"stride": (2, 1)}),
+        ((2, 8, 6, 13), (8, 1, 3, 4), {"groups": 8, "stride": (1, 2)}),
+        ((1, 2, 30), (2, 2, 11), {}),
+    ],
+    ids=["tiles", "parts of k", "depthwise", "long"],
+)
+def test_an_infinite_weight_spoils_only_what_it_does_in_pytorch(
+    device, kind, order, x, weights, options
+):
+    """A convolution multiplies it by the padding's 0. A deconvolution has no such term."""
+    torch = pytest.importorskip("torch")
+    x, weights = normal(*x, dtype="float32"), normal(*weights, dtype="float32")
+    weights.flat[0], weights.flat[-1] = np.inf, np.nan
+    theirs = f"{'conv' if kind == 'convolution' else 'conv_transpose'}{x.ndim - 2}d"
+    exact = (torch.from_numpy(array).double() for array in (x, weights))
+    wanted = getattr(torch, theirs)(*exact, padding=1, **options).numpy()
+    assert np.isinf(wanted).any()
+
+    axis = 1 if order == "channels-first" else -1
+    x, wanted = (np.moveaxis(array, 1, axis).copy() for array in (x, wanted))
+    options = {**options, "padding": 1, "axis": axis}
+    with np.errstate(invalid="ignore"):
+        reference = getattr(ab.reference, f"{kind}_forward")(x, weights, **options)["y"]
+    np.testing.assert_allclose(reference, wanted, rtol=1e-9)
+    found = run(device, getattr(ab, kind), x, weights, **options)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
 def test_a_strided_data_gradient_multiplies_no_inserted_zeros():
     def depth(stride):
         line = f"deconvolution_forward x=f16:8x64x32x32 weights=f16:64x64x4x4 stride={stride}"

@@ -128,6 +128,20 @@ def test_every_code_of_the_weights_is_exact(device, rows, x_type, name):
 
 
 @each_height
+@pytest.mark.parametrize("group", [None, (128, 1)])
+def test_a_zero_point_does_not_turn_an_infinity_into_nan(device, rows, group):
+    x = normal(rows, 256, dtype=np.float16)
+    x[0, 200], x[1, 3] = np.inf, np.nan
+    codes = np.random.default_rng(0).integers(0, 16, (40, 256), np.uint8).T
+    zero_points = np.full((2 if group else 1, 40), 8, np.uint8)
+    with np.errstate(invalid="ignore"):
+        wanted = np.einsum("ik,kj", x.astype(np.float64), codes - 8.0)
+    assert {"inf", "-inf", "nan"} == set(wanted[0].astype(str))
+    y = run(device, x, codes, weights_zero_point=zero_points, group=group, dtype="f32")
+    np.testing.assert_allclose(y, wanted, atol=1e-2)
+
+
+@each_height
 def test_scales_are_not_rounded_to_xs_type(device, rows):
     x, weights = np.ones((rows, 128), np.float16), np.full((24, 128), 127, np.int8).T
     scales = np.float32([[1e-30], [1e-30 * (1 + 2**-16)]])

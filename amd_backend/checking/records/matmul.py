@@ -35,8 +35,6 @@ def expect_product(
     if call.compute_type != S64:
         sizes = {name: -abs(v) if name in _ZERO_POINTS else abs(v) for name, v in given.items()}
         y = summed_products(call, value, formula(**sizes)["y"], terms, given)
-    if given.keys() & _ZERO_POINTS:  # which multiply sums of their own, so infinities may cancel
-        y = y._replace(slack=np.where(np.isfinite(value), y.slack, np.inf))
     call["src_scale"] = None  # it is not the epilogue's
     y = call.stored(y)["y"]
     shift = call.get("dst_zero_point")

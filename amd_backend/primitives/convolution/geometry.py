@@ -214,7 +214,11 @@ class Filtering(NamedTuple):
 
     @property
     def constants(self) -> dict[str, int]:
-        return {"RANK": len(self.sweeps), "PHASED": any(s.period > 1 for s in self.sweeps)}
+        return {
+            "RANK": len(self.sweeps),
+            "PHASED": any(sweep.period > 1 for sweep in self.sweeps),
+            "SKIPS_OUTSIDE": self.sweeps[0].transposed and self.is_padded,
+        }
 
     @property
     def positions(self) -> Box:
