@@ -54,7 +54,10 @@ def tiling(arithmetic: Arithmetic, rows: int, columns: int) -> Tiling:
     budget = arithmetic.target.lds_bytes // (1 if alone else tuning.resident_tiles)
     stages = tuning.stages + alone if any(copied) else 2
     line_bytes = math.gcd(tuning.line_bytes, arithmetic.group * arithmetic.input.itemsize)
-    line_bytes = line_bytes if stages * (rows + columns) * line_bytes <= budget else MIN_LINE_BYTES
+    # Values that are loaded one by one take a register each until they are stored.
+    gathers = not all(feed.in_packs for feed in feeds)
+    if gathers or stages * (rows + columns) * line_bytes > budget:
+        line_bytes = MIN_LINE_BYTES
     stages = max(2, min(stages, budget // ((rows + columns) * line_bytes)))
     slices = waves * arithmetic.slice_bytes(columns // column_waves)
     depth = line_bytes // arithmetic.input.itemsize
