@@ -101,7 +101,7 @@ class _Encoder:
             if access == "VECTOR" and value.pack > 1:
                 self.vectors.append((value.place, value.alignment))
                 if value.place in self._misaligned or value.place.offset % value.alignment:
-                    access = "SCATTERED"
+                    access = value.unaligned_access
             outer, inner = self._map(value.outer, False), self._map(value.inner, True)
             encoded = _concatenate([_pointer(value.place), outer[1], inner[1]])
             element = "boolean" if value.element == BOOL else value.element

@@ -66,6 +66,6 @@ def _kernel_lines(step: Kernels, target: Target, misaligned: Sequence[Place]) ->
         yield f"  launch     {kernel}: {blocks} blocks of {step.threads} threads{times}"
     for view in step.views:
         if view.pack > 1 and view.place != NULL:
-            access = "scattered (misaligned)" if view.place in misaligned else view.access.lower()
+            access = (view.unaligned_access if view.place in misaligned else view.access).lower()
             yield f"  operand    {view.place.array}: {view.pack} x {view.element}, {access}"
     yield f"  constants  {', '.join(f'{key}={value}' for key, value in step.constants.items())}"

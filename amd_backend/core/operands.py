@@ -70,6 +70,8 @@ class View:
     outer: IndexMap
     inner: IndexMap
     pack: int = 1
+    ragged: bool = False
+    """Whether a pack may start at any inner index, and not only at multiples of its length."""
 
     @staticmethod
     def of_list(place: Place, element: DType, length: int) -> "View":
@@ -86,7 +88,7 @@ class View:
         if self.pack == 1:
             return "VECTOR"
         (first, *higher), terms = self.inner
-        if not _is_steady(self.inner.digits, self.pack):
+        if not _is_steady(self.inner.digits, self.pack) or (self.ragged and (higher or terms)):
             return "SCATTERED"
         for coordinate, block, _ in terms:  # a pack must also stay within each block
             starts = (block, *(digit.stride for digit in coordinate[1:]))
@@ -98,7 +100,14 @@ class View:
         steps = [digit.stride for digit in (*higher, *self.outer.digits) if digit.extent > 1]
         steps += [term.jump for term in (*terms, *self.outer.terms)]
         aligned = all(step * self.element.bits % (8 * self.alignment) == 0 for step in steps)
-        return "VECTOR" if first.stride == 1 and aligned else "SCATTERED"
+        if first.stride != 1:
+            return "SCATTERED"
+        return "VECTOR" if aligned and not self.ragged else self.unaligned_access
+
+    @property
+    def unaligned_access(self) -> str:
+        """That of a pack whose elements are side by side, but at any address."""
+        return "UNALIGNED" if self.element.bits >= 8 else "SCATTERED"
 
 
 def _is_steady(digits: Digits, pack: int) -> bool:
@@ -133,13 +142,14 @@ class Matrix(NamedTuple):
     outer: Sequence[Axis]
     inner: Sequence[Axis]
     pack: int = 1
+    ragged: bool = False
 
     def view(self, port: str, layout: Layout, first_axis: int | None = None) -> View:
         return self.view_of(Operand.of(port, layout, self.shape, first_axis))
 
     def view_of(self, operand: Operand) -> View:
         outer, inner = locate(operand.addressing, self.outer, self.inner)
-        return View(Place(operand.port), operand.element, outer, inner, self.pack)
+        return View(Place(operand.port), operand.element, outer, inner, self.pack, self.ragged)
 
     def list_along(self, axes: Sequence[Axis]) -> "Matrix":
         """For the arrays that have one value for each position along these axes."""

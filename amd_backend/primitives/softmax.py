@@ -23,7 +23,7 @@ from amd_backend.loops.reductions import plans
 from amd_backend.loops.reductions.geometry import Team, registers_for
 from amd_backend.loops.reductions.loop import Draft, ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, result_type
-from amd_backend.loops.reductions.reduction import Reduction
+from amd_backend.loops.reductions.reduction import Reduction, in_wide_packs
 from amd_backend.loops.reductions.tuning import ReductionTuning
 
 _PARTIAL_VALUES = _SUMMARY_VALUES = 2
@@ -93,7 +93,7 @@ VARIANTS = (rows_in_registers, columns_in_registers, rows_in_cache, split_rows)
 
 
 def _rows(x: Layout, axis: int, input_types: Sequence[DType], target: Target) -> Reduction:
-    """With narrower packs, if a thread could not otherwise hold a column of them."""
+    """With wider packs along a row, or narrower ones if a thread could not else hold a column."""
     tuning, rank = SoftmaxTuning.of(target), len(x.shape)
     rows = Reduction(x, set(range(rank)) - {axis % rank}, may_fold=False)
     if rows.across and rows.members <= tuning.max_column_packs:
@@ -101,6 +101,8 @@ def _rows(x: Layout, axis: int, input_types: Sequence[DType], target: Target) ->
         while pack > 1 and rows.members * pack * itemsize > tuning.max_column_bytes:
             pack //= 2
         rows.matrix = rows.matrix._replace(pack=pack)
+    elif not rows.across:
+        rows.matrix = in_wide_packs(rows.matrix, x.element, target)
     return rows
 
 

@@ -12,6 +12,7 @@
 // How the elements of one pack lie in memory.
 enum Access {
   VECTOR,     // side by side and aligned: one instruction moves them
+  UNALIGNED,  // side by side, from any address
   UNIFORM,    // all at one address
   SCATTERED,  // anywhere
 };

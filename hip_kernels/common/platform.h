@@ -56,6 +56,10 @@ constexpr bool SPLIT_ADDRESSES = !DELAYS_LOADS;
 // AMD's compilers gather floats into pairs for packed arithmetic, which takes more registers.
 constexpr bool PAIRS_FLOATS = !DELAYS_LOADS;
 
+#ifndef ON_NVIDIA
+#define HAS_UNALIGNED_ACCESS
+#endif
+
 // The shared memory of a compute unit, which its resident blocks divide. Some have more.
 #ifdef ON_NVIDIA
 constexpr int UNIT_SHARED_BYTES = 96 * 1024;

@@ -6,12 +6,13 @@
 // core/encoding.py encodes them.
 #pragma once
 #include "common/index_map.h"
-#include "common/pack.h"
+#include "common/unaligned.h"
 
 struct At {
   Index outer;
   Index inner;
   u32 missing = 0;  // a bit for each element of the pack that must not be read
+  u32 foreign = 0;  // and for each that is not this pack's to store or to count
 };
 
 template <class T, Access ACCESS, class Outer, class Inner>
@@ -34,6 +35,9 @@ struct View {
       if constexpr (is_nibble<T>) return split_nibbles<T, N>(stored);
       else return stored;
     }
+    if constexpr (ACCESS == UNALIGNED) {
+      if (!at.missing) return load_unaligned<N>(address(at));
+    }
     if (ACCESS == UNIFORM && !at.missing) {
       const T value = element(at);
       return pack_of(vec_of<N>([&](int) { return value; }));
@@ -52,15 +56,20 @@ struct View {
     if constexpr (ACCESS == VECTOR) {
       store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
     } else {
+      if constexpr (ACCESS == UNALIGNED) {
+        if (!at.foreign) return store_unaligned(address(at), stored);
+      }
       const auto items = unpack(stored);
-      UNROLLED for (int i = 0; i < N / PER_BYTE; ++i) *address(at, i * PER_BYTE) = items[i];
+      UNROLLED for (int i = 0; i < N / PER_BYTE; ++i) {
+        if (!(at.foreign >> i & 1)) *address(at, i * PER_BYTE) = items[i];
+      }
     }
   }
 
   // The same, converting to and from Real.
   template <int N>
   DEVICE Vec<Real, N> read(At at) const {
-    if (ACCESS == VECTOR || at.missing) return widen(load<N>(at));
+    if (ACCESS == VECTOR || ACCESS == UNALIGNED || at.missing) return widen(load<N>(at));
     return vec_of<N>([&](int i) {
       return convert<Real>(element(at, ACCESS == UNIFORM ? 0 : i));
     });

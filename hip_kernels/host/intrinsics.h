@@ -48,6 +48,8 @@ inline int __any(int says_so) {
   return says_so;
 }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

@@ -32,6 +32,11 @@ struct RowSumsOf {
     if constexpr (REMEASURES) UNROLLED for (int i = 0; i < N; ++i) hh += h[i] * h[i];
   }
 
+  DEVICE void add(At at, const Vec<Real, VEC>& g, const Vec<Real, VEC>& h) {
+    sums.add(own_part(at, g), own_part(at, h));
+    add_squares(own_part(at, h));
+  }
+
   DEVICE RowSumsOf operator+(const RowSumsOf& other) const {
     return {sums + other.sums, REMEASURES ? hh + other.hh : 0};
   }
@@ -91,7 +96,7 @@ struct Backward {
         const Vec<Real, VEC> given = dy.read<VEC>(at);
         const auto shrunk = [&](int i) { return times_power_of_two(given[i], -drop); };
         const Vec<Real, VEC> g = scaled(vec_of<VEC>(shrunk), scale.load<VEC>(at));
-        sums.add(g, statistics.normalize(x.read<VEC>(at)));
+        sums.add(own_part(at, g), own_part(at, statistics.normalize(x.read<VEC>(at))));
       });
       return sums;
     };

@@ -98,8 +98,7 @@ DEVICE void row_from_memory(const Args& a, RowTeam& team, const HeldRow& row, bo
     RowSums own{};
     row.loop([&](At at) {
       const Vec<Real, VEC> h = statistics.normalize(a.x.read<VEC>(at));
-      own.sums.add(scaled(a.dy.read<VEC>(at), a.scale.load<VEC>(at)), h);
-      own.add_squares(h);
+      own.add(at, scaled(a.dy.read<VEC>(at), a.scale.load<VEC>(at)), h);
     });
     total = team.reduce(a.in_range(own, row, statistics), Add{});
   }
@@ -161,14 +160,17 @@ KERNEL row_gradients(const Args a) {
     RowSums total{};
     bool large_terms = false;
     row.each([&](int k, At at) {
-      const Vec<Real, VEC> dy = widen(data.dy[k]), h = statistics.normalize(widen(data.x[k]));
-      if constexpr (!GLOBAL_STATISTICS) total.sums.add(scaled(dy, scale(k, at)), h);
-      large_terms |= has_large_term(dy, h);
+      const Vec<Real, VEC> dy = widen(data.dy[k]);
+      const Vec<Real, VEC> h = own_part(at, statistics.normalize(widen(data.x[k])));
+      if constexpr (!GLOBAL_STATISTICS) total.sums.add(own_part(at, scaled(dy, scale(k, at))), h);
+      large_terms |= has_large_term(own_part(at, dy), h);
     });
     if constexpr (!GLOBAL_STATISTICS || LEAVES_ROWS) {
       if (large_terms) total.sums.gh = math::top();  // which tells the whole team
       if (a.is_lost(data.spread)) {
-        row.loop([&](At at) { total.add_squares(statistics.normalize(a.x.read<VEC>(at))); });
+        row.loop([&](At at) {
+          total.add_squares(own_part(at, statistics.normalize(a.x.read<VEC>(at))));
+        });
       }
       total = team.reduce(total, Add{});
       if (total.sums.is_large()) left_from = math::smaller(left_from, tile);
@@ -203,7 +205,8 @@ KERNEL row_gradients(const Args a) {
         const auto some = vec_of<TOTALLED>([&](int i) { return columns[k][start + i]; });
         shared.table.reduce(some, Add{}, [&](int offset, const ColumnSums& total) {
           const int skipped = offset / TOTALLED * (VEC - TOTALLED);
-          const Index column = k * LANES * VEC + start + skipped + offset;
+          const Index column =
+              column_in_row<VEC>(k * LANES * VEC + start + skipped + offset, a.rows.width);
           if (column >= a.rows.width) return;
           a.partial(blockIdx.x, column) = total;
           if (a.in_one_part()) a.save_parameter_gradients(column, total);

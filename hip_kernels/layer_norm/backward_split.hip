@@ -29,10 +29,8 @@ KERNEL partial_row_sums(const Args a) {
     const auto load = [&](At at) {
       return RowPiece{a.x.load<VEC>(at), a.dy.load<VEC>(at), a.scale.load<VEC>(at)};
     };
-    walk.each(load, [&](At, const RowPiece& in) {
-      const Vec<Real, VEC> h = statistics.normalize(widen(in.x));
-      own.sums.add(scaled(widen(in.dy), in.scale), h);
-      own.add_squares(h);
+    walk.each(load, [&](At at, const RowPiece& in) {
+      own.add(at, scaled(widen(in.dy), in.scale), statistics.normalize(widen(in.x)));
     });
     const Vec<ShrunkRowSums, 1> total{{a.in_range(own, walk, statistics)}};
     walk.reduce_into(a.row_partials, total, Add{});
@@ -65,7 +63,7 @@ KERNEL column_gradients(const Args a) {
     };
     walk.each<BACKWARDS>(load, [&](At at, const ColumnPiece& in) {
       const Vec<Real, VEC> dy = widen(in.dy), h = in.row.statistics.normalize(widen(in.x));
-      large_terms |= has_large_term(dy, h);
+      large_terms |= has_large_term(own_part(at, dy), h);
       if (large_terms) UNROLLED for (int i = 0; i < VEC; ++i) columns[i].add_any(dy[i], h[i]);
       const auto add = [&](int i, Real dy, Real h) {
         columns[i].add_small(large_terms ? 0 : dy, h);

@@ -4,7 +4,7 @@
 // to PACKS packs of VEC elements, a team's width apart, so that the team's accesses coalesce.
 // The first FULL_PACKS are inside any row of this size class, and need no check.
 #pragma once
-#include "common/view.h"
+#include "reductions/ragged.h"
 #include "reductions/team.h"
 
 constexpr int TEAMS = THREADS / LANES;
@@ -40,9 +40,12 @@ struct HeldRow {
   DEVICE bool leads() const { return exists() && threadIdx.x % LANES == 0; }
 
   // Where this thread's pack k is, and whether the row reaches that far.
-  DEVICE At at(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
-  DEVICE bool reaches(int k) const { return k < FULL_PACKS || at(k).inner < rows.width; }
-  DEVICE bool has(int k) const { return exists() && (k < FULL_PACKS || at(k).inner < rows.width); }
+  DEVICE static Index column(int k) { return Index(threadIdx.x % LANES + k * LANES) * VEC; }
+  DEVICE At at(int k) const {
+    return k < FULL_PACKS ? At{index, column(k)} : pack_in_row<VEC>({index, column(k)}, rows.width);
+  }
+  DEVICE bool reaches(int k) const { return k < FULL_PACKS || column(k) < rows.width; }
+  DEVICE bool has(int k) const { return exists() && reaches(k); }
 
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>

@@ -6,8 +6,8 @@
 // (channels-last). Blocks never wait for one another: each leaves a partial result for the next
 // launch.
 #pragma once
-#include "common/view.h"
 #include "reductions/column_table.h"
+#include "reductions/ragged.h"
 
 // How one launch divides its work into tiles. loops/reductions/geometry.py builds it.
 struct Split {
@@ -105,7 +105,8 @@ class Walk {
     if constexpr (ACROSS) {
       auto& table = shared_memory<ColumnTable<LANES, T, N>>();
       table.reduce(mine, combine, [&](int column, const T& total) {
-        if (strip_start + column < split.segments) emit(strip_start + column, total);
+        const Index own = column_in_row<N>(strip_start + column, split.segments);
+        if (own < split.segments) emit(own, total);
       });
     } else {
       if constexpr (LANES > WAVE) __syncthreads();  // the last tile's Team may still be reading
@@ -130,7 +131,10 @@ class Walk {
   }
 
  private:
-  DEVICE At at(Index member) const { return ACROSS ? At{member, segment} : At{segment, member}; }
+  DEVICE At at(Index member) const {
+    if constexpr (ACROSS) return pack_in_row<N>({member, segment}, split.segments);
+    else return pack_in_row<N>({segment, member}, split.members);
+  }
 
   const Split& split;
   Index strip_start, first, end;

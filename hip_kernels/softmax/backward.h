@@ -3,6 +3,7 @@
 //   dx = y * (dy - sum(dy * y))
 //   dx = dy - e^y * sum(dy)       under LOG
 #pragma once
+#include "reductions/ragged.h"
 #include "reductions/signed_sums.h"
 
 constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
@@ -28,15 +29,15 @@ struct Softmax {
     return {dy.load<VEC, CACHING>(at), y.load<VEC, CACHING>(at)};
   }
 
-  DEVICE static Vec<Real, VEC> terms(const Loaded& in) {
-    return LOG ? widen(in.dy) : widen(in.dy) * (widen(in.y) * Real(FRACTION));
+  DEVICE static Vec<Real, VEC> terms(At at, const Loaded& in) {
+    return own_part(at, LOG ? widen(in.dy) : widen(in.dy) * (widen(in.y) * Real(FRACTION)));
   }
 
   // Under LOG nothing uses y yet, so it is not read.
   template <class AWalk>
   DEVICE Vec<Partial, SEGMENTS> scan(const AWalk& walk) const {
     return streamed_totals(walk, [&](At at) { return load<CACHED>(at); },
-                           [](At, const Loaded& in) { return terms(in); }, Combine{});
+                           [](At at, const Loaded& in) { return terms(at, in); }, Combine{});
   }
 
   DEVICE static Summary summarize(const Partial& total) { return total; }

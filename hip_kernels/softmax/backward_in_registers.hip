@@ -12,7 +12,7 @@ KERNEL softmax_rows(const Args a) {
     Held<Dy> dy = hold(row, a.dy);
     Held<Y> y = hold(row, a.y);
     issue_loads();
-    const auto terms = [&](int k) { return a.terms({dy[k], y[k]}); };
+    const auto terms = [&](int k, At at) { return a.terms(at, {dy[k], y[k]}); };
     const auto sums = held_totals<Args::Combine>(team, row, terms);
     keep_packed(dy);
     keep_packed(y);

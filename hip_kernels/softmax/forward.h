@@ -4,6 +4,7 @@
 //   y = convert(epilogue(x - top - log(sum(e^(x - top)))))   under LOG
 #pragma once
 #include "common/epilogue.h"
+#include "reductions/ragged.h"
 #include "reductions/totals.h"
 
 constexpr int SEGMENTS = ACROSS ? VEC : 1;  // the rows that a pack belongs to
@@ -63,8 +64,8 @@ struct Softmax {
       sums.scale(vec_of<SEGMENTS>([&](int i) { return math::quick_exp(drop[i]); }));
     };
     walk.each([&](At at) { return load<CACHED>(at); },
-              [&](At, const Loaded& pack) { sums.add(powers(widen(pack), top)); }, raise_top,
-              [&](const Loaded& pack) { largest.add(widen(pack)); });
+              [&](At at, const Loaded& pack) { sums.add(own_part(at, powers(widen(pack), top))); },
+              raise_top, [&](const Loaded& pack) { largest.add(widen(pack)); });
     return vec_of<SEGMENTS>([&](int i) { return Mass{top[i], sums.values()[i]}; });
   }
 

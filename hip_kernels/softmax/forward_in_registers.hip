@@ -11,13 +11,13 @@ KERNEL softmax_rows(const Args a) {
     if (LANES == 1 && !row.exists()) return;  // a team of one has no shuffles to join
     Held<X> x = hold(row, a.x);
     issue_loads();
-    const auto top = held_totals<Largest>(team, row, [&](int k) { return widen(x[k]); });
+    const auto top = held_totals<Largest>(team, row, [&](int k, At) { return widen(x[k]); });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 
     // Each power takes over the register of its x.
     auto powers = vec_of<PACKS>([&](int k) { return widen(x[k]); });
-    const auto sums = held_totals<Add>(team, row, [&](int k) {
-      return powers[k] = a.powers(KEEPS_POWERS ? powers[k] : widen(x[k]), top);
+    const auto sums = held_totals<Add>(team, row, [&](int k, At at) {
+      return own_part(at, powers[k] = a.powers(KEEPS_POWERS ? powers[k] : widen(x[k]), top));
     });
     if constexpr (!KEEPS_POWERS) keep_packed(x);
 

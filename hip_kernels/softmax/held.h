@@ -20,13 +20,13 @@ DEVICE Held<Operand> hold(const HeldRow& row, const Operand& operand) {
   return held;
 }
 
-// The team's totals of terms(k), over the packs that it holds.
+// The team's totals of terms(k, at), over the packs that it holds.
 template <class Combine, class Terms>
 DEVICE auto held_totals(Team<LANES>& team, const HeldRow& row, Terms terms) {
   Totals<Combine, SEGMENTS> totals;
   // The width is never 0: the branch only stops the compiler from delaying the loads.
   if (!DELAYS_LOADS || LOOPS || row.rows.width > 0) {
-    row.each([&](int k, At) { totals.add(terms(k)); });
+    row.each([&](int k, At at) { totals.add(terms(k, at)); });
   }
   const auto mine = totals.values();
   return vec_of<SEGMENTS>([&](int i) { return team.reduce(mine[i], Combine{}); });

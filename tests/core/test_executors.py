@@ -156,7 +156,7 @@ def test_explain_runs_nothing(device, monkeypatch):
     text = ab.explain(ab.layer_norm, x, eps=0.1, out=out)
     assert "declined   rows_in_registers: 70000 elements do not fit" in text
     assert "variant    split_rows" in text
-    assert "x: 4 x f32, scattered (misaligned)" in text
+    assert "x: 4 x f32, unaligned" in text
     assert "y: 4 x f32, vector" in text
 
 

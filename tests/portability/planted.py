@@ -60,7 +60,7 @@ FAULTS = {
         "return column <= a.columns ?",
     ),
     "misaligned vector": Fault(
-        "reorder x=f32:4096+1", "using X = View<u32, SCATTERED", "using X = View<u32, VECTOR"
+        "reorder x=f32:4096+1", "using X = View<u32, UNALIGNED", "using X = View<u32, VECTOR"
     ),
 }
 

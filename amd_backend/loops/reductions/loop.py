@@ -52,6 +52,15 @@ class ReductionLoop:
         return self.pack * self.input_types[0].itemsize
 
     @property
+    def is_ragged(self) -> bool:
+        """Whether a segment is no whole number of packs: see reductions/ragged.h."""
+        return not self.constants.get("ACROSS") and self.members % self.pack > 0
+
+    @property
+    def segment_packs(self) -> int:
+        return ceil_div(self.members, self.pack)
+
+    @property
     def is_narrow(self) -> bool:
         """Whether a pack fills so little of its registers that it takes many to cover latency."""
         return self.pack_bytes < 8
@@ -85,8 +94,11 @@ class ReductionLoop:
         return {name: Structs(temporary(name, count * itemsize), itemsize)}
 
     def plan(self, file: str, threads: int, draft: Draft) -> Plan:
-        constants = {"VEC": self.pack, "RESCALES": self.rescales, **self.constants}
-        both = constants | draft.constants, {**self.arguments, **draft.arguments}
+        constants = {"VEC": self.pack, "RAGGED": self.is_ragged, "RESCALES": self.rescales}
+        both = (
+            {**constants, **self.constants, **draft.constants},
+            {**self.arguments, **draft.arguments},
+        )
         kernels = Kernels(file, threads, self.compute_type, *both, draft.launches)
         return Plan([*self.before, kernels])
 
@@ -96,7 +108,7 @@ class ReductionLoop:
 
     def team(self, packs_each: int, max_lanes: int) -> Team:
         """The smallest team whose threads need no more than `packs_each`, or else the largest."""
-        packs, tuning = self.members // self.pack, self.tuning
+        packs, tuning = self.segment_packs, self.tuning
         coalescing = min(tuning.min_team_bytes // self.pack_bytes, tuning.min_team_lanes)
         coalescing = min(coalescing, next_power_of_two(packs))
         lanes = max(next_power_of_two(ceil_div(packs, packs_each)), coalescing)

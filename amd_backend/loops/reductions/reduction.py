@@ -24,6 +24,14 @@ _MAX_FOLDED_COLUMNS = 1 << 20
 _MIN_ROWS_OF_MANY_COLUMNS = 512
 
 
+def in_wide_packs(rows: Matrix, element: DType, target: Target) -> Matrix:
+    """Ragged, if that is how these rows are best moved. It depends on nothing but their width."""
+    narrow = rows.pack * element.itemsize < 8
+    if narrow and count(rows.inner) >= ReductionTuning.of(target).min_ragged_width:
+        return rows._replace(pack=pack_for(element, 0), ragged=True)
+    return rows
+
+
 class Reduction:
     """There is a segment for each index along the `kept` axes.
 

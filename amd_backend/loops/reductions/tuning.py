@@ -14,6 +14,8 @@ class ReductionTuning(Settings):
     min_team_bytes: int = 64
     min_team_lanes: int = 8
 
+    # From this width, rows whose own packs would be under 8 bytes take wide ones, unaligned.
+    min_ragged_width: int = 4096
     # Whole segments go to blocks if there is one for this fraction of the compute units...
     min_blocks_per_unit: float = 0.7
     # ...or if each has so little to read that two more launches would cost more than idle units.

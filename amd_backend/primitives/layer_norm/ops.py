@@ -14,6 +14,7 @@ from amd_backend.core.quantities import Quantity
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
+from amd_backend.loops.reductions.reduction import in_wide_packs
 from amd_backend.loops.reductions.tuning import ReductionTuning
 from amd_backend.primitives.layer_norm.variants import BACKWARD, FORWARD
 
@@ -26,8 +27,12 @@ class _Rows:
         self.parameter_shape = x.shape[axis:]
         outer, inner = logical_axes(x, range(axis)), logical_axes(x, range(axis, len(x.shape)))
         self.count, self.width = count(outer), count(inner)
-        self.matrix = Matrix(x.shape, outer, inner, pack_for(x.element, self.width))
-        self.per_row, self.per_column = map(self.matrix.list_along, (outer, inner))
+        self._element = x.element
+        self._matrix = Matrix(x.shape, outer, inner, pack_for(x.element, self.width))
+        self.per_row, self.per_column = map(self._matrix.list_along, (outer, inner))
+
+    def matrix(self, target: Target) -> Matrix:
+        return in_wide_packs(self._matrix, self._element, target)
 
 
 class LayerNormOp(NormOp):
@@ -96,9 +101,9 @@ class LayerNormOp(NormOp):
     def loop(self, target: Target) -> ReductionLoop:
         rows, dynamic, layouts = self.rows, isinstance(self.dst_scale, str), self.ports.layouts
         arguments = {
-            **self.views(rows.matrix, "x", "residual", "saved_x", "y", "scale", "shift"),
+            **self.views(rows.matrix(target), "x", "residual", "saved_x", "y", "scale", "shift"),
             **self.statistics_views(rows.per_row, axis=0),
-            **self.epilogue.arguments(rows.matrix),
+            **self.epilogue.arguments(rows.matrix(target)),
             "largest_result": value_range(layouts["y"].element)[1] if dynamic else 0.0,
         }
         if dynamic:
@@ -111,7 +116,10 @@ class LayerNormOp(NormOp):
         """With what is the same forward and backward."""
         rows, constants = self.rows, self.constants | constants
         arguments = {**arguments, "population": population(rows.width, self.eps)}
-        sizes, tuning = (rows.count, rows.width, rows.matrix.pack), ReductionTuning.of(target)
+        sizes, tuning = (
+            (rows.count, rows.width, rows.matrix(target).pack),
+            ReductionTuning.of(target),
+        )
         return ReductionLoop(*sizes, self.compute_type, input_types, constants, arguments, tuning)
 
 
@@ -129,7 +137,9 @@ class LayerNormBackwardOp(NormBackwardOp):
 
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts
-        arguments = self.views(rows.matrix, "x", "dy", "add_to_dx", "scale", "dx", "dresidual")
+        arguments = self.views(
+            rows.matrix(target), "x", "dy", "add_to_dx", "scale", "dx", "dresidual"
+        )
         arguments |= self.views(rows.per_row, "mean", "variance", "inv_std", axis=0)
         arguments |= self.views(rows.per_column, "dscale", "dshift")
         types = [layouts[name].element for name in ("x", "dy", "add_to_dx") if name in layouts]

@@ -59,7 +59,7 @@ def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
     if loop.is_narrow:
         if loop.pack_bytes < 4 and team.lanes > tuning.min_spread_lanes:
             team = loop.team(tuning.max_held_registers, team.lanes)
-    elif tuning.min_single_packs <= loop.members // loop.pack <= tuning.single_pack_lanes:
+    elif tuning.min_single_packs <= loop.segment_packs <= tuning.single_pack_lanes:
         team = loop.team(1, tuning.single_pack_lanes)
     elif team.packs == 4 and team.lanes < tuning.quick_lanes:
         team = loop.team(2, tuning.quick_lanes)

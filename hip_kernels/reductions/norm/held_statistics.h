@@ -30,9 +30,9 @@ DEVICE Moments about_guess(const Sample& sample, Real scale) {
 }
 
 template <class T, int N>
-DEVICE void add_pack(Moments& moments, const Pack<T, N>& pack) {
+DEVICE void add_pack(Moments& moments, At at, const Pack<T, N>& pack) {
   const Vec<Real, N> values = widen(pack);
-  moments.add(vec_of<N>([&](int i) { return moments.deviation(values[i]); }));
+  moments.add(own_part(at, vec_of<N>([&](int i) { return moments.deviation(values[i]); })));
 }
 
 // The threads' moments must have one pivot and one scale.
@@ -55,7 +55,7 @@ DEVICE Moments add_row(Start start, Team<LANES>& team, const HeldRow& row, const
   constexpr bool BRANCH = DELAYS_LOADS && !LOOPS && (CENTRED || PACKS > 2);
   if (!BRANCH || row.rows.width > 0) {
     moments = start();
-    row.each([&](int k, At) { add_pack(moments, x[k]); });
+    row.each([&](int k, At at) { add_pack(moments, at, x[k]); });
   }
   return team_moments(team, moments);
 }
@@ -98,7 +98,7 @@ DEVICE Moments scaled_moments(const Args& a, Team<LANES>& team, const HeldRow& r
   Moments moments = about_guess(load_sample(a, row), scale);
   NO_UNROLL for (int pass = 0; pass < 1 + CENTRED; ++pass) {
     moments = Moments::about(moments.pivot + guess_error(moments, a.population), scale);
-    row.loop([&](At at) { add_pack(moments, a.template load_input<VEC>(at)); });
+    row.loop([&](At at) { add_pack(moments, at, a.template load_input<VEC>(at)); });
     moments = team_moments(team, moments);
   }
   return moments;

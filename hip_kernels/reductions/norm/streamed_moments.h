@@ -46,14 +46,18 @@ DEVICE Vec<Moments, AWalk::SEGMENTS> streamed_moments(const AWalk& walk, Load lo
       if constexpr (CENTRED) moments[i].pivot = SEGMENTS == 1 ? pivot_among(values) : values[i];
     }
   };
-  const auto add = [&](At, const Loaded& pack) {
+  const auto add = [&](At at, const Loaded& pack) {
     Vec<Real, VEC> deviations = deviations_of(widen(pack));
     if (RESCALES && any_reaches_two(deviations)) {
       lower_scale(widen(pack));
       deviations = deviations_of(widen(pack));
     }
-    if constexpr (SEGMENTS == 1) moments[0].add(deviations);
-    else UNROLLED for (int i = 0; i < VEC; ++i) moments[i].add(Vec<Real, 1>{{deviations[i]}});
+    if constexpr (SEGMENTS == 1) {
+      moments[0].add(own_part(at, deviations));
+      if (at.foreign) moments[0].count -= foreign_count(at);
+    } else {
+      UNROLLED for (int i = 0; i < VEC; ++i) moments[i].add(Vec<Real, 1>{{deviations[i]}});
+    }
   };
   walk.each(load, add, begin_round);
   if (walk.has_work()) follow_mean();

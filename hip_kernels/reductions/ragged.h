@@ -1,0 +1,30 @@
+// A RAGGED row is no whole number of packs. Its last pack moves back to end with the row, so every
+// load is whole, and the elements that it then has in common with the one before are foreign to it.
+#pragma once
+#include "common/math.h"
+#include "common/view.h"
+
+// The pack that would start at `at`, in a row of this width.
+template <int N>
+DEVICE At pack_in_row(At at, Index width) {
+  if constexpr (!RAGGED || N == 1) return at;
+  const Index start = math::smaller(at.inner, width - N);
+  return {at.outer, start, 0, (1u << (at.inner - start) % N) - 1};
+}
+
+// The column of the element that would be at this one. If it has none of its own, the width or more.
+template <int N>
+DEVICE Index column_in_row(Index column, Index width) {
+  const Index whole = width / N * N, moved = column - (whole + N - width);
+  if (!RAGGED || N == 1 || column < whole) return column;
+  return moved < whole ? width : moved;
+}
+
+// With 0 for the foreign ones.
+template <int N>
+DEVICE Vec<Real, N> own_part(At at, const Vec<Real, N>& values) {
+  if (!at.foreign) return values;
+  return vec_of<N>([&](int i) { return math::pick(at.foreign >> i & 1, Real(0), values[i]); });
+}
+
+DEVICE int foreign_count(At at) { return __popc(at.foreign); }
