@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.axes import Axis, count, next_power_of_two
+from amd_backend.core.axes import Axis, ceil_div, count, next_power_of_two
 from amd_backend.core.dtypes import has_full_range, value_range
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import BackwardOp, Op
-from amd_backend.core.operands import Matrix, pack_for
+from amd_backend.core.operands import Divisor, Matrix, pack_for
 from amd_backend.core.options import as_axis, as_choice, as_count, as_flag, as_number
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
@@ -60,22 +60,28 @@ def windows_in_registers(loop: _LrnLoop, target: Target) -> Plan | str:
     tuning, planes, (slide, *more) = LrnTuning.of(target), loop.op.planes, loop.slides
     if more or slide.size > tuning.max_held_window:
         return f"a thread holds only a window of up to {tuning.max_held_window} along one axis"
+    rows, row = planes.planes, [Axis(slide.inputs, *planes.axes)]
     pack = pack_for(planes.x.element, slide.inputs)
     if planes.run:
         pack = math.gcd(tuning.lrn_channels, slide.inputs)
+    elif pack < tuning.lrn_channels:
+        rows, row, pack = (), [*row, *rows], pack_for(planes.x.element, 0)
     if pack == 1:
         return f"{slide.inputs} elements cannot be divided into packs"
-    matrix = Matrix(planes.x.shape, planes.planes, [Axis(slide.inputs, *planes.axes)], pack)
+    matrix = Matrix(planes.x.shape, rows, row, pack)
     views = {name: matrix.view(*array) for name, array in loop.arrays.items()}
+    constants = {"VEC": pack, "BEFORE": slide.before, "AFTER": slide.after}
+    constants |= {"JOINED": len(row) > 1, "CUT_OFF": count(row) % pack > 0}
+    sizes = {"channels": Divisor(slide.inputs), "width": count(row)}
     held = WindowLoop(
         file="lrn/in_registers.hip",
         kernel="normalize_channels",
         compute_type=loop.op.compute_type,
-        positions=slide.inputs // pack,
-        packs=count(planes.planes),
+        positions=ceil_div(count(row), pack),
+        packs=count(rows),
         run=planes.run,
-        constants={**loop.constants, "VEC": pack, "BEFORE": slide.before, "AFTER": slide.after},
-        arguments={**loop.op.numbers, **views},
+        constants={**loop.constants, **constants},
+        arguments={**loop.op.numbers, **views, **sizes},
     )
     return held.plan(planes.run or 1, 1, 1, target)
 

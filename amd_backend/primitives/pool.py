@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from amd_backend.core.arrays import Array
+from amd_backend.core.axes import ceil_div, next_power_of_two
 from amd_backend.core.dtypes import NUMERIC, S32, S64, U8, DTypeLike, has_full_range
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
-from amd_backend.core.op import BackwardOp
+from amd_backend.core.op import BackwardOp, Op
+from amd_backend.core.operands import Divisor
 from amd_backend.core.options import as_choice, as_flag, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.saved import Gradients, Saved
-from amd_backend.core.tuning import Settings
+from amd_backend.core.tuning import Settings, tuned
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
 from amd_backend.loops.windows.axes import (
@@ -39,6 +41,15 @@ OPS = ("max", "avg_include_padding", "avg_exclude_padding")
 class PoolTuning(Settings):
     # Backward, each element of an unrolled tap is compared with the record. More spill on AMD.
     max_record_taps: int = 4
+    # Registers for the windows that a strip has open, which narrow its packs.
+    strip_registers: int = 64
+    # The most taps that a row unrolls, and the bytes that a thread should have in flight.
+    strip_taps: int = 16
+    strip_loads: int = 12
+    # Strips are cut shorter until each compute unit has so many threads...
+    strip_unit_threads: int = 4096
+    # ...but keep so many steps for each that only opens windows.
+    min_strip_steps: int = 3
 
 
 def whole_images(op: "PoolOp", target: Target) -> Plan | str:
@@ -47,6 +58,47 @@ def whole_images(op: "PoolOp", target: Target) -> Plan | str:
     if op.record:
         return "it must record where each maximum is"
     return op.planes.reduced(op, "max" if op.op == "max" else "mean", "x", target)
+
+
+def strips(op: "PoolOp | PoolBackwardOp", target: Target) -> Plan | str:
+    """See hip_kernels/windows/strips.h."""
+    forward = op if isinstance(op, PoolOp) else op.forward
+    tuning, backward, slides = PoolTuning.of(target), op is not forward, forward.slides
+    if len(slides) < 2 or slides[0].stride >= slides[0].size or any(s.dilation > 1 for s in slides):
+        return "its windows do not slide and overlap, undilated, on the slowest of several axes"
+    slide, (walked, *axes) = slides[0], forward.axes(backward)
+    opened, taps = ceil_div(slide.size, slide.stride), math.prod(axis.taps for axis in axes)
+    registers = slide.size if backward else opened * (1 + bool(forward.record))
+    registers *= op.compute_type.itemsize // 4
+    if registers > tuning.strip_registers or taps > windows.MAX_SHORT_TAPS:
+        return f"a thread cannot hold {opened} windows open"
+    pack = next_power_of_two(tuning.strip_registers // registers + 1) // 2
+    loop = op.over(Planes(forward.x, forward.planes.axes, pack))
+    loop = loop.along(axes, tuned(target, max_unrolled_taps=tuning.strip_taps))
+
+    first = backward * slide.before // slide.stride
+    end = ceil_div(slide.before + slide.inputs, slide.stride) if backward else slide.outputs
+    at_once = max(1, tuning.strip_loads // (taps * (1 if backward else slide.stride)))
+    wanted = target.compute_units * tuning.strip_unit_threads // max(loop.packs * loop.positions, 1)
+    length = max(ceil_div(end - first, max(wanted, 1)), tuning.min_strip_steps * (opened - 1))
+    length = ceil_div(end - first, max(1, round((end - first) / length)))
+    length += -(length + opened - 1) % at_once
+
+    sizes = [s.inputs if loop.constants["BY_POSITION"] else s.size for s in slides[1:]]
+    fields = {"row_results": Divisor(loop.positions), "row_winners": Divisor(math.prod(sizes))}
+    fields |= {"row_sources": math.prod(axis.fields["sources"] for axis in axes)}
+    fields |= {"first_step": first, "end_step": end, "length": length}
+    reach = (walked.reach + length * slide.stride) * max(math.prod(sizes), loop.positions)
+    loop = replace(
+        loop,
+        file=loop.file.replace(".hip", "_in_strips.hip"),
+        kernel="pool_strip_gradients" if backward else "pool_strips",
+        constants={**loop.constants, "SIZE": slide.size, "STRIDE": slide.stride, "STEPS": at_once},
+        arguments={**loop.arguments, "walked": walked.fields, "strips": fields},
+        positions=loop.positions * ceil_div(end - first, length),
+        axes=[walked._replace(reach=reach), *axes],
+    )
+    return loop.plan(loop.run or 1, 1, 1, target)
 
 
 class PoolOp(ImageOp):
@@ -63,7 +115,7 @@ class PoolOp(ImageOp):
     post_ops: Sequence[PostOp] = ()
     training: bool = True
 
-    variants = (whole_images, *windows.VARIANTS)
+    variants = (whole_images, strips, *windows.VARIANTS)
 
     def declare(self, ports: Ports) -> None:
         ports.add_input("x", self.x, types=NUMERIC)
@@ -117,12 +169,17 @@ class PoolOp(ImageOp):
         return self.planes.unblocked(self.ports.layouts["y"].shape, U8 if small else S32)
 
     def in_windows(self, target: Target) -> WindowLoop:
-        planes, y = self.planes, self.ports.layouts["y"]
-        arguments = {"x": planes.view("x", self.x), "y": planes.view("y", y)}
-        arguments |= self.epilogue.arguments(planes.matrix(y))
-        return self.pooling_loop(self, arguments).along(self.axes(backward=False), target)
+        return self.over(self.planes).along(self.axes(backward=False), target)
 
-    def pooling_loop(self, op: "PoolOp | PoolBackwardOp", arguments: dict[str, Any]) -> WindowLoop:
+    def over(self, planes: Planes) -> WindowLoop:
+        """It has yet to be given its axes."""
+        y = self.ports.layouts["y"]
+        arguments = {"x": planes.view("x", self.x), "y": planes.view("y", y)}
+        return self.pooling_loop(
+            self, planes, arguments | self.epilogue.arguments(planes.matrix(y))
+        )
+
+    def pooling_loop(self, op: Op, planes: Planes, arguments: dict[str, Any]) -> WindowLoop:
         """With what is the same forward and backward."""
         backward, port = op is not self, "indices" if self.return_indices else "workspace"
         constants = {
@@ -134,11 +191,11 @@ class PoolOp(ImageOp):
             "BACKWARD": backward,
             "RESCALES": has_full_range(self.x.element),
         }
-        arguments |= {"record": self.planes.view(port, self.record)} if self.record else {}
+        arguments |= {"record": planes.view(port, self.record)} if self.record else {}
         file = (
             f"pool/{'' if self.slides else 'adaptive_'}{'backward' if backward else 'forward'}.hip"
         )
-        return self.planes.loop(op, file, "pool" + "_gradients" * backward, constants, arguments)
+        return planes.loop(op, file, "pool" + "_gradients" * backward, constants, arguments)
 
     def axes(self, backward: bool) -> list[WindowAxis]:
         if not self.slides:
@@ -155,7 +212,7 @@ class PoolOp(ImageOp):
 class PoolBackwardOp(BackwardOp):
     forward: PoolOp
 
-    variants = windows.VARIANTS
+    variants = (strips, *windows.VARIANTS)
     saved = ("workspace", "indices")
 
     def declare(self, ports: Ports) -> None:
@@ -163,7 +220,6 @@ class PoolBackwardOp(BackwardOp):
 
     def in_windows(self, target: Target) -> WindowLoop:
         planes, axes = self.forward.planes, self.forward.axes(backward=True)
-        arguments = {port: planes.view(port, self.ports.layouts[port]) for port in ("dy", "dx")}
         if self.forward.record:  # comparing with it takes registers, so a thread takes less on
             many = math.prod(axis.taps for axis in axes) > PoolTuning.of(target).max_record_taps
             costly = not (many or planes.run)
@@ -171,7 +227,11 @@ class PoolBackwardOp(BackwardOp):
                 a._replace(fixed=a.fixed and (a is axes[-1] or not many), costly=costly)
                 for a in axes
             ]
-        return self.forward.pooling_loop(self, arguments).along(axes, target)
+        return self.over(planes).along(axes, target)
+
+    def over(self, planes: Planes) -> WindowLoop:
+        arguments = {port: planes.view(port, self.ports.layouts[port]) for port in ("dy", "dx")}
+        return self.forward.pooling_loop(self, planes, arguments)
 
 
 def _slides(

@@ -15,6 +15,13 @@ struct At {
   u32 foreign = 0;  // and for each that is not this pack's to store or to count
 };
 
+// The pack at `at`, if it MAY_OVERRUN its row, without what lies at `end` or past it.
+template <int N, bool MAY_OVERRUN>
+DEVICE At cut_off(At at, Index end) {
+  if (MAY_OVERRUN && end - at.inner < N) at.missing |= at.foreign = ~0u << (end - at.inner);
+  return at;
+}
+
 template <class T, Access ACCESS, class Outer, class Inner>
 struct View {
   using Element = T;
@@ -54,15 +61,13 @@ struct View {
     if constexpr (is_nibble<T>) stored = join_nibbles(pack);
     else stored = pack;
     if constexpr (ACCESS == VECTOR) {
-      store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
-    } else {
-      if constexpr (ACCESS == UNALIGNED) {
-        if (!at.foreign) return store_unaligned(address(at), stored);
-      }
-      const auto items = unpack(stored);
-      UNROLLED for (int i = 0; i < N / PER_BYTE; ++i) {
-        if (!(at.foreign >> i & 1)) *address(at, i * PER_BYTE) = items[i];
-      }
+      if (!at.foreign) return store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
+    } else if constexpr (ACCESS == UNALIGNED) {
+      if (!at.foreign) return store_unaligned(address(at), stored);
+    }
+    const auto items = unpack(stored);
+    UNROLLED for (int i = 0; i < N / PER_BYTE; ++i) {
+      if (!(at.foreign >> i & 1)) *address(at, i * PER_BYTE) = items[i];
     }
   }
 

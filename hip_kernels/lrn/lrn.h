@@ -46,25 +46,26 @@ struct Lrn {
       // Recomputes dx if terms may have underflowed (one that matters is at least factor^3), or one
       // overflowed, which makes dx * 0 NaN.
       const Real least = power_of_two(-MAX_EXPONENT / 3);
-      recompute_unless(factor + dx * Real(0), [&](Real probe) { return probe >= least; },
+      recompute_unless(at, factor + dx * Real(0), [&](Real probe) { return probe >= least; },
                        [&](int i) { backward_again(at, i, window_sum); });
     } else {
       result.write(at, input * factor);
       base.write(at, b);
       // Backward divides by a base, whose reciprocal must not be denormal.
-      recompute_unless(b * Real(4), [](Real probe) { return within_range(probe); },
+      recompute_unless(at, b * Real(4), [](Real probe) { return within_range(probe); },
                        [&](int i) { forward_again(at, i, item(b, i), window_sum); });
     }
   }
 
   template <class Passes, class Again>
-  DEVICE static void recompute_unless(const Vec<Real, VEC>& probes, Passes passes, Again again) {
+  DEVICE static void recompute_unless(At at, const Vec<Real, VEC>& probes, Passes passes,
+                                      Again again) {
     if constexpr (RESCALES) {
       bool all = true;
       UNROLLED for (int i = 0; i < VEC; ++i) all &= passes(probes[i]);
       if (all) return;
       NO_UNROLL for (int i = 0; i < VEC; ++i) {
-        if (!passes(item(probes, i))) again(i);
+        if (!(at.foreign >> i & 1) && !passes(item(probes, i))) again(i);
       }
     }
   }

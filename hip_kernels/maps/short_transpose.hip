@@ -46,7 +46,9 @@ struct Tile {
   // This thread's k-th pack of the flat run: its place in the array, and its first cell.
   DEVICE static int flat_cell(int k) { return (threadIdx.x + k * THREADS) * FLAT_VEC; }
   DEVICE bool has_flat(const Args& a, int k) const { return flat_cell(k) < span * a.depth; }
-  DEVICE At flat_at(const Args& a, int k) const { return {slab, start * a.depth + flat_cell(k)}; }
+  DEVICE At flat_at(const Args& a, int k) const {
+    return cut_off<FLAT_VEC, RAGGED>({slab, start * a.depth + flat_cell(k)}, a.length * a.depth);
+  }
 
   // Its k-th pack of the rows: its place in the tile, and in the array.
   DEVICE static At row_cell(const Args& a, int k) {
@@ -57,7 +59,7 @@ struct Tile {
     return cell.outer < a.depth && cell.inner < span;
   }
   DEVICE At row_at(const Args& a, At cell) const {
-    return {slab * a.depth + cell.outer, start + cell.inner};
+    return cut_off<ROW_VEC, RAGGED>({slab * a.depth + cell.outer, start + cell.inner}, a.length);
   }
 };
 

@@ -2,7 +2,8 @@
 //
 // The axes make a matrix whose columns are contiguous in x and whose rows are contiguous in y. A
 // block reads a tile down its columns into shared memory and writes it out along its rows, so both
-// sides coalesce. Reads x once and writes y once.
+// sides coalesce. If a side is RAGGED, or no whole number of packs, the other axes count slabs, which
+// are matrices of their own. Reads x once and writes y once.
 #include "maps/reorder.h"
 
 struct Args : Reorder {
@@ -12,6 +13,7 @@ struct Args : Reorder {
   Index tiles;
   Index down_first;  // whether consecutive tiles go down the matrix rather than across
   Divisor line;      // tiles in that direction
+  Divisor slab_tiles;
 };
 
 using Element = X::Element;
@@ -28,7 +30,7 @@ struct alignas(16) Tile {
   }
 };
 
-DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
+DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& tile) {
   constexpr int LANES = TILE_ROWS / READ_VEC, STEP = THREADS / LANES, UNROLL = TILE_COLUMNS / STEP;
   using Piece = Pack<Element, READ_VEC>;
   const int row = threadIdx.x % LANES * READ_VEC, first = threadIdx.x / LANES;
@@ -36,7 +38,8 @@ DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
 
   const auto packs = vec_of<UNROLL>([&](int k) {
     const Index column = left + first + k * STEP;
-    const At at = within<READ_VEC>(a.read_bounds, {column, top + row});
+    const At whole = {slab * a.columns + column, top + row};
+    const At at = within<READ_VEC>(a.read_bounds, cut_off<READ_VEC, RAGGED>(whole, a.rows));
     return column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
   UNROLLED for (int k = 0; k < UNROLL; ++k) {
@@ -44,7 +47,7 @@ DEVICE void read_tile(const Args& a, Index top, Index left, Tile& tile) {
   }
 }
 
-DEVICE void write_tile(const Args& a, Index top, Index left, Tile& tile) {
+DEVICE void write_tile(const Args& a, Index slab, Index top, Index left, Tile& tile) {
   constexpr int LANES = TILE_COLUMNS / WRITE_VEC, STEP = THREADS / LANES;
   const int column = threadIdx.x % LANES * WRITE_VEC;
   if (left + column >= a.columns) return;
@@ -53,7 +56,8 @@ DEVICE void write_tile(const Args& a, Index top, Index left, Tile& tile) {
     const int row = threadIdx.x / LANES + k * STEP;
     if (top + row < a.rows) {
       const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
-      const At at = within<WRITE_VEC>(a.bounds, {top + row, left + column});
+      const At whole = {slab * a.rows + top + row, left + column};
+      const At at = within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, RAGGED>(whole, a.columns));
       a.write_result<WRITE_VEC>(at, pack_of(items));
     }
   }
@@ -62,12 +66,13 @@ DEVICE void write_tile(const Args& a, Index top, Index left, Tile& tile) {
 KERNEL transpose_tiles(const Args a) {
   Tile& tile = shared_memory<Tile>();
   for (Index index = blockIdx.x; index < a.tiles; index += gridDim.x) {
-    const Index slow = a.line.divide(index), fast = index - slow * a.line.value;
+    Index slab = RAGGED ? index : 0, slow = RAGGED ? take_digit(slab, a.slab_tiles) : index;
+    const Index fast = take_digit(slow, a.line);
     const Index top = (a.down_first ? fast : slow) * TILE_ROWS;
     const Index left = (a.down_first ? slow : fast) * TILE_COLUMNS;
-    read_tile(a, top, left, tile);
+    read_tile(a, slab, top, left, tile);
     __syncthreads();
-    write_tile(a, top, left, tile);
+    write_tile(a, slab, top, left, tile);
     __syncthreads();  // before the next tile overwrites this one
   }
 }

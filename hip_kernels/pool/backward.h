@@ -5,7 +5,7 @@
 // A thread takes one input of several planes. Reads dy and the record, mostly from the caches, and
 // writes dx once.
 #pragma once
-#include "windows/taps.h"
+#include "pool/maxima.h"
 
 struct Backward {
   Dy dy;
@@ -20,7 +20,6 @@ DEVICE Results won_gradients(const Backward& a, const Axes& axes, const Spot& sp
   each_tap(axes, spot, [&](int b, const Tap& tap, At at) {
     const Vec<Real, VEC> more = totals[b] + a.dy.read<VEC>(at);
     const auto winners = unpack(a.record.load<VEC>(at));
-    using Winner = Conditional<BY_POSITION, Index, s32>;
     const Winner own = !tap.counts ? -1 : BY_POSITION ? spot.position : tap.number;
     UNROLLED for (int i = 0; i < VEC; ++i) {
       totals[b][i] = math::pick(Winner(winners[i]) == own, more[i], totals[b][i]);

@@ -2,12 +2,6 @@
 #include "pool/forward.h"
 #include "pool/padded.h"
 
-struct Pooling : Sliding {
-  Index padded;  // where the padding ends
-
-  DEVICE Index extent(Index output) const { return divisor(*this, output, sources, padded); }
-};
-
 struct Args : Forward {
   Pooling width;
   Pooling height;

@@ -8,3 +8,9 @@ DEVICE Index divisor(const Sliding& axis, Index output, Index inputs, Index padd
   if constexpr (!OVERHANG) return axis.size;
   return math::smaller(axis.size, axis.steps(padded - output * axis.stride.value));
 }
+
+struct Pooling : Sliding {
+  Index padded;  // where the padding ends
+
+  DEVICE Index extent(Index output) const { return divisor(*this, output, sources, padded); }
+};

@@ -10,7 +10,7 @@
 struct Grid {
   Divisor lanes;
   Divisor positions;
-  Index packs;  // of planes: a whole number of rounds
+  Index packs;  // of planes. Unless RAGGED, they make a whole number of rounds
   Index rounds;
   Index items;  // one for each thread
 };
@@ -33,10 +33,12 @@ struct Spot {
     return {position + Index(zero), lane, packs + Index(zero)};
   }
 
-  // Calls visit(b, at) for each of the results.
+  // Calls visit(b, at) for each of the results. The first pack stands in for any past the last.
   template <class Visit>
   DEVICE void each(Visit visit) const {
-    UNROLLED for (int b = 0; b < UNROLL; ++b) visit(b, at(b, position));
+    UNROLLED for (int b = 0; b < UNROLL; ++b) {
+      if (!RAGGED || b == 0 || packs[b] != packs[0]) visit(b, at(b, position));
+    }
   }
 };
 
@@ -52,7 +54,10 @@ DEVICE void for_each_spot(const Grid& grid, Body body) {
     const Index start = chunk * span + lane;
     const Index end = start + span < grid.packs ? start + span : grid.packs;
     NO_UNROLL for (Index first = start; first < end; first += UNROLL * lanes) {
-      body(Spot{position, lane, vec_of<UNROLL>([&](int b) { return first + b * lanes; })});
+      const auto pack = [&](int b) {
+        return !RAGGED || first + b * lanes < end ? first + b * lanes : first;
+      };
+      body(Spot{position, lane, vec_of<UNROLL>(pack)});
       if constexpr (!REPEATS) break;
     }
     if constexpr (!OVERSIZED) break;

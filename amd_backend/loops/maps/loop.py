@@ -78,6 +78,17 @@ class MapLoop:
             pack //= 2
         return pack
 
+    def transposing_pack(
+        self, operand: Operand, outer: Sequence[Axis], inner: Sequence[Axis]
+    ) -> int:
+        """The same, or where that is narrow, the widest. A row's last may then be cut off."""
+        pack, widest = self.vector_pack(operand, outer, inner), widest_pack(operand)
+        narrow = pack * operand.element.itemsize < self.tuning.min_aligned_bytes
+        if narrow and count(inner) >= widest and self.least_pack == 1:
+            access = self.matrix(outer, inner, widest).view_of(operand).access
+            return widest if access in ("VECTOR", "UNALIGNED") else pack
+        return pack
+
     def bounds(self, matrix: Matrix) -> list[Instance]:
         return [bound(matrix, axis, self.shape[axis]) for axis in self.padded_axes]
 

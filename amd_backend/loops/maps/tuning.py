@@ -27,6 +27,8 @@ class MapTuning(Settings):
     max_tile_accesses: int = 16
     # A pack leaves a tile element by element, so a wider one costs registers for few stores saved.
     max_tile_write_pack: int = 8
+    # Where aligned packs would be smaller than this, a transpose takes wide ones at any address.
+    min_aligned_bytes: int = 8
     # With shorter runs of y than this, a gather reads whole lines of x and writes in vectors.
     min_transposed_run: int = 8
     # Short runs of a multiple of this many bytes suit a square tile as well as a flat one.

@@ -55,8 +55,8 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
 
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
     try:
-        flat_pack = _coarse(loop.vector_pack(flat, others, [*short, *long]), flat)
-        row_pack = _coarse(loop.vector_pack(other, [*short, *others], long), other)
+        flat_pack = _coarse(loop.transposing_pack(flat, others, [*short, *long]), flat)
+        row_pack = _coarse(loop.transposing_pack(other, [*short, *others], long), other)
         sides = (
             loop.matrix(others, [*short, *long], flat_pack),
             loop.matrix([*short, *others], long, row_pack),
@@ -80,6 +80,7 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         "TILE": max(next_power_of_two(depth * span), tuning.threads * max(flat_pack, row_pack)),
         "FLAT_VEC": flat_pack,
         "ROW_VEC": row_pack,
+        "RAGGED": bool(length % row_pack or depth * length % flat_pack),
     }
     launch = Launch("transpose_short", along * count(others))
     return loop.plan("maps/short_transpose.hip", launch, constants, arguments)
@@ -92,14 +93,18 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
     if row_run == 1 or column_run < tuning.min_transposed_run:
         return f"its contiguous runs, {row_run} in x and {column_run} in y, are too short for tiles"
 
-    # The other axes extend whichever side would otherwise leave more of its last tile empty,
-    # but not a side so short that a tile would take in scraps of them.
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
-    emptier = _tile_use(loop, row_run) <= _tile_use(loop, column_run)
-    extend_rows = emptier and row_run >= tuning.min_transposed_run
-    (rows if extend_rows else columns).extend(others)
     try:
-        return _tiles(loop, rows, columns, row_run, column_run)
+        read_pack = loop.transposing_pack(loop.x, [*columns, *others], rows)
+        write_pack = loop.transposing_pack(loop.y, [*rows, *others], columns)
+        if row_run % read_pack or column_run % write_pack:
+            return _tiles(loop, rows, columns, others, row_run, column_run)
+        # The other axes extend whichever side would otherwise leave more of its last tile empty,
+        # but not a side so short that a tile would take in scraps of them.
+        emptier = _tile_use(loop, row_run) <= _tile_use(loop, column_run)
+        extend_rows = emptier and row_run >= tuning.min_transposed_run
+        (rows if extend_rows else columns).extend(others)
+        return _tiles(loop, rows, columns, [], row_run, column_run)
     except NotSeparableError:
         return _NOT_SEPARABLE
 
@@ -187,18 +192,26 @@ def _tile_use(loop: MapLoop, run: int) -> float:
 
 
 def _tiles(
-    loop: MapLoop, rows: list[Axis], columns: list[Axis], row_run: int, column_run: int
+    loop: MapLoop,
+    rows: list[Axis],
+    columns: list[Axis],
+    slabs: list[Axis],
+    row_run: int,
+    column_run: int,
 ) -> Plan | str:
     tuning = loop.tuning
-    read_pack = loop.vector_pack(loop.x, columns, rows)
+    read_pack = loop.transposing_pack(loop.x, [*columns, *slabs], rows)
     most = min(tuning.max_tile_write_pack, max(4, widest_pack(loop.x)))
-    write_pack = min(loop.vector_pack(loop.y, rows, columns), most)
+    write_pack = min(loop.transposing_pack(loop.y, [*rows, *slabs], columns), most)
     if write_pack < loop.least_pack:
         return "y's rows do not end on whole bytes"
-    height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack)
+    reading = loop.matrix([*columns, *slabs], rows, read_pack)
+    writing = loop.matrix([*rows, *slabs], columns, write_pack)
+    aligned = write_pack > 1 and writing.view_of(loop.y).access == "VECTOR"
+    height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack, aligned)
     down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
-    reading, writing = loop.matrix(columns, rows, read_pack), loop.matrix(rows, columns, write_pack)
-    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width}
+    ragged = bool(slabs or count(rows) % read_pack or count(columns) % write_pack)
+    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width, "RAGGED": ragged}
     constants |= {"READ_VEC": read_pack, "WRITE_VEC": write_pack}
     arguments = {
         "x": reading.view_of(loop.x),
@@ -207,17 +220,18 @@ def _tiles(
         "read_bounds": chain(loop.bounds(reading)),
         "rows": count(rows),
         "columns": count(columns),
-        "tiles": down * across,
+        "tiles": down * across * count(slabs),
+        "slab_tiles": Divisor(down * across),
         # Along the shorter side first, so that tiles which share cache lines run at about one time.
         "down_first": int(down < across),
         "line": Divisor(min(down, across)),
     }
-    launch = Launch("transpose_tiles", down * across)
+    launch = Launch("transpose_tiles", down * across * count(slabs))
     return loop.plan("maps/tiled_transpose.hip", launch, constants, arguments)
 
 
 def _tile_shape(
-    loop: MapLoop, row_run: int, column_run: int, read_pack: int, write_pack: int
+    loop: MapLoop, row_run: int, column_run: int, read_pack: int, write_pack: int, aligned: bool
 ) -> tuple[int, int]:
     """About square, unless one of the runs is shorter than a side."""
     tuning = loop.tuning
@@ -230,7 +244,7 @@ def _tile_shape(
     width = max(tuning.tile_row_elements, tuning.tile_row_bytes // loop.y.element.itemsize)
     if loop.x.element.itemsize == 1:  # the exchange of runs has too few to choose from
         width = tuning.tile_row_elements
-    if write_pack == 1:
+    if not aligned:
         width = tuning.unaligned_tile_row_elements
     width = max(width, area // max(next_power_of_two(row_run), read_pack))
     width = min(width, max(next_power_of_two(column_run), write_pack), threads * write_pack)

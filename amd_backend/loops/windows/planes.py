@@ -27,13 +27,13 @@ class Planes:
     They all have x's planes, and x's memory order decides how those are packed.
     """
 
-    def __init__(self, x: Layout, axes: Sequence[int]) -> None:
+    def __init__(self, x: Layout, axes: Sequence[int], max_pack: int = 8) -> None:
         self.x, self.axes = x, axes
         reduction = Reduction(x, set(range(len(x.shape))) - set(axes), may_fold=False)
         self.planes = reduction.list.inner
         # A single pixel's planes are always side by side, though a larger result's may not be.
         across = reduction.across and bool(x.format.blocks or x.format.order[-1] not in axes)
-        self._pack = reduction.matrix.pack if across else 1
+        self._pack = min(reduction.matrix.pack, max_pack) if across else 1
         self.run = reduction.matrix.view("x", x).inner.digits[0].extent * across
         """How many planes are side by side in memory, or 0 if the positions are instead."""
 

@@ -10,6 +10,8 @@ class WindowTuning(Settings):
     window_planes: int = 8
     # ...and elsewhere one pack is best, unless the window is costly to find.
     costly_packs: int = 2
+    # Packs that have fewer planes than this go several at a time too.
+    narrow_planes: int = 4
     # A thread takes up to this many rounds, as long as each compute unit still has so many blocks.
     window_rounds: int = 4
     window_blocks_per_unit: int = 32

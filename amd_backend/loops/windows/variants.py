@@ -53,7 +53,7 @@ class WindowLoop:
     def plan(self, lanes: int, unroll: int, most_rounds: int, target: Target) -> Plan:
         """A thread takes more rounds as long as that leaves plenty of blocks."""
         tuning, unroll = WindowTuning.of(target), 1 if self.constants.get("LONG") else unroll
-        threads, all_rounds = tuning.window_threads, self.packs // (lanes * unroll)
+        threads, all_rounds = tuning.window_threads, ceil_div(self.packs, lanes * unroll)
         plenty = target.compute_units * tuning.window_blocks_per_unit * threads
         rounds = max(1, min(most_rounds, all_rounds, all_rounds * lanes * self.positions // plenty))
         items = ceil_div(all_rounds, rounds) * lanes * self.positions
@@ -63,6 +63,7 @@ class WindowLoop:
         reaches = [self.packs + (lanes + threads) * rounds * unroll, *(a.reach for a in self.axes)]
         launch = Launch(self.kernel, ceil_div(items, threads))
         constants = {**self.constants, "UNROLL": unroll, "ACROSS": bool(self.run)}
+        constants["RAGGED"] = self.packs % (lanes * unroll) > 0
         constants |= {"REPEATS": most_rounds > 1, "OVERSIZED": launch.tiles > target.max_blocks}
         rest = constants, {**self.arguments, "grid": grid}, [launch], max(reaches)
         return Plan([Kernels(self.file, threads, self.compute_type, *rest)])
@@ -77,14 +78,22 @@ def planes_in_packs(op: Windowed, target: Target) -> Plan | str:
     loop, tuning = op.in_windows(target), WindowTuning.of(target)
     if not loop.run:
         return "its planes are not side by side in memory"
-    unroll = math.gcd(loop.packs // loop.run, tuning.costly_packs if loop.costly else 1)
-    return loop.plan(loop.run, unroll, tuning.window_rounds, target)
+    most = tuning.costly_packs if loop.costly else 1
+    most = max(most, tuning.narrow_planes // loop.constants["VEC"])
+    return loop.plan(loop.run, _unroll(loop.packs // loop.run, most), tuning.window_rounds, target)
 
 
 def plane_by_plane(op: Windowed, target: Target) -> Plan:
     loop, tuning = op.in_windows(target), WindowTuning.of(target)
-    unroll = math.gcd(loop.packs, tuning.window_planes)
+    unroll = _unroll(loop.packs, tuning.window_planes)
     return loop.plan(1, unroll, tuning.window_rounds if loop.costly else 1, target)
+
+
+def _unroll(packs: int, most: int) -> int:
+    """A power of two, with which the last round wastes at most an eighth of all the work."""
+    while -packs % most > packs // 8:
+        most //= 2
+    return most
 
 
 VARIANTS = (planes_in_packs, Variant(plane_by_plane, [{}, {"window_planes": 4}]))
