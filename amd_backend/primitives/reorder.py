@@ -115,7 +115,7 @@ class ReorderOp(Op):
         return not computes and self.x.element == self.ports.layouts["y"].element
 
     def candidates(self) -> Sequence[Variant | Planner]:
-        return (scales_then_map,) if self.is_dynamic else self.variants
+        return (scales_then_map,) if self.is_dynamic else maps.VARIANTS
 
     def loop(self, target: Target) -> "MapLoop | ReorderOp":
         if self.is_dynamic:

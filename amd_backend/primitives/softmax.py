@@ -14,7 +14,7 @@ from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import Op
 from amd_backend.core.options import as_axis, as_flag
-from amd_backend.core.plan import Plan
+from amd_backend.core.plan import Launch, Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.quantities import Quantity
@@ -38,6 +38,8 @@ class SoftmaxTuning(ReductionTuning):
     max_column_packs: int = 32
     # ...in packs narrow enough to make no more than this, which fits two blocks on NVIDIA.
     max_column_bytes: int = 352
+    # With this many compute units for each row, a second launch is worth using them all.
+    few_rows_units: int = 3
 
 
 def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
@@ -58,6 +60,25 @@ def columns_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
         return f"its rows are not columns of 1 to {tuning.max_column_packs} elements"
     columns = replace(loop, segments=loop.segments // pack, members=members * pack)
     return _held(columns, columns.team(members, 1), target)
+
+
+def few_rows(loop: ReductionLoop, target: Target) -> Plan | str:
+    """It gives the bits of rows_in_cache."""
+    if loop.constants["ACROSS"]:
+        return plans.ACROSS
+    if loop.segments * SoftmaxTuning.of(target).few_rows_units > target.compute_units:
+        return f"{loop.segments} rows are enough for a block each"
+    if isinstance(objection := rows_in_cache(loop, target), str):
+        return objection
+    block, wave = plans.block_to_a_segment(loop), target.wave_size
+    waves, whole = block.threads // wave, block.in_turns(loop.segments, loop.members, 1)
+    reduce = whole._replace(parts=waves, part_step=wave * loop.pack)
+    apply = block._replace(threads=wave, lanes=wave).in_chunks(loop.segments, loop.members, 1)
+    arguments = {"reduce": reduce.fields, "apply": apply.fields}
+    arguments |= loop.temporary("partials", reduce.tiles, _PARTIAL_VALUES)
+    launches = [Launch("scan_in_waves", reduce.tiles), Launch("write_in_waves", apply.tiles)]
+    constants = {"LANES": wave, "WAVES": waves, "UNROLL": block.unroll}
+    return loop.plan(_file(loop, "spread"), wave, Draft(constants, arguments, launches))
 
 
 def rows_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
@@ -89,7 +110,7 @@ def _held(loop: ReductionLoop, team: Team, target: Target) -> Plan:
     return loop.in_registers(file, "softmax_rows", team, target, KEEPS_POWERS=keeps)
 
 
-VARIANTS = (rows_in_registers, columns_in_registers, rows_in_cache, split_rows)
+VARIANTS = (rows_in_registers, columns_in_registers, few_rows, rows_in_cache, split_rows)
 
 
 def _rows(x: Layout, axis: int, input_types: Sequence[DType], target: Target) -> Reduction:

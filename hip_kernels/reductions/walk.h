@@ -26,11 +26,12 @@ struct Split {
 enum Direction { FORWARDS, BACKWARDS };
 
 // The block is ROWS by LANES threads. A thread has UNROLL packs of N elements in flight: a round. A
-// FENCED walk stops the compiler from using the first pack before it has loaded the rest.
-template <bool ACROSS, int LANES, int N, int UNROLL, bool FENCED = false>
+// FENCED walk stops the compiler from using the first pack before it has loaded the rest. Along a
+// segment, a thread's packs are as far apart as in a team of APART lanes.
+template <bool ACROSS, int LANES, int N, int UNROLL, bool FENCED = false, int APART = LANES>
 class Walk {
   static constexpr int ROWS = THREADS / LANES;
-  static constexpr int STEP = ACROSS ? ROWS : LANES * N;
+  static constexpr int STEP = ACROSS ? ROWS : APART * N;
 
  public:
   static constexpr int STRIP = ACROSS ? LANES * N : ROWS;

@@ -125,16 +125,27 @@ class ReductionLoop:
                 return team
         return f"{self.members} elements do not fit in the registers of a block"
 
+    def block_for(self, team: Team, target: Target) -> int:
+        """A team of several waves meets at barriers, so it has a block to itself."""
+        return team.lanes if team.lanes > target.wave_size else self.tuning.threads
+
     def in_registers(
-        self, file: str, kernel: str, team: Team, target: Target, **constants: int
+        self,
+        file: str,
+        kernel: str,
+        team: Team,
+        target: Target,
+        first: Draft | None = None,
+        **constants: int,
     ) -> Plan:
-        """One launch, in which a team holds each segment."""
-        # A team of several waves meets at barriers, so it has a block to itself.
-        threads = team.lanes if team.lanes > target.wave_size else self.tuning.threads
+        """A launch in which a team holds each segment, after any that come `first`."""
+        own = first or Draft({}, {}, [])
+        threads = self.block_for(team, target)
         launch = Launch(kernel, ceil_div(self.segments, threads // team.lanes))
         oversized = launch.tiles > target.max_blocks
         constants |= {**team.constants, "NARROW": self.is_narrow, "OVERSIZED": oversized}
-        return self.plan(file, threads, Draft(constants, self.rows_argument, [launch]))
+        both = own.constants | constants, own.arguments | self.rows_argument
+        return self.plan(file, threads, Draft(*both, [*own.launches, launch]))
 
     def finishing(
         self, segments: int, parts: int, threads: int, lanes: int

@@ -45,8 +45,7 @@ def in_cache(
         return "there is nothing to read"
     walk = walk_for(loop)
     if not walk.across:
-        threads = MAX_THREADS if loop.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
-        walk = walk._replace(threads=threads, lanes=threads)
+        walk = block_to_a_segment(loop)
         suits = any_batch or _fills_the_gpu(loop, target)
     elif few_rows or loop.nbytes <= tuning.small_input_bytes:
         walk = walk._replace(lanes=max(1, tuning.small_strip_bytes // loop.pack_bytes))
@@ -64,6 +63,11 @@ def in_cache(
     constants = {"LANES": walk.lanes, "UNROLL": walk.unroll, "OVERSIZED": oversized}
     launch = Launch(kernel, whole.tiles)
     return loop.plan(file, walk.threads, Draft(constants, {"whole": whole.fields}, [launch]))
+
+
+def block_to_a_segment(loop: ReductionLoop) -> Walk:
+    threads = MAX_THREADS if loop.pack_bytes <= VECTOR_BYTES else MAX_THREADS // 2
+    return Walk(False, threads, threads, loop.pack, loop.unroll(loop.tuning.round_bytes))
 
 
 def _fills_the_gpu(loop: ReductionLoop, target: Target) -> bool:

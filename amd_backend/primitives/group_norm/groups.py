@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from amd_backend.core.axes import Axis, count, logical_axes
 from amd_backend.core.dtypes import DType, arithmetic_type
 from amd_backend.core.layout import Digit, Layout
-from amd_backend.core.operands import Matrix, pack_for
+from amd_backend.core.operands import Matrix, View, pack_for
 from amd_backend.core.options import as_channel_axis, as_count
+from amd_backend.core.tags import Format
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.reduction import Reduction
@@ -52,6 +53,12 @@ class Groups:
     def in_one_row(self) -> Matrix:
         """See hip_kernels/group_norm/whole.h."""
         return Matrix(self.x.shape, (), (*self._pixels, *self._columns))
+
+    def among_pixels_by_channels(self, matrix: Matrix) -> View:
+        """Where each element of a sample would be, if the channels were its fastest axis."""
+        order = (*(a for a in range(len(self.x.shape)) if a != self.axis), self.axis)
+        sample = Layout((1, *self.x.shape[1:]), self.x.element, str(Format(order)))
+        return matrix.view("", sample)
 
     def run(self, matrix: Matrix) -> Digit:
         """For how many elements of a row x moves in even steps, and how long they are."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from amd_backend.core.axes import NotSeparableError, ceil_div
 from amd_backend.core.operands import Divisor
@@ -19,6 +20,7 @@ _SUMS_VALUES = 2  # ShrunkSums, which has one more if the plan rescales
 _PROJECTION_VALUES = 4
 # With more, each thread would merge so many partial results in a row that they drift.
 _MAX_MERGED_CHANNELS = 1 << 16
+_STRADDLED = "its groups and an array's blocks do not divide each other"
 
 
 class GroupNormTuning(ReductionTuning):
@@ -43,6 +45,9 @@ class GroupNormTuning(ReductionTuning):
     few_groups: int = 64
     # Down a channel of whole groups, each element takes seven loads. More of them spill on AMD.
     parameter_unroll: int = 2
+    # Backward, a team holds a group of up to this many pixels, in so many registers each.
+    max_held_pixels: int = 64
+    gradient_group_registers: int = 16
 
 
 def groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
@@ -54,7 +59,7 @@ def groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
     try:
         rows = loop.seen_as(matrix := groups.by_groups(), target)
     except NotSeparableError:
-        return "its groups and an array's blocks do not divide each other"
+        return _STRADDLED
     (run, stride), whole = groups.run(matrix), groups.members * size
     if run < groups.members and whole > tuning.max_broken_group_bytes:
         return f"a group's {whole} bytes lie in runs of only {run * size}"
@@ -85,6 +90,38 @@ def whole_groups(loop: GroupLoop, target: Target) -> Plan:
     rows = loop.seen_as(loop.groups.in_one_row(), target)
     draft = _team_to_a_group(rows, target, "normalize_groups")
     return rows.plan("group_norm/forward_whole.hip", rows.tuning.threads, draft)
+
+
+def gradient_groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
+    tuning, groups = GroupNormTuning.of(target), loop.groups
+    if not (groups.x.size and groups.pixels <= tuning.max_held_pixels):
+        return f"it is for images of 1 to {tuning.max_held_pixels} pixels"
+    try:
+        rows = loop.seen_as(matrix := groups.by_groups(), target)
+    except NotSeparableError:
+        return _STRADDLED
+    packs = max(1, tuning.gradient_group_registers // rows.pack_registers)
+    if (team := rows.team(packs, tuning.threads)).packs > packs:
+        return f"{groups.members} elements do not fit in the registers of a block"
+    unroll = min(rows.unroll(tuning.round_bytes), tuning.parameter_unroll * 2)
+    walk = Walk(True, rows.block_for(team, target), tuning.column_lanes, rows.pack, unroll)
+    channels = _wanted_channels(loop)
+    per_unit = tuning.reducing_blocks_per_unit * tuning.threads // walk.threads
+    reduce = walk.filling(channels * groups.pixels, groups.samples, target, per_unit)
+    parts = reduce.parts * groups.pixels
+    finish, constants = rows.finishing(channels, parts, walk.threads, tuning.finish_lanes)
+    places = groups.among_pixels_by_channels(matrix)
+    arguments: dict[str, Any] = {"columns": reduce.fields, "parameter_finish": finish.fields}
+    arguments |= {"members": Divisor(groups.members), "groups": groups.groups}
+    arguments |= {"group_place": places.outer, "member_place": places.inner}
+    arguments |= rows.temporary("partials", parts * channels, _SUMS_VALUES + rows.rescales)
+    launches = [
+        Launch("partial_parameter_gradients", reduce.tiles),
+        Launch("finish_parameter_gradients", finish.tiles),
+    ]
+    constants |= {"COLUMN_LANES": walk.lanes, "COLUMN_UNROLL": walk.unroll}
+    file, first = "group_norm/backward_in_registers.hip", Draft(constants, arguments, launches)
+    return _if_small(rows.in_registers(file, "held_gradients", team, target, first), loop, target)
 
 
 def gradient_split_channels(loop: GroupLoop, target: Target) -> Plan | str:
@@ -201,4 +238,4 @@ def _team_to_a_group(rows: ReductionLoop, target: Target, kernel: str) -> Draft:
 
 
 FORWARD = (groups_in_registers, split_channels, whole_groups)
-BACKWARD = (gradient_split_channels, gradient_whole_groups)
+BACKWARD = (gradient_groups_in_registers, gradient_split_channels, gradient_whole_groups)
