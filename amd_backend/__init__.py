@@ -1,6 +1,7 @@
 """oneDNN's primitives for AMD GPUs, on CuPy and NumPy arrays."""
 
 from amd_backend import post
+from amd_backend.autotune import tuning
 from amd_backend.core.explain import explain
 from amd_backend.core.layout import Layout
 from amd_backend.core.packed import Packed
@@ -146,5 +147,6 @@ __all__ = [
     "shuffle_backward",
     "softmax",
     "softmax_backward",
+    "tuning",
     "weighted_sum",
 ]

@@ -3,9 +3,13 @@
 Its run at wave 32 is marked slow, unless `on_devices` says otherwise.
 """
 
+import os
+from unittest import mock
+
 import pytest
 
 from amd_backend import BackendError
+from amd_backend.core import winners
 from amd_backend.devices import HOST_TARGET_VARIABLE, gpu_device, host_device
 
 HOST_TARGETS = {"wave64": "gfx942", "wave32": "gfx1100"}
@@ -19,6 +23,14 @@ def _devices(slow):
 def on_devices(*, slow):
     """For a test that takes `device`: those of its runs that scripts/test leaves to CI."""
     return pytest.mark.parametrize("device", _devices(slow), indirect=True)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_the_users_tuning(tmp_path_factory):
+    with mock.patch.dict(
+        os.environ, {winners.VARIABLE: str(tmp_path_factory.mktemp("tuning") / "none")}
+    ):
+        yield
 
 
 def _gpu_or_skip(library=None):

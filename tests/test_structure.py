@@ -8,7 +8,18 @@ import pytest
 from tests.support import ROOT
 
 PACKAGE = ROOT / "amd_backend"
-LAYERS = ("devices", "core", "loops", "primitives", "reference", "checking", "cli", "torch")
+LAYERS = (
+    "devices",
+    "core",
+    "loops",
+    "primitives",
+    "reference",
+    "checking",
+    "autotune",
+    "peers",
+    "cli",
+    "torch",
+)
 PRIMITIVES = sorted(path.stem for path in (PACKAGE / "primitives").glob("[a-z]*"))
 
 

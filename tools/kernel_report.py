@@ -6,13 +6,13 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from amd_backend.checking.problem import Problem
+from amd_backend.checking.problem import Problem, brief
 from amd_backend.checking.trial import plan
 from amd_backend.core.executor import Executor
 from amd_backend.core.plan import Plan
 from amd_backend.devices.host import HostDevice
 from amd_backend.devices.target import TARGETS
-from tools.benchmark import brief, cases, convolutions, matching, products
+from tools.benchmark import cases, convolutions, matching, products
 from tools.benchmark.rnns import rnns
 from tools.offline.code_object import Kernel, read_kernels
 from tools.offline.faults import faults, launched

@@ -9,6 +9,7 @@ import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from amd_backend.checking.values import HOSTILE
@@ -103,3 +104,26 @@ def _dropout(text: str, *values: Any) -> PostOp:
     if isinstance(seed, ArraySpec):
         return replace(post_ops.dropout(p, seed.layout, *offset), operand=seed)
     return post_ops.dropout(p, seed, *offset)
+
+
+def parse_problems(text: str) -> list[Problem]:
+    """One to a line. `#` starts a comment."""
+    lines = (line.partition("#")[0] for line in text.splitlines())
+    return [Problem.parse(line) for line in lines if line.strip()]
+
+
+def read_problems(path: Path) -> list[Problem]:
+    try:
+        problems = parse_problems(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read problems from {path}: {error}") from error
+    if not problems:
+        raise ValueError(f"{path} has no problems")
+    return problems
+
+
+def brief(problem: Problem | str) -> str:
+    """A case's line without its parameters, which follow from x."""
+    return re.sub(
+        r" (scale|shift|mean|variance|running_\w+|weights_\w+|weights\[\S+\])=\S+", "", str(problem)
+    )

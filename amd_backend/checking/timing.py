@@ -4,15 +4,18 @@ The work is captured in a graph over several separate sets of arrays, and the fi
 of the graph's replays.
 """
 
+import gc
 import statistics
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from amd_backend.checking.harness import harness
 from amd_backend.checking.trial import Trial, bytes_moved
 from amd_backend.core.arrays import Array
 from amd_backend.devices import GpuDevice
 
-REPLAYS = 11
+REPLAYS, TURNS = 11, 3
 WORKING_SET_BYTES = 600_000_000
 MIN_SETS, MAX_SETS = 4, 48
 
@@ -30,9 +33,11 @@ def array_sets(trial: Trial, gpu: GpuDevice) -> list[dict[str, Array]]:
     ]
 
 
-def median_seconds(gpu: GpuDevice, replay: Callable[[], object], sets: int) -> float:
+def median_seconds(
+    gpu: GpuDevice, replay: Callable[[], object], sets: int, replays: int = 0
+) -> float:
     """The time of one call, in a graph that has one for each set."""
-    return statistics.median(harness(gpu).time_replays(replay, REPLAYS)) / sets
+    return statistics.median(harness(gpu).time_replays(replay, replays or REPLAYS)) / sets
 
 
 def time_executor(trial: Trial, gpu: GpuDevice, sets: list[dict[str, Array]]) -> float:
@@ -46,3 +51,28 @@ def time_copy(gpu: GpuDevice, nbytes: int) -> float:
     half, count = nbytes // 2, count_sets(nbytes)
     sets = [{"x": harness(gpu).buffer(half), "y": harness(gpu).buffer(half)} for _ in range(count)]
     return median_seconds(gpu, harness(gpu).capture(harness(gpu).queue_copy, sets), count)
+
+
+def best_times(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+    """A turn is sometimes 15% slow, mostly just after memory was freed. So each has several."""
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(TURNS)]
+    return {name: min(times[name] for times in turns) for name in timers}
+
+
+def seconds_until_done(gpu: GpuDevice, work: Callable[[], object], start: float = 0) -> float:
+    """By the host's clock, from `start` or else from now."""
+    start = start or time.perf_counter()
+    work()
+    harness(gpu).wait_for(None)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Freeing an earlier case's graph or memory would spoil a capture that is under way."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from amd_backend import BackendError, __version__
+from amd_backend.core import winners
 from amd_backend.devices import discovery, gpu_device, host_device
 from amd_backend.devices.cupy_cache import CUPY_CACHE_VARIABLE, cupy_cache_directory
 from amd_backend.devices.disk_cache import CACHE_VARIABLE, cache_directory
@@ -34,7 +35,7 @@ def versions() -> list[str]:
 
 def report() -> Iterator[str]:
     yield from versions()
-    for title, lines in (("devices", _devices()), ("caches", _caches())):
+    for title, lines in (("devices", _devices()), ("caches", _caches()), ("tuning", _tuning())):
         yield f"\n{title}"
         yield from (f"  {line}".replace("\n", "\n    ") for line in lines)
 
@@ -79,6 +80,19 @@ def _caches() -> Iterator[str]:
             yield f"{name}: {_describe(find(), variable)}"
         except (BackendError, OSError) as error:
             yield f"{name}: unavailable. {error}"
+
+
+def _tuning() -> Iterator[str]:
+    if (path := winners.location()) is None:
+        yield f"no file. Set {winners.VARIABLE} to have one."
+        return
+    try:
+        stored = winners.read(path)
+    except winners.UnusableFileError as error:
+        yield f"NOT USED: {error}"
+        return
+    yield f"{path}{'' if stored else ', with nothing stored'}"
+    yield from (f"{model}: {len(classes)} classes" for model, classes in stored.items())
 
 
 def _describe(folder: Path | None, variable: str) -> str:

@@ -15,7 +15,14 @@ from typing import Any
 
 from amd_backend.checking.runner import Verdict
 from amd_backend.cli import info
-from amd_backend.devices import HOST_TARGET_VARIABLE, BackendError, Device
+from amd_backend.devices import (
+    HOST_TARGET_VARIABLE,
+    BackendError,
+    Device,
+    GpuDevice,
+    gpu_device,
+    resolve_device,
+)
 
 _MAX_LISTED_FAILURES = 50
 _HEADINGS = {False: "FAILED", True: "COULD NOT RUN"}
@@ -27,6 +34,8 @@ DEVICE_HELP = (
     "(default: a GPU if there is one)"
 )
 
+GPU_HELP = "rocm:1 and so on, for a GPU other than the first; torch or cupy picks the library"
+
 WRONG_RESULT, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
 """Exit statuses."""
 
@@ -36,6 +45,13 @@ def explain(error: Exception) -> None:
     if not isinstance(error, BackendError | TypeError | ValueError):
         traceback.print_exception(error)
     print(f"amd-backend: {error}", file=sys.stderr)
+
+
+def gpu_named(name: str | None) -> GpuDevice:
+    device = gpu_device() if name is None else resolve_device(name)
+    if not isinstance(device, GpuDevice):
+        raise ValueError(f"--device is {name}; only a GPU can be timed")
+    return device
 
 
 def positive(text: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NoReturn, Self
 
+from amd_backend.core import watching
 from amd_backend.core.arrays import Array, library_of, stream_handle
 from amd_backend.core.binding import Binding
 from amd_backend.core.layout import Layout
@@ -21,10 +22,10 @@ class Executor:
     """Holds launches and sizes, never an array, so many threads and streams may share one."""
 
     def __init__(self, op: Op, device: DeviceLike = None, plan: Plan | None = None) -> None:
-        """A `plan` must be one of op.plans for the device's target."""
+        """A `plan` must be one of the Op's for the device's target."""
         self.op, self.runs_on = op, resolve_device(device)
         self.plan = plan or op.plan(self.runs_on.target)
-        self.program = Program(self.plan, self.runs_on.target)
+        self.program = Program(self.plan, self.runs_on.target, op if watching.watchers else None)
         self.ports = op.ports.with_scratch(self.program.scratch_size)
         self._bindings: dict[tuple[Any, ...], Binding] = {}
 

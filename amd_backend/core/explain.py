@@ -39,6 +39,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 def _lines(name: str, executor: Executor, misaligned: Sequence[Place]) -> Iterator[str]:
     plan, target = executor.plan, executor.runs_on.target
     yield f"{name} on {executor.device} ({target})"
+    if plan.tuning:
+        yield f"  tuned      {plan.tuning}"
     for other, reason in plan.declined.items():
         yield f"  declined   {other}: {reason}"
     files = dict.fromkeys(step.file for step in plan.kernels)

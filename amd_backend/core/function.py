@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
+from amd_backend.core import watching
 from amd_backend.core.arrays import Array, common_device, describe, is_array, libraries, library_of
 from amd_backend.core.binding import Binding
 from amd_backend.core.executor import Executor
@@ -75,6 +76,11 @@ class Function:
         self.options = [n for n in names if n in self._fields and not self._takes(n, Layout)]
         self.operands = [name for name in names if name not in self.options]
         self._by_items: dict[tuple[str, ...], Function] = {}
+        watching.caches.add(self)
+
+    def forget_plans(self) -> None:
+        with _changing_cache:
+            _cache.clear()
 
     def run(
         self, operands: Sequence[Any], options: tuple[Any, ...], out: Out = None, post_ops: Any = ()

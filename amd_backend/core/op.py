@@ -1,10 +1,12 @@
 """Op: one use of a primitive, described by layouts and options, with no device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, cast, dataclass_transform, get_type_hints
 
+from amd_backend.core import winners
 from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
 from amd_backend.core.epilogue import Epilogue
 from amd_backend.core.layout import Layout
@@ -14,8 +16,12 @@ from amd_backend.core.plan import Plan, Step, relocated
 from amd_backend.core.ports import OutLayouts, Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.quantities import Quantity
-from amd_backend.core.tuning import Planner, Variant, tuned
+from amd_backend.core.tuning import Configuration, Planner, ProblemClass, Variant, tuned
 from amd_backend.devices import Target
+
+_LARGE_BYTES = 32 << 20
+"""Up to here, a problem's time depends much on launches and on the caches."""
+_PRIMITIVES = "amd_backend.primitives"
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -81,33 +87,64 @@ class Op(_Frozen):
         layouts = self.ports.layouts
         return {p: matrix.view(p, layouts[p], axis) if p in layouts else None for p in ports}
 
+    @property
+    def variant_names(self) -> list[str]:
+        return [Variant.of(variant).name for variant in self.candidates()]
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        """It must not tell apart problems that are promised the same bits, or the same kernels."""
+        size = "large" if self.ports.nbytes > _LARGE_BYTES else "small"
+        constants = default.kernels[0].constants if default.kernels else {}
+        packs = f"packs of {constants.get('VEC')}{' across' * bool(constants.get('ACROSS'))}"
+        return self.class_named(default.variant, *[packs] * ("VEC" in constants), size)
+
+    @property
+    def primitive(self) -> str:
+        """Its name in words, which the PyTorch layer's subclasses share."""
+        own = (kind for kind in type(self).__mro__ if kind.__module__.startswith(_PRIMITIVES))
+        return " ".join(re.findall("[A-Z][a-z]*", next(own, type(self)).__name__)[:-1]).lower()
+
+    def class_named(self, *details: str) -> ProblemClass:
+        """After the primitive, and the widths of its first input and its result."""
+        layouts = self.ports.layouts
+        first = next(iter(layouts.values()))
+        bits = dict.fromkeys(
+            each.element.bits for each in (first, layouts.get(self.main_result, first))
+        )
+        return ProblemClass(
+            ", ".join([self.primitive, f"{' to '.join(map(str, bits))} bits", *details])
+        )
+
     def plan(self, target: Target) -> Plan:
-        """That of the first variant that accepts, in its default configuration."""
+        """In the configuration that tuning has chosen for its class, or else the default one."""
+        default = self.default_plan(target)
+        if not (chosen := winners.of_model(target.model)):
+            return default
+        kind = self.problem_class(default)
+        if kind.name not in chosen:
+            return default
+        configuration = chosen[kind.name].configuration
+        if configuration.variant not in (kind.variants or self.variant_names):
+            configuration = configuration._replace(variant="")
+        plan = self.plan_in(configuration, target) if any(configuration) else default
+        return replace(plan, tuning=f"{configuration}, for {kind.name}")
+
+    def default_plan(self, target: Target) -> Plan:
+        return self.plan_in(Configuration(), target)
+
+    def plan_in(self, configuration: Configuration, target: Target) -> Plan:
+        """That of the first variant that accepts."""
+        target = tuned(target, **configuration.settings) if configuration.settings else target
+        first = self.variant_names.index(configuration.variant) if configuration.variant else 0
         loop, declined = self.loop(target), dict[str, str]()
-        for variant in map(Variant.of, self.candidates()):
-            answer = self._ask(variant, variant.configurations[0], loop, target)
-            if isinstance(answer, Plan):
-                return replace(answer, declined=declined)
-            declined[variant.name] = answer
+        for variant in map(Variant.of, self.candidates()[first:]):
+            if isinstance(plan := variant.plan(loop, target), str):
+                declined[variant.name] = plan
+                continue
+            clearing = [] if self.writes_padding else list(clearing_steps(self.ports.results))
+            in_place = plan.in_place and (*plan.in_place, *clearing)
+            return Plan((*plan.steps, *clearing), in_place, variant.name, declined, plan.reserve)
         raise AssertionError(f"every variant declined: {declined}")
-
-    def plans(self, target: Target) -> Iterator[Plan]:
-        """Those of every variant that accepts, in each of its configurations."""
-        loop = self.loop(target)
-        for variant in map(Variant.of, self.candidates()):
-            answers = (self._ask(variant, each, loop, target) for each in variant.configurations)
-            yield from (answer for answer in answers if isinstance(answer, Plan))
-
-    def _ask(
-        self, variant: Variant, configuration: Mapping[str, int], loop: Any, target: Target
-    ) -> Plan | str:
-        if configuration:
-            loop = self.loop(target := tuned(target, **configuration))
-        if isinstance(plan := variant.plan(loop, target), str):
-            return plan
-        clearing = [] if self.writes_padding else list(clearing_steps(self.ports.results))
-        in_place = plan.in_place and (*plan.in_place, *clearing)
-        return Plan((*plan.steps, *clearing), in_place, variant.name, reserve=plan.reserve)
 
     def steps(self, target: Target, **places: Place) -> list[Step]:
         return list(self.placed(target, **places).steps)

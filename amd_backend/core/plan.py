@@ -126,6 +126,8 @@ class Plan:
     """The reason of each variant that was asked first."""
     reserve: Sequence[Kernels] = ()
     """Steps that only other sizes take. They are compiled with the rest, so no size waits."""
+    tuning: str = ""
+    """Any stored winner that it follows, for people."""
 
     @staticmethod
     def joined(plans: Iterable["Plan"]) -> "Plan":

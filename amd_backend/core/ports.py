@@ -116,6 +116,11 @@ class Ports:
             self.partition = forward.partition
             self._add_bytes("workspace", planned.size, forward._byte_alignments["workspace"], False)
 
+    @property
+    def nbytes(self) -> int:
+        """Of all the arrays."""
+        return sum(layout.nbytes for layout in self.layouts.values())
+
     def in_workspace(self, part: str) -> Place:
         return Place("workspace", self.partition[part][0])
 

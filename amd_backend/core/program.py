@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from amd_backend.core import watching
 from amd_backend.core.encoding import Module
 from amd_backend.core.operands import Place
 from amd_backend.core.plan import REPEAT, SCRATCH_ALIGNMENT, Fill, Kernels, LibraryCall, Plan
@@ -11,8 +12,9 @@ from amd_backend.devices.device import Memset, Queue, Work
 
 
 class Program:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self.plan, self.target = plan, target
+    def __init__(self, plan: Plan, target: Target, watched: object = None) -> None:
+        """Tuning sees its calls if it is given the Op to be `watched`."""
+        self.plan, self.target, self._watched = plan, target, watched
         self.modules = [Module(step, target) for step in plan.kernels]
         """What runs on aligned arrays that lie apart."""
         self.reserve = [Module(step, target) for step in plan.reserve]
@@ -40,7 +42,10 @@ class Program:
         """
         key = device, ports, misaligned, in_place
         if key not in self._queues:
-            self._queues[key] = _in_turn(self._prepare(*key))
+            queue = _in_turn(self._prepare(*key))
+            if self._watched:
+                queue = watching.watched(self._watched, queue, device, ports)
+            self._queues[key] = queue
         return self._queues[key]
 
     def _prepare(

@@ -1,14 +1,21 @@
-"""Tuned settings, and the variants that list other values of them to try."""
+"""Settings, variants and classes of problems: what tuning chooses from, and what it chooses for."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self, dataclass_transform
 
+from amd_backend.core.axes import next_power_of_two
 from amd_backend.core.plan import Plan
 from amd_backend.devices import Target
 
-_names: set[str] = set()
+CHOICES: dict[str, tuple[int, ...]] = {}
+"""Each setting's values that tuning may try, the default first. Most have no other."""
+
+
+def choice(default: int, *others: int) -> Any:
+    """A setting that tuning varies. Any mix of such values must suit any problem."""
+    return field(default=default, metadata={"others": others})
 
 
 @dataclass_transform(frozen_default=True)
@@ -16,7 +23,8 @@ class Settings:
     """A loop's or a primitive's tuned values, with their defaults. None affects correctness."""
 
     def __init_subclass__(cls) -> None:
-        _names.update(field.name for field in fields(dataclass(frozen=True)(cls)))  # type: ignore[arg-type]
+        for each in fields(dataclass(frozen=True)(cls)):  # type: ignore[arg-type]
+            CHOICES[each.name] = getattr(cls, each.name), *each.metadata.get("others", ())
 
     @classmethod
     @functools.cache
@@ -26,9 +34,40 @@ class Settings:
 
 def tuned(target: Target, **values: int) -> Target:
     """The target, with these values in place of the defaults of the settings of their names."""
-    if unknown := values.keys() - _names:
+    if unknown := values.keys() - CHOICES.keys():
         raise ValueError(f"{min(unknown)} is not a tuned setting")
     return replace(target, tuning=frozenset((dict(target.tuning) | values).items()))
+
+
+class Configuration(NamedTuple):
+    """How a plan departs from the default one."""
+
+    variant: str = ""
+    """The first to ask."""
+    settings: Mapping[str, int] = {}
+
+    def __or__(self, other: "Configuration") -> "Configuration":
+        return Configuration(other.variant or self.variant, {**self.settings, **other.settings})
+
+    def __str__(self) -> str:
+        words = [self.variant, *(f"{name}={value}" for name, value in self.settings.items())]
+        return ", ".join(filter(None, words)) or "the defaults"
+
+
+class ProblemClass(NamedTuple):
+    """Problems that share a Configuration."""
+
+    name: str
+    min_bytes: int = 0
+    """A problem with less is no guide to the others."""
+    variants: tuple[str, ...] | None = None
+    """Those that it may start from, if not all."""
+
+
+def up_to(size: int, step: int = 2) -> str:
+    """A class of sizes, which ends at a power of `step`: 2 or 4."""
+    limit = next_power_of_two(size)
+    return f"up to {limit * (2 if step == 4 and limit.bit_length() % 2 == 0 else 1)}"
 
 
 Planner = Callable[[Any, Target], Plan | str]
@@ -39,8 +78,6 @@ class Variant(NamedTuple):
     """One strategy for an Op. A plain Planner stands for one with the defaults below."""
 
     planner: Planner
-    configurations: Sequence[Mapping[str, int]] = ({},)
-    """Values for `tuned`, the default first. An ordinary call uses no other."""
     targets: tuple[str, ...] = ("",)
     """How the names of the architectures that it is for begin."""
     prefix: str = ""

@@ -78,6 +78,9 @@ class Device(ABC):
                     self._modules[source] = self._load(source)
         return self._modules[source]
 
+    def has_loaded(self, source: Source) -> bool:
+        return source in self._modules
+
     @abstractmethod
     def _load(self, source: Source) -> Any: ...
 

@@ -30,6 +30,11 @@ def in_user_cache(name: str) -> Path | None:
     return Path(base, name) if os.path.isabs(base) else in_home(f".cache/{name}")
 
 
+def in_user_config(name: str) -> Path | None:
+    base = os.environ.get("XDG_CONFIG_HOME", "")
+    return Path(base, name) if os.path.isabs(base) else in_home(f".config/{name}")
+
+
 def make_folder(folder: Path) -> None:
     """With its parents, which `mkdir(parents=True)` would leave to the umask."""
     for path in (*reversed(folder.parents), folder):

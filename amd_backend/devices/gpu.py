@@ -30,7 +30,8 @@ class GpuDevice(Device):
 
     def __init__(self, driver: Driver, index: int) -> None:
         self.product, target, self._compiler_target = driver.properties(index)
-        target = replace(target, find_blas=functools.cache(self._find_blas))
+        model = f"{self.product} ({target.architecture}, {target.compute_units} compute units)"
+        target = replace(target, model=model, find_blas=functools.cache(self._find_blas))
         super().__init__(f"{driver.kind}:{index}", target)
         self.kind, self.index, self.driver = driver.kind, index, driver
         self.runtime = driver.file.resolve()

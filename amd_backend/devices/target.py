@@ -30,6 +30,8 @@ class Target:
     """32-bit registers in a compute unit, shared by the threads that are resident on it."""
     max_blocks: int = MAX_BLOCKS
     tuning: Tuning = frozenset()
+    model: str = ""
+    """What tuning's winners are stored under. Only a GPU that is present has one."""
     find_blas: Callable[[], Blas | str] = field(default=_no_blas, compare=False, repr=False)
     """Gives the vendor's BLAS, which may take a second to load, or the reason why there is none."""
 

@@ -19,9 +19,11 @@ from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Instance, Operand
 from amd_backend.core.options import as_integers
+from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.quantities import as_group, as_quantity, broadcast
+from amd_backend.core.tuning import ProblemClass, up_to
 from amd_backend.devices import Target
 from amd_backend.loops.tiles import variants as tiles
 from amd_backend.loops.tiles.op import QUANTITIES, ProductOp
@@ -108,6 +110,17 @@ class MatmulOp(ProductOp):
             return CARRIED
         return formula.binary(
             "add", CARRIED, formula.read(broadcast("bias", self.bias, self._shape))
+        )
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        """Up to FEW_ROWS, a row's bits must not depend on their number."""
+        weights, few = self.weights, tuple(self.variant_names[:2])
+        details = f"weights of {weights.element.bits} bits", f"K {up_to(self.x.shape[-1], 4)}"
+        if default.variant in few:
+            kind = self.class_named(default.variant, *details, f"N {up_to(weights.shape[-1], 4)}")
+            return kind._replace(variants=few)
+        return self.class_named(
+            default.variant, *details, f"y {up_to(self.ports.layouts['y'].size, 4)}"
         )
 
     def loop(self, target: Target) -> Product:

@@ -19,7 +19,7 @@ from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.saved import Gradients, Saved
-from amd_backend.core.tuning import Settings, tuned
+from amd_backend.core.tuning import ProblemClass, Settings, choice, tuned, up_to
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
 from amd_backend.loops.windows.axes import (
@@ -42,12 +42,12 @@ class PoolTuning(Settings):
     # Backward, each element of an unrolled tap is compared with the record. More spill on AMD.
     max_record_taps: int = 4
     # Registers for the windows that a strip has open, which narrow its packs.
-    strip_registers: int = 64
+    strip_registers: int = choice(64, 32)
     # The most taps that a row unrolls, and the bytes that a thread should have in flight.
     strip_taps: int = 16
-    strip_loads: int = 12
+    strip_loads: int = choice(6, 3, 12)
     # Strips are cut shorter until each compute unit has so many threads...
-    strip_unit_threads: int = 4096
+    strip_unit_threads: int = choice(4096, 2048, 8192)
     # ...but keep so many steps for each that only opens windows.
     min_strip_steps: int = 3
 
@@ -85,15 +85,23 @@ def strips(op: "PoolOp | PoolBackwardOp", target: Target) -> Plan | str:
     length += -(length + opened - 1) % at_once
 
     sizes = [s.inputs if loop.constants["BY_POSITION"] else s.size for s in slides[1:]]
-    fields = {"row_results": Divisor(loop.positions), "row_winners": Divisor(math.prod(sizes))}
+    fields: dict[str, Any] = {
+        "row_results": Divisor(loop.positions),
+        "row_winners": Divisor(math.prod(sizes)),
+    }
     fields |= {"row_sources": math.prod(axis.fields["sources"] for axis in axes)}
     fields |= {"first_step": first, "end_step": end, "length": length}
     reach = (walked.reach + length * slide.stride) * max(math.prod(sizes), loop.positions)
+    constants = {"SIZE": slide.size, "STRIDE": slide.stride, "STEPS": at_once}
     loop = replace(
         loop,
         file=loop.file.replace(".hip", "_in_strips.hip"),
         kernel="pool_strip_gradients" if backward else "pool_strips",
-        constants={**loop.constants, "SIZE": slide.size, "STRIDE": slide.stride, "STEPS": at_once},
+        constants={
+            **loop.constants,
+            **constants,
+            "ROW_SIZE": math.prod(s.size for s in slides[1:]),
+        },
         arguments={**loop.arguments, "walked": walked.fields, "strips": fields},
         positions=loop.positions * ceil_div(end - first, length),
         axes=[walked._replace(reach=reach), *axes],
@@ -127,6 +135,14 @@ class PoolOp(ImageOp):
             ports.add_result("indices", self.planes.resized(self.outputs, S64))
         if self.record and not self.return_indices:
             ports.add_workspace(self.record.element.itemsize, record=self.record.nbytes)
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return self.with_window(super().problem_class(default))
+
+    def with_window(self, kind: ProblemClass) -> ProblemClass:
+        taps = math.prod(slide.size for slide in self.slides)
+        strided = ", strided" * any(slide.stride > 1 for slide in self.slides)
+        return ProblemClass(f"{kind.name}, {self.op[:3]} of {up_to(taps, 4)}{strided}")
 
     @property
     def blends(self) -> bool:
@@ -217,6 +233,9 @@ class PoolBackwardOp(BackwardOp):
 
     def declare(self, ports: Ports) -> None:
         ports.add_result("dx", self.forward.x.dense())
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return self.forward.with_window(super().problem_class(default))
 
     def in_windows(self, target: Target) -> WindowLoop:
         planes, axes = self.forward.planes, self.forward.axes(backward=True)

@@ -18,7 +18,7 @@ from amd_backend.core.options import as_choice, as_flag, as_number, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
-from amd_backend.core.tuning import Settings
+from amd_backend.core.tuning import Settings, choice
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
 from amd_backend.loops.windows.axes import MAX_EXTENT, WindowAxis, each_axis
@@ -49,7 +49,7 @@ class Places(NamedTuple):
 
 class ResampleTuning(Settings):
     # A pack of a stretched row has few inputs, so a thread loads for this many.
-    stretched_packs: int = 2
+    stretched_packs: int = choice(2, 1, 4)
 
 
 class _ResampleLoop:

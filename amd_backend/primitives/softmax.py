@@ -6,6 +6,7 @@ sums are taken in the same order in any batch.
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
+from typing import Any, cast
 
 from amd_backend.core.arrays import Array
 from amd_backend.core.dtypes import FLOATS, DType, DTypeLike, arithmetic_type
@@ -18,12 +19,13 @@ from amd_backend.core.plan import Launch, Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.quantities import Quantity
+from amd_backend.core.tuning import ProblemClass, choice
 from amd_backend.devices import Target
 from amd_backend.loops.reductions import plans
 from amd_backend.loops.reductions.geometry import Team, registers_for
 from amd_backend.loops.reductions.loop import Draft, ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, result_type
-from amd_backend.loops.reductions.reduction import Reduction, in_wide_packs
+from amd_backend.loops.reductions.reduction import Reduction, class_of_rows, in_wide_packs
 from amd_backend.loops.reductions.tuning import ReductionTuning
 
 _PARTIAL_VALUES = _SUMMARY_VALUES = 2
@@ -31,7 +33,7 @@ _PARTIAL_VALUES = _SUMMARY_VALUES = 2
 
 class SoftmaxTuning(ReductionTuning):
     # Registers of each array that a thread holds, where a team has a row.
-    softmax_held_registers: int = 16
+    softmax_held_registers: int = choice(16, 8, 32)
     # Exponentials that need more registers than this, and than their x, are worked out twice.
     max_power_registers: int = 32
     # Along a strided axis of up to this length, a thread holds whole rows and combines nothing...
@@ -74,7 +76,7 @@ def few_rows(loop: ReductionLoop, target: Target) -> Plan | str:
     waves, whole = block.threads // wave, block.in_turns(loop.segments, loop.members, 1)
     reduce = whole._replace(parts=waves, part_step=wave * loop.pack)
     apply = block._replace(threads=wave, lanes=wave).in_chunks(loop.segments, loop.members, 1)
-    arguments = {"reduce": reduce.fields, "apply": apply.fields}
+    arguments: dict[str, Any] = {"reduce": reduce.fields, "apply": apply.fields}
     arguments |= loop.temporary("partials", reduce.tiles, _PARTIAL_VALUES)
     launches = [Launch("scan_in_waves", reduce.tiles), Launch("write_in_waves", apply.tiles)]
     constants = {"LANES": wave, "WAVES": waves, "UNROLL": block.unroll}
@@ -127,7 +129,17 @@ def _rows(x: Layout, axis: int, input_types: Sequence[DType], target: Target) ->
     return rows
 
 
-class SoftmaxOp(Op):
+class _AnySoftmaxOp(Op):
+    variants = VARIANTS
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        x, axis = next(iter(self.ports.layouts.values())), cast(SoftmaxOp, self).axis
+        if default.kernels[0].constants["ACROSS"]:
+            return super().problem_class(default)
+        return class_of_rows(self, x.element, x.shape[axis])
+
+
+class SoftmaxOp(_AnySoftmaxOp):
     x: Layout
     axis: int = -1
     log: bool = False
@@ -136,8 +148,6 @@ class SoftmaxOp(Op):
     src_scale: Quantity = None
     dst_scale: Quantity = None
     post_ops: Sequence[PostOp] = ()
-
-    variants = VARIANTS
 
     def declare(self, ports: Ports) -> None:
         as_axis(self.axis, len(ports.add_input("x", self.x, types=INPUT_TYPES).shape))
@@ -151,7 +161,7 @@ class SoftmaxOp(Op):
         return rows.loop(target, self.compute_type, types, {"LOG": bool(self.log)}, arguments)
 
 
-class SoftmaxBackwardOp(Op):
+class SoftmaxBackwardOp(_AnySoftmaxOp):
     dy: Layout
     y: Layout
     axis: int = -1
@@ -159,7 +169,6 @@ class SoftmaxBackwardOp(Op):
     _: KW_ONLY
     dtype: DTypeLike = None
 
-    variants = VARIANTS
     main_result = "dx"
 
     def declare(self, ports: Ports) -> None:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch._C._dynamo import eval_frame, guards
 
+from amd_backend.core import watching
 from amd_backend.core.executor import Executor
 from amd_backend.core.layout import Layout
 from amd_backend.core.libraries import pytorch
@@ -154,6 +155,10 @@ class Launcher:
     ) -> None:
         self._plan, self._names, self._strict = plan, names, strict
         self._calls: dict[Key, list[tuple[Any, Any, list[_Span]]]] = {}
+        watching.caches.add(self)
+
+    def forget_plans(self) -> None:
+        self._calls.clear()
 
     def __call__(self, *arguments: Any) -> tuple[Call, Results]:
         tensors, options = [], []

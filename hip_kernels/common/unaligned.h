@@ -5,6 +5,20 @@
 #pragma once
 #include "common/pack.h"
 
+// The word that starts so many bytes into `low`, up to 4.
+DEVICE u32 word_across(u32 low, u32 high, u32 bytes) { return (u64(high) << 32 | low) >> 8 * bytes; }
+
+// Half of the words, from so many bytes on. Those must be fewer than half.
+template <int COUNT>
+DEVICE Vec<u32, COUNT / 2> words_from(Vec<u32, COUNT> words, u32 bytes) {
+  UNROLLED for (int step = COUNT / 4; step > 0; step /= 2) {
+    UNROLLED for (int i = 0; i + step < COUNT; ++i) {
+      words[i] = bytes & 4 * step ? +words[i + step] : +words[i];
+    }
+  }
+  return vec_of<COUNT / 2>([&](int i) { return word_across(words[i], words[i + 1], bytes % 4); });
+}
+
 #ifdef HAS_UNALIGNED_ACCESS
 
 template <class T, int N>
@@ -24,9 +38,6 @@ DEVICE void store_unaligned(T* to, const Pack<T, N>& pack) {
 
 #else
 
-// The word that starts so many bytes into `low`, up to 4.
-DEVICE u32 word_across(u32 low, u32 high, u32 bytes) { return __funnelshift_rc(low, high, 8 * bytes); }
-
 // The aligned words under a pack of WORDS words. The first and the last hold one word of it between
 // them, which is called its rim and moves an element at a time.
 template <class T, int WORDS>
@@ -37,7 +48,7 @@ struct WordsUnder {
   u32 skew;
   u8* start;
 
-  DEVICE WordsUnder(const T* pack) : skew(u64(pack) % 4), start((u8*)pack - skew) {}
+  DEVICE WordsUnder(const T* pack) : skew(u64(pack) & (4 - sizeof(T))), start((u8*)pack - skew) {}
 
   DEVICE u32& word(int i) const { return reinterpret_cast<u32*>(start)[i]; }
   DEVICE Bits& rim(int i) const {
@@ -97,21 +108,16 @@ DEVICE void store_unaligned(T* to, const Pack<T, N>& pack) {
     const u64 before = __shfl_up_sync(lanes, u64(to), 1);
     const bool follows = (lanes & own >> 1) && before + BYTES == u64(to);
     const bool followed = __ballot_sync(lanes, follows) & own << 1;
-    auto words = vec_of<2 * WORDS>([&](int i) {
+    const auto both = vec_of<2 * WORDS>([&](int i) {
       return i < WORDS ? __shfl_up_sync(lanes, pack.words[i], 1) : pack.words[i - WORDS];
     });
-    const u32 skew = u64(to) % BYTES;
-    UNROLLED for (int step = WORDS / 2; step > 0; step /= 2) {
-      UNROLLED for (int i = 2 * WORDS - 1; i >= step; --i) {
-        words[i] = skew & 4 * step ? +words[i - step] : +words[i];
-      }
+    const u32 skew = u64(to) & (BYTES - sizeof(T));
+    if (!skew) return store_pack<CACHED>(reinterpret_cast<Pack<T, N>*>(to), pack);
+    if (follows) {
+      const auto straddling = bit_cast<Pack<T, N>>(words_from(both, BYTES - skew));
+      *reinterpret_cast<Pack<T, N>*>((u8*)to - skew) = straddling;
+      if (followed) return;
     }
-    const auto straddling = vec_of<WORDS>(
-        [&](int i) { return word_across(words[WORDS + i - 1], words[WORDS + i], 4 - skew % 4); });
-    if (follows || !skew) {
-      *reinterpret_cast<Pack<T, N>*>((u8*)to - skew) = bit_cast<Pack<T, N>>(straddling);
-    }
-    if (!skew || (follows && followed)) return;
   }
   store_in_pieces(to, pack);
 }

@@ -5,6 +5,7 @@
 // they follow one another, so all of the short axis by a span of the long one is one flat run
 // there: a tile, which lies in shared memory in that order. On the other side the tile has a row
 // for each index of the short axis. Reads x once and writes y once.
+#include "maps/ragged.h"
 #include "maps/reorder.h"
 
 struct Args : Reorder {
@@ -46,9 +47,7 @@ struct Tile {
   // This thread's k-th pack of the flat run: its place in the array, and its first cell.
   DEVICE static int flat_cell(int k) { return (threadIdx.x + k * THREADS) * FLAT_VEC; }
   DEVICE bool has_flat(const Args& a, int k) const { return flat_cell(k) < span * a.depth; }
-  DEVICE At flat_at(const Args& a, int k) const {
-    return cut_off<FLAT_VEC, RAGGED>({slab, start * a.depth + flat_cell(k)}, a.length * a.depth);
-  }
+  DEVICE At flat_at(const Args& a, int k) const { return {slab, start * a.depth + flat_cell(k)}; }
 
   // Its k-th pack of the rows: its place in the tile, and in the array.
   DEVICE static At row_cell(const Args& a, int k) {
@@ -59,25 +58,34 @@ struct Tile {
     return cell.outer < a.depth && cell.inner < span;
   }
   DEVICE At row_at(const Args& a, At cell) const {
-    return cut_off<ROW_VEC, RAGGED>({slab * a.depth + cell.outer, start + cell.inner}, a.length);
+    return {slab * a.depth + cell.outer, start + cell.inner};
   }
 };
 
 constexpr int FLAT_UNROLL = TILE / (THREADS * FLAT_VEC), ROW_UNROLL = TILE / (THREADS * ROW_VEC);
 
 DEVICE void flat_to_rows(const Args& a, const Tile& tile, Cells& cells) {
+  const Index end = a.length * a.depth;
   Vec<Cells::FlatPack, FLAT_UNROLL> packs{};
   UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
-    if (tile.has_flat(a, k)) packs[k] = a.x.load<FLAT_VEC>(tile.flat_at(a, k));
+    At at = tile.flat_at(a, k);
+    if (READS_RAGGED && !tile.has_flat(a, k)) at.inner = tile.start * a.depth;
+    if (READS_RAGGED || tile.has_flat(a, k)) {
+      packs[k] = a.x.load<FLAT_VEC>(moved_back<FLAT_VEC, READS_RAGGED>(at, end));
+    }
   }
-  UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) cells.store(tile.flat_cell(k), packs[k]);
+  UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
+    const Index first = tile.flat_at(a, k).inner;
+    cells.store(tile.flat_cell(k), moved_forward<READS_RAGGED>(packs[k], first, end));
+  }
   __syncthreads();
   UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
     if (!tile.has_row(a, cell)) continue;
     const u32 first = cell.inner * a.depth + cell.outer;
     const auto items = vec_of<ROW_VEC>([&](int i) { return cells[first + i * a.depth]; });
-    a.write_result<ROW_VEC>(tile.row_at(a, cell), pack_of(items));
+    const At at = cut_off<ROW_VEC, WRITES_RAGGED>(tile.row_at(a, cell), a.length);
+    a.write_result<ROW_VEC>(at, pack_of(items));
   }
 }
 
@@ -85,19 +93,24 @@ DEVICE void rows_to_flat(const Args& a, const Tile& tile, Cells& cells) {
   Vec<Pack<Element, ROW_VEC>, ROW_UNROLL> packs{};
   UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
-    if (tile.has_row(a, cell)) packs[k] = a.x.load<ROW_VEC>(tile.row_at(a, cell));
+    const At at = tile.row_at(a, !READS_RAGGED || tile.has_row(a, cell) ? cell : At{});
+    if (READS_RAGGED || tile.has_row(a, cell)) {
+      packs[k] = a.x.load<ROW_VEC>(moved_back<ROW_VEC, READS_RAGGED>(at, a.length));
+    }
   }
   UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
     if (!tile.has_row(a, cell)) continue;
     const u32 first = cell.inner * a.depth + cell.outer;
-    const auto items = unpack(packs[k]);
+    const auto items =
+        unpack(moved_forward<READS_RAGGED>(packs[k], tile.start + cell.inner, a.length));
     UNROLLED for (int i = 0; i < ROW_VEC; ++i) cells[first + i * a.depth] = items[i];
   }
   __syncthreads();
   UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
     if (!tile.has_flat(a, k)) continue;
-    a.write_result<FLAT_VEC>(tile.flat_at(a, k), cells.load(tile.flat_cell(k)));
+    const At at = cut_off<FLAT_VEC, WRITES_RAGGED>(tile.flat_at(a, k), a.length * a.depth);
+    a.write_result<FLAT_VEC>(at, cells.load(tile.flat_cell(k)));
   }
 }
 

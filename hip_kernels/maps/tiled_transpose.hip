@@ -4,6 +4,7 @@
 // block reads a tile down its columns into shared memory and writes it out along its rows, so both
 // sides coalesce. If a side is RAGGED, or no whole number of packs, the other axes count slabs, which
 // are matrices of their own. Reads x once and writes y once.
+#include "maps/ragged.h"
 #include "maps/reorder.h"
 
 struct Args : Reorder {
@@ -38,12 +39,14 @@ DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& ti
 
   const auto packs = vec_of<UNROLL>([&](int k) {
     const Index column = left + first + k * STEP;
-    const At whole = {slab * a.columns + column, top + row};
-    const At at = within<READ_VEC>(a.read_bounds, cut_off<READ_VEC, RAGGED>(whole, a.rows));
-    return column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
+    const Index readable = READS_RAGGED ? math::smaller(column, a.columns - 1) : column;
+    const At whole = moved_back<READ_VEC, READS_RAGGED>({slab * a.columns + readable, top + row}, a.rows);
+    const At at = within<READ_VEC>(a.read_bounds, whole);
+    return READS_RAGGED || column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
   UNROLLED for (int k = 0; k < UNROLL; ++k) {
-    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) = packs[k];
+    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) =
+        moved_forward<READS_RAGGED>(packs[k], top + row, a.rows);
   }
 }
 
@@ -57,7 +60,7 @@ DEVICE void write_tile(const Args& a, Index slab, Index top, Index left, Tile& t
     if (top + row < a.rows) {
       const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
       const At whole = {slab * a.rows + top + row, left + column};
-      const At at = within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, RAGGED>(whole, a.columns));
+      const At at = within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, WRITES_RAGGED>(whole, a.columns));
       a.write_result<WRITE_VEC>(at, pack_of(items));
     }
   }
@@ -66,7 +69,8 @@ DEVICE void write_tile(const Args& a, Index slab, Index top, Index left, Tile& t
 KERNEL transpose_tiles(const Args a) {
   Tile& tile = shared_memory<Tile>();
   for (Index index = blockIdx.x; index < a.tiles; index += gridDim.x) {
-    Index slab = RAGGED ? index : 0, slow = RAGGED ? take_digit(slab, a.slab_tiles) : index;
+    constexpr bool SLABS = READS_RAGGED || WRITES_RAGGED;
+    Index slab = SLABS ? index : 0, slow = SLABS ? take_digit(slab, a.slab_tiles) : index;
     const Index fast = take_digit(slow, a.line);
     const Index top = (a.down_first ? fast : slow) * TILE_ROWS;
     const Index left = (a.down_first ? slow : fast) * TILE_COLUMNS;

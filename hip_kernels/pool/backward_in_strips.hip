@@ -21,19 +21,26 @@ struct Share {
   Vec<s32, VEC> rows = {};
 };
 
+// Takes it from a winner, which leaves the row. Dividing by a constant is quicker.
+DEVICE Index place_in_row(const Args& a, Index& winner) {
+  if constexpr (BY_POSITION) return take_digit(winner, a.strips.row_winners);
+  const u32 whole = winner;
+  winner = whole / ROW_SIZE;
+  return whole - winner * ROW_SIZE;
+}
+
 // The windows of a row of dy have the same rows of x. So all whose maximum is at one position in a
 // row have it in the same row too: the one that is largest there.
-DEVICE Share won_share(const Args& a, const Spot& spot, Index output) {
+DEVICE Share won_share(const Args& a, const Strip<Args>& strip, Index output) {
   const Index start = BY_POSITION ? output * STRIDE - a.walked.before : 0;
   Share share;
-  each_tap(a, spot, [&](int, const Tap& tap, At in_row) {
-    const At at = further(in_row, output * a.strips.row_sources);
+  strip.each(output, [&](const Tap& tap, At at) {
     const Vec<Real, VEC> more = share.values + a.dy.read<VEC>(at);
     const auto winners = unpack(a.record.load<VEC>(at));
-    const Index own = !tap.counts ? -1 : BY_POSITION ? spot.position : tap.number;
+    const Index own = BY_POSITION && tap.number >= 0 ? strip.spot.position : tap.number;
     UNROLLED for (int i = 0; i < VEC; ++i) {
       Index row = winners[i];
-      const bool won = take_digit(row, a.strips.row_winners) == own;
+      const bool won = place_in_row(a, row) == own;
       share.values[i] = math::pick(won, more[i], share.values[i]);
       share.rows[i] = math::pick(won, s32(row - start), share.rows[i]);
     }
@@ -41,13 +48,13 @@ DEVICE Share won_share(const Args& a, const Spot& spot, Index output) {
   return share;
 }
 
-DEVICE Share share_of(const Args& a, const Spot& spot, Index wanted) {
+DEVICE Share share_of(const Args& a, const Strip<Args>& strip, Index wanted) {
   const Index output = a.walked.nearest(wanted);
   if (STEPS == 1 && output != wanted) return {};
-  const auto dy = [&](At at) { return a.dy.read<VEC>(further(at, output * a.strips.row_sources)); };
+  const auto dy = [&](At at) { return a.dy.read<VEC>(at); };
   Share share;
-  if constexpr (MAXIMUM) share = won_share(a, spot, output);
-  else share.values = sum_over_taps(a, spot, dy)[0] * a.walked.weight(output);
+  if constexpr (MAXIMUM) share = won_share(a, strip, output);
+  else share.values = strip.sum(output, dy) * a.walked.weight(output);
   UNROLLED for (int i = 0; i < VEC; ++i) {
     share.values[i] = math::pick(output == wanted, share.values[i], Real(0));
   }
@@ -56,10 +63,10 @@ DEVICE Share share_of(const Args& a, const Spot& spot, Index wanted) {
 
 KERNEL pool_strip_gradients(const Args a) {
   for_each_spot(a.grid, [&](const Spot& in_grid) {
-    const Strip strip(a.strips, in_grid);
+    const Strip<Args> strip(a, a.strips, in_grid);
     Vec<Vec<Real, VEC>, SIZE + STRIDE> open = {};  // the rows of a step's windows, and then zeros
     NO_UNROLL for (Index first = strip.begin - (OPEN - 1); first < strip.end; first += STEPS) {
-      const auto shares = vec_of<STEPS>([&](int s) { return share_of(a, strip.spot, first + s); });
+      const auto shares = vec_of<STEPS>([&](int s) { return share_of(a, strip, first + s); });
       UNROLLED for (int s = 0; s < STEPS; ++s) {
         UNROLLED for (int k = 0; k < SIZE; ++k) {
           UNROLLED for (int i = 0; i < VEC; ++i) {
@@ -69,9 +76,8 @@ KERNEL pool_strip_gradients(const Args a) {
         }
         UNROLLED for (int k = 0; k < STRIDE; ++k) {
           const Index row = (first + s) * STRIDE - a.walked.before + k;
-          if (!strip.owns(first + s) || row < 0 || row >= a.walked.results.value) continue;
-          const Index position = row * a.strips.row_results.value + strip.spot.position;
-          a.dx.write(strip.spot.at(0, position), open[k]);
+          const bool exists = row >= 0 && row < a.walked.results.value;
+          if (exists && strip.owns(first + s)) a.dx.write(strip.result_at(row), open[k]);
         }
         UNROLLED for (int k = 0; k < SIZE; ++k) open[k] = open[k + STRIDE];
       }

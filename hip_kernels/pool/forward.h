@@ -43,11 +43,18 @@ DEVICE Index count_in_window(const Axes& axes, const Spot& spot) {
   return math::larger(extent(0, axes.width) * extent(1, axes.height) * extent(2, axes.depth), Index(1));
 }
 
+// sum / n, with one division for many. A product is corrected by what it leaves over.
+DEVICE Real quotient(Float sum, Float n, Float reciprocal) {
+  const Float rough = sum * reciprocal, corrected = math::fma(math::fma(-rough, n, sum), reciprocal, rough);
+  return math::pick(math::is_finite(sum), corrected, sum);
+}
+
 // A sum can overflow where its mean cannot. Then shrunk_sums(scale) takes it again.
 template <class ShrunkSums>
 DEVICE Results means_of(const Results& sums, Real n, ShrunkSums shrunk_sums) {
+  const Real reciprocal = 1 / n;
   Results means = vec_of<UNROLL>([&](int b) {
-    return vec_of<VEC>([&](int i) { return sums[b][i] / n; });
+    return vec_of<VEC>([&](int i) { return quotient(sums[b][i], n, reciprocal); });
   });
   if constexpr (RESCALES) {
     const auto overflowed = [](Real mean) { return !(math::fabs(mean) < math::top()); };

@@ -22,66 +22,62 @@ struct Sums {
 
 using Pooled = Conditional<MAXIMUM, Maxima, Sums>;
 
-DEVICE Sums sum_of_row(const Args& a, const Spot& spot, Index row, Real scale) {
-  const Index first = row * a.strips.row_sources;
-  return {sum_over_taps(a, spot, [&](At at) { return a.x.read<VEC>(further(at, first)) * scale; })[0]};
-}
+using OwnStrip = Strip<Args>;
 
 // A row of padding stands for the nearest one, or in a sum for 0.
-DEVICE void pool_row(const Args& a, const Spot& spot, Index wanted, Maxima& maxima) {
+DEVICE void pool_row(const Args& a, const OwnStrip& strip, Index wanted, Maxima& maxima) {
   const Index row = a.walked.nearest(wanted);
   if (STEPS == 1 && row != wanted) return;  // it has that row already, or will come to it
   maxima = {};
-  each_tap(a, spot, [&](int, const Tap& tap, At at) {
-    const Winner winner = BY_POSITION ? tap.position : tap.number;
-    maxima.add({a.x.read<VEC>(further(at, row * a.strips.row_sources)), Winners{} + winner});
+  strip.each(row, [&](const Tap& tap, At at) {
+    maxima.add({a.x.read<VEC>(at), Winners{} + Winner(BY_POSITION ? tap.position : tap.number)});
   });
   maxima.winners = maxima.winners + Winner(row * a.strips.row_winners.value);
 }
 
-DEVICE void pool_row(const Args& a, const Spot& spot, Index wanted, Sums& sums) {
+DEVICE void pool_row(const Args& a, const OwnStrip& strip, Index wanted, Sums& sums) {
   const Index row = a.walked.nearest(wanted);
-  if (STEPS > 1 || row == wanted) sums = sum_of_row(a, spot, row, 1);
+  if (STEPS > 1 || row == wanted) sums = {strip.sum(row, [&](At at) { return a.x.read<VEC>(at); })};
   sums = {vec_of<VEC>([&](int i) { return math::pick(row == wanted, sums.values[i], Real(0)); })};
 }
 
-DEVICE void write(const Args& a, const Spot&, Index output, At at, Maxima maxima) {
+DEVICE void write(const Args& a, const OwnStrip& strip, Index output, Maxima maxima) {
   const Index start = output * STRIDE - a.walked.before;
   if (!BY_POSITION) maxima.winners = maxima.winners - Winner(start * a.strips.row_winners.value);
-  a.write(at, maxima);
+  a.write(strip.result_at(output), maxima);
 }
 
-DEVICE void write(const Args& a, const Spot& spot, Index output, At at, const Sums& sums) {
-  const Real n = Real(a.walked.extent(output) * count_in_window(a, spot));
+DEVICE void write(const Args& a, const OwnStrip& strip, Index output, const Sums& sums) {
+  const Real n = Real(a.walked.extent(output) * count_in_window(a, strip.spot));
   const auto shrunk_sums = [&](Real scale) {
     const auto window = a.walked.window<false>(output);
     Sums again;
     for (Index k = 0; k < window.count; ++k) {
-      again.add(sum_of_row(a, spot.afresh(), window.tap(k).position, scale));
+      const auto shrunk = [&](At at) { return a.x.read<VEC>(at) * scale; };
+      again.add({strip.sum(window.tap(k).position, shrunk)});
     }
     return Results{{again.values}};
   };
+  const At at = strip.result_at(output);
   a.y.write(at, a.epilogue(at, means_of({{sums.values}}, n, shrunk_sums)[0]));
 }
 
 KERNEL pool_strips(const Args a) {
   for_each_spot(a.grid, [&](const Spot& in_grid) {
-    const Strip strip(a.strips, in_grid);
+    const OwnStrip strip(a, a.strips, in_grid);
     Pooled open[OPEN], latest;  // window j of a step is that of the row of y j before it
     NO_UNROLL for (Index first = strip.end + OPEN - 2; first >= strip.begin; first -= STEPS) {
       Pooled done[STEPS];
       UNROLLED for (int s = 0; s < STEPS; ++s) {
         UNROLLED for (int i = STRIDE - 1; i >= 0; --i) {
-          pool_row(a, strip.spot, (first - s) * STRIDE - a.walked.before + i, latest);
+          pool_row(a, strip, (first - s) * STRIDE - a.walked.before + i, latest);
           UNROLLED for (int j = 0; j * STRIDE + i < SIZE; ++j) open[j].add(latest);
         }
         done[s] = open[0];
         UNROLLED for (int j = 0; j < OPEN; ++j) open[j] = j + 1 < OPEN ? open[j + 1] : Pooled{};
       }
       UNROLLED for (int s = 0; s < STEPS; ++s) {
-        const Index output = first - s, position = output * a.strips.row_results.value;
-        const At at = strip.spot.at(0, position + strip.spot.position);
-        if (strip.owns(output)) write(a, strip.spot, output, at, done[s]);
+        if (strip.owns(first - s)) write(a, strip, first - s, done[s]);
       }
     }
   });

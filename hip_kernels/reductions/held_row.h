@@ -60,10 +60,10 @@ struct HeldRow {
   DEVICE Index readable_index() const { return exists() ? index : rows.count - 1; }
   DEVICE At readable(int k) const { return {readable_index(), reaches(k) ? at(k).inner : 0}; }
 
-  // Calls load(at) for pack k. Under BRANCH_FREE_LOADS, a thread without one loads another pack.
+  // Calls load(at) for pack k. Under ALWAYS_LOADS, a thread without one loads another pack.
   template <class Load>
   DEVICE void fetch(int k, Load load) const {
-    if constexpr (BRANCH_FREE_LOADS) load(readable(k));
+    if constexpr (ALWAYS_LOADS) load(readable(k));
     else if (has(k)) load(at(k));
   }
 

@@ -4,6 +4,9 @@
 #include "common/math.h"
 #include "common/view.h"
 
+// An unaligned load is followed by arithmetic, which in a branch would wait for it there.
+constexpr bool ALWAYS_LOADS = BRANCH_FREE_LOADS || RAGGED;
+
 // The pack that would start at `at`, in a row of this width.
 template <int N>
 DEVICE At pack_in_row(At at, Index width) {

@@ -65,7 +65,7 @@ class Walk {
       const auto exists = [&](int k) { return k == 0 || member + k * STEP < end; };
       Vec<decltype(load(At{})), UNROLL> packs{};
       UNROLLED for (int k = 0; k < UNROLL; ++k) {
-        if constexpr (BRANCH_FREE_LOADS) packs[k] = load(at(member + (exists(k) ? k * STEP : 0)));
+        if constexpr (ALWAYS_LOADS) packs[k] = load(at(member + (exists(k) ? k * STEP : 0)));
         else if (exists(k)) packs[k] = load(at(member + k * STEP));
       }
       issue_loads();

@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
+import random
 
 import pytest
 
 from amd_backend.checking.records import RECORDS_BY_NAME, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
-from amd_backend.core.tuning import tuned
+from amd_backend.core.tuning import CHOICES, tuned
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
@@ -60,10 +61,12 @@ def test_every_variant_with_64_bit_indices(record, device, monkeypatch):
 
 @pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
 @on_devices(slow=HOST_TARGETS)
-def test_every_configuration_of_a_variant(record, device):
-    problems = {plan(problem, device).plan.variant: problem for problem in record.samples}
-    for variant in record.variants:
-        for configuration in variant.configurations[1:]:
-            other = copy.copy(device)
-            other.target = tuned(device.target, **configuration)
-            assert Trial(problems[variant.name], other).verify().ratio <= 1
+def test_every_variant_in_settings_that_tuning_may_choose(record, device):
+    """Each setting is away from its default, in a mix that the record's name seeds."""
+    dice, other = random.Random(record.name), copy.copy(device)
+    others = {name: dice.choice(values[1:]) for name, values in CHOICES.items() if values[1:]}
+    other.target = tuned(device.target, **others)
+    for problem in {plan(p, device).plan.variant: p for p in record.samples}.values():
+        trial = Trial(problem, other)
+        assert trial.verify().ratio <= 1
+        trial.verify_guards()

@@ -14,7 +14,7 @@ from amd_backend.core.function import Function
 from amd_backend.core.op import Op
 from amd_backend.core.operands import Place, temporary
 from amd_backend.core.plan import Fill, LibraryCall, Plan
-from amd_backend.core.tuning import Variant, tuned
+from amd_backend.core.tuning import Configuration, Variant, tuned
 from amd_backend.devices.target import TARGETS
 from amd_backend.primitives.binary import BinaryOp
 from amd_backend.primitives.layer_norm.ops import LayerNormOp
@@ -37,16 +37,13 @@ def test_an_op_validates_with_no_device():
         SoftmaxOp(X, 2)
 
 
-def test_configurations_come_after_the_default():
-    op = LayerNormOp(X)
-    held = [plan for plan in op.plans(TARGET) if plan.variant == "rows_in_registers"]
-    assert held[0].steps == op.plan(TARGET).steps
-    assert len({plan.kernels[0].constants["PACKS"] for plan in held}) > 1
-
-
-def test_any_of_an_ops_plans_runs(host):
+def test_a_configuration_chooses_the_first_variant_and_the_settings(host):
     x, op = normal(*X.shape), LayerNormOp(X, training=False)
-    for plan in op.plans(host.target):
+    configurations = Configuration(), Configuration("split_rows"), Configuration("", {"ahead": 1})
+    plans = [op.plan_in(each, host.target) for each in configurations]
+    assert [plan.variant for plan in plans] == ["rows_in_registers", "split_rows", plans[0].variant]
+    assert plans[0].kernels[0].constants["AHEAD"] > plans[2].kernels[0].constants["AHEAD"]
+    for plan in plans:
         executor, y = Executor(op, host, plan), np.empty_like(x)
         executor.execute(x, y=y, scratch=np.empty(executor.scratch_size, "uint8"))
         np.testing.assert_allclose(y, ab.layer_norm(x), 0, 1e-5)
@@ -177,7 +174,7 @@ def test_explain_refuses_an_option_that_equals_a_cached_one(host):
 
 def test_every_plan_of_a_long_sum_takes_all_its_arrays(host):
     op = ab.WeightedSum([ab.Layout(8, "f32")] * 20, device=host).op
-    assert [plan.variant for plan in op.plans(host.target)] == ["in_turns"]
+    assert op.variant_names[-1] == op.plan(host.target).variant == "in_turns"
 
 
 def test_results_keep_their_order(host):

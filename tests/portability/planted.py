@@ -56,8 +56,8 @@ FAULTS = {
     # The extra column is never written out, so every result is still right.
     "read past the end": Fault(
         "reorder x=f32:48x48 layout=ba",
-        "return column < a.columns ?",
-        "return column <= a.columns ?",
+        "|| column < a.columns ?",
+        "|| column <= a.columns ?",
     ),
     "misaligned vector": Fault(
         "reorder x=f32:4096+1", "using X = View<u32, UNALIGNED", "using X = View<u32, VECTOR"

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import WrongResultError, bytes_moved, plan
 from tests.support import require
@@ -23,7 +24,6 @@ from tools.benchmark import (
     warm,
 )
 from tools.benchmark import __main__ as bench
-from tools.benchmark.large_trial import LargeTrial
 from tools.benchmark.sweep import sweep_problems
 
 LAYER = "x=bf16:6x64 scale=bf16:64 shift=bf16:64"
@@ -118,7 +118,7 @@ def test_large_arrays_are_filled_to_their_end(host):
 @pytest.mark.parametrize("line", SMALL)
 def test_the_torch_formulas_agree_with_us_and_a_wrong_result_does_not(host, line):
     require("torch")
-    from tools.benchmark.torch_peer import check
+    from amd_backend.peers.pytorch import check
 
     trial, arrays = checked(line, host)
     result = peers.load("torch").run(trial, arrays)

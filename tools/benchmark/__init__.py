@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from amd_backend.checking.problem import Problem
+from amd_backend.checking.problem import Problem, parse_problems, read_problems
 
 FUSED = "fused"
 Series = dict[str, list[Problem]]
@@ -11,18 +11,9 @@ Series = dict[str, list[Problem]]
 
 _CASES = Path(__file__).with_name("cases.txt")
 _FUSED_CASES = Path(__file__).with_name("fused.txt")
+_AWKWARD = Path(__file__).with_name("awkward.txt")
 _PRODUCTS = Path(__file__).with_name("products.txt")
 _CONVOLUTIONS = Path(__file__).with_name("convolutions.txt")
-
-
-def read_problems(path: Path) -> list[Problem]:
-    """The problems in a file, one to a line. `#` starts a comment."""
-    return _problems(path.read_text(encoding="utf-8-sig"))
-
-
-def _problems(text: str) -> list[Problem]:
-    lines = (line.partition("#")[0] for line in text.splitlines())
-    return [Problem.parse(line) for line in lines if line.strip()]
 
 
 def cases(pattern: str = "") -> list[Problem]:
@@ -46,10 +37,16 @@ def convolutions() -> Series:
     return _in_families(_CONVOLUTIONS)
 
 
+def awkward() -> Series:
+    return _in_families(_AWKWARD)
+
+
 def _in_families(path: Path) -> Series:
     """A line in brackets starts a family."""
     _, *pieces = re.split(r"^\[(\w+)\]$", path.read_text(encoding="utf-8"), flags=re.M)
-    return {name: _problems(text) for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
+    return {
+        name: parse_problems(text) for name, text in zip(pieces[::2], pieces[1::2], strict=True)
+    }
 
 
 def matching(groups: Series, pattern: str) -> Series:
@@ -63,13 +60,6 @@ def matching(groups: Series, pattern: str) -> Series:
     if not chosen:
         raise ValueError(f"no case matches {pattern!r}")
     return chosen
-
-
-def brief(problem: Problem | str) -> str:
-    """A case's line without its parameters, which follow from x."""
-    return re.sub(
-        r" (scale|shift|mean|variance|running_\w+|weights_\w+|weights\[\S+\])=\S+", "", str(problem)
-    )
 
 
 def reason(error: BaseException) -> str:

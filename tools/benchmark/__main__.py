@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from amd_backend import BackendError
-from amd_backend.checking.problem import Problem
+from amd_backend.checking.problem import Problem, brief
 from amd_backend.devices import GpuDevice, gpu_device
 from tools.benchmark import (
     Series,
-    brief,
+    awkward,
     convolutions,
     families,
     matching,
@@ -28,6 +28,7 @@ from tools.benchmark import (
 from tools.benchmark.host_time import host_times
 from tools.benchmark.measure import time_case, time_convolution, time_product, time_unchecked
 from tools.benchmark.options import make_parser, refuse_conflicts
+from tools.benchmark.recovery import recoveries
 from tools.benchmark.results import Results, Row
 from tools.benchmark.rnns import rnns, time_rnn
 from tools.benchmark.sweep import sweep_problems
@@ -68,7 +69,7 @@ class Run:
                 print(f"{progress}  {series}", flush=True)
 
     def products(self, groups: Series, with_torch: bool) -> None:
-        peer = importlib.import_module("tools.benchmark.product_peer").PEER if with_torch else None
+        peer = importlib.import_module("amd_backend.peers.matmul").PEER if with_torch else None
         if self.options.jobs:
             warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
         gc.freeze()
@@ -78,7 +79,7 @@ class Run:
 
     def convolutions(self, groups: Series, with_torch: bool) -> None:
         chosen = (
-            importlib.import_module("tools.benchmark.convolution_peers").PEERS if with_torch else {}
+            importlib.import_module("amd_backend.peers.convolution").PEERS if with_torch else {}
         )
         if self.options.jobs:
             warm.warm(warm.kernel_tasks(_flat(groups), self.gpu), self.gpu, self.options.jobs)
@@ -139,7 +140,7 @@ def _flat(groups: Series) -> list[Problem]:
 
 
 def choose_peers(options: argparse.Namespace, gpu: GpuDevice) -> list[str]:
-    if options.no_peers or options.sweep or options.models:
+    if options.no_peers or options.sweep or options.models or options.recovery:
         return []
     names = (
         ["torch"]
@@ -180,6 +181,7 @@ def main(arguments: list[str] | None = None) -> int:
             models = matching_models(options.match)
         else:
             sources = {
+                "awkward": awkward,
                 "sweep": sweep_problems,
                 "products": products,
                 "convolutions": convolutions,
@@ -204,12 +206,15 @@ def main(arguments: list[str] | None = None) -> int:
         run.convolutions(groups, with_torch=bool(peer_names))
     elif options.rnns:
         run.rnns(groups, with_torch=bool(peer_names))
+    elif options.recovery:
+        for row in recoveries(run.gpu, options.jobs or 1):
+            run.add("recovery", row)
     elif options.models:
         run.models(models)
     else:
         if not options.host_time:
             run.cases(groups, peer_names)
-        if not options.match:
+        if not (options.match or options.awkward):
             run.host_time(with_torch="torch" in peer_names)
     print()
     present(run.results, options.chart, every_case=False)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from amd_backend.checking.harness import harness
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.problem import Problem
 from amd_backend.core.dtypes import value_range
 from amd_backend.devices import GpuDevice
-from tools.benchmark.large_trial import LargeTrial
-from tools.benchmark.peers import Arrays, Work, compare
+from amd_backend.peers import Arrays, Work, compare
 
 
 class CupyPeer:

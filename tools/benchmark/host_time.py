@@ -7,10 +7,10 @@ from typing import Any
 
 import amd_backend as ab
 from amd_backend.checking.harness import harness
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import Device
 from amd_backend.devices.device_array import DeviceArray
-from tools.benchmark.large_trial import LargeTrial
 from tools.benchmark.results import Row
 
 BATCHES = 15
@@ -33,7 +33,7 @@ def host_times(device: Device, with_torch: bool) -> list[Row]:
     )
     contenders = {"ours": _our_calls(rows, first, last)}
     if with_torch or isinstance(rows[0], DeviceArray):
-        from tools.benchmark.torch_peer import as_tensor
+        from amd_backend.peers.pytorch import as_tensor
 
         tensors = [list(map(as_tensor, arrays)) for arrays in (rows, first, last)]
         if isinstance(rows[0], DeviceArray):  # which no user has

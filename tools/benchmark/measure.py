@@ -1,27 +1,24 @@
 """Times one problem, in turns with a copy and with the peers."""
 
-import gc
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 from unittest import mock
 
 from amd_backend.checking import timing
 from amd_backend.checking.harness import harness
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import bytes_moved
 from amd_backend.devices import GpuDevice
 from amd_backend.loops.tiles import vendor
+from amd_backend.peers import Peer
 from tools.benchmark import reason
-from tools.benchmark.large_trial import LargeTrial
-from tools.benchmark.peers import Peer
 from tools.benchmark.results import Row
 
-ROUNDS = 3
 _MAX_IDLE_BYTES = 4 << 30
 _MIN_ROUNDED_BYTES = 32 << 20
 
@@ -32,7 +29,7 @@ def time_case(
     problem: Problem, gpu: GpuDevice, peers: Mapping[str, Peer], sets_of: Mapping[str, int] = {}
 ) -> Row:
     """Checks each contender's result, and returns its microseconds or why it has none."""
-    with collector_paused():
+    with timing.collector_paused():
         harness(gpu).release_memory()
         trial = LargeTrial(problem, gpu)
         trial.check()
@@ -51,7 +48,7 @@ def time_case(
 
 def time_product(problem: Problem, gpu: GpuDevice, peer: Peer | None) -> Row:
     """Ours as it is by default, `own` without the vendor's BLAS, and the peer as `vendor`."""
-    with collector_paused():
+    with timing.collector_paused():
         harness(gpu).release_memory()
         timers: Timers = {}
         for name, setting in (("own", "0"), ("ours", "1")):
@@ -106,17 +103,5 @@ def _row(problem: Problem, gpu: GpuDevice, timers: Timers) -> Row:
 
 
 def best_times(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    # A turn is sometimes 15% slow, mostly just after memory was freed. So each has several.
-    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
-    return {name: round(1e6 * min(times[name] for times in rounds), 2) for name in timers}
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Freeing an earlier case's graph or memory would spoil a capture that is under way."""
-    gc.collect()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+    """In microseconds."""
+    return {name: round(1e6 * time, 2) for name, time in timing.best_times(timers).items()}

@@ -32,6 +32,10 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         help="time convolution beside PyTorch, with and without cuDNN or MIOpen",
     )
     mode.add_argument("--rnns", action="store_true", help="the same for RNNs")
+    mode.add_argument("--awkward", action="store_true", help="time odd and extreme shapes instead")
+    mode.add_argument(
+        "--recovery", action="store_true", help="tune from poor settings, and time other sizes"
+    )
     mode.add_argument(
         "--sweep",
         action="store_true",
@@ -80,6 +84,7 @@ def refuse_conflicts(options: argparse.Namespace) -> None:
         "products": ("peers", "chart"),
         "convolutions": ("peers", "chart"),
         "rnns": ("peers", "chart"),
+        "recovery": ("match", "peers", "no_peers", "chart"),
         "host_time": ("match", "chart"),
         "models": ("chart", "jobs", "peers", "no_peers"),
     }

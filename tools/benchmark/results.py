@@ -11,6 +11,7 @@ convolutions  as rows, with operations. Its torch has the vendor's library off
 new_sizes  for each image: side, and the first and second calls' times: ours, ours_again, vendor and
            vendor_again
 rnns       for each case: problem, family, variant, ours, vendor and torch
+recovery   for each problem: problem, and its times: default, poor and tuned
 host_time  for each call: call, ours, tensors (ours on them) and torch
 models     for each model and conversion: those two, and a step's time, memory in bytes and loss
 sweep      for each problem: problem, series, bytes, copy, ours, and scratch over x's bytes
@@ -44,6 +45,7 @@ _FIELDS = {
     "convolutions": ("problem", "family", "operations", "copy", "ours"),
     "new_sizes": ("side", "ours", "ours_again", "vendor", "vendor_again"),
     "rnns": ("problem", "family", "variant", "ours"),
+    "recovery": ("problem", "default", "poor", "tuned"),
     "host_time": ("call", "ours"),
     "models": ("model", "conversion", "time", "memory"),
     "sweep": ("problem", "series", "copy", "ours", "scratch"),

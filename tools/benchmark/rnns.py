@@ -11,7 +11,7 @@ from amd_backend.checking.records.rnn import network
 from amd_backend.checking.trial import Trial
 from amd_backend.devices import GpuDevice
 from tools.benchmark import Series
-from tools.benchmark.measure import best_times, collector_paused
+from tools.benchmark.measure import best_times
 from tools.benchmark.results import Row
 
 
@@ -42,7 +42,7 @@ def rnns() -> Series:
 
 
 def time_rnn(problem: Problem, gpu: GpuDevice, with_torch: bool) -> Row:
-    with collector_paused():
+    with timing.collector_paused():
         harness(gpu).release_memory()
         trial = Trial(problem, gpu)
         trial.verify((lambda array: array.astype("float64")) if gpu.library == "CuPy" else None)
@@ -50,7 +50,7 @@ def time_rnn(problem: Problem, gpu: GpuDevice, with_torch: bool) -> Row:
             "ours": harness(gpu).capture(trial.execute_all, [{}])
         }
         if with_torch:
-            from tools.benchmark.rnn_peer import capture
+            from amd_backend.peers.rnn import capture
 
             replays |= {
                 "vendor": capture(trial, vendor=True),

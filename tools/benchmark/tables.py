@@ -4,7 +4,8 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
-from tools.benchmark import FUSED, brief
+from amd_backend.checking.problem import brief
+from tools.benchmark import FUSED
 from tools.benchmark.results import (
     TENFOLD,
     Results,
@@ -30,6 +31,7 @@ def report(results: Results, every_case: bool = True) -> str:
         "Convolutions": convolutions(results),
         "New image sizes": new_sizes(results),
         "RNNs": rnns(results),
+        "Tuning": recovery(results),
         "Host time": host_time(results),
         "Whole models": models(results),
         "Every case": cases(results) if every_case else "",
@@ -157,6 +159,18 @@ def new_sizes(results: Results) -> str:
         for row in results["new_sizes"]
     ]
     return _table(["Image", "Our first call, ms", "Second", f"{vendor}'s first", "Second"], lines)
+
+
+def recovery(results: Results) -> str:
+    lines = [
+        [
+            f"`{brief(row['problem'])}`",
+            f"{row['default']:.1f}",
+            *(f"{row[name] / row['default']:.2f}" for name in ("poor", "tuned")),
+        ]
+        for row in results["recovery"]
+    ]
+    return _table(["Case", "Defaults, µs", "Poor settings", "Tuned from those"], lines)
 
 
 def host_time(results: Results) -> str:

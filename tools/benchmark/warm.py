@@ -11,12 +11,13 @@ from functools import partial
 import numpy as np
 
 from amd_backend.checking.harness import harness
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.passes import passes_of
 from amd_backend.checking.problem import Problem
 from amd_backend.devices import Device, resolve_device
 from amd_backend.devices.source import Source
+from amd_backend.peers import Peer
 from tools.benchmark import peers, reason
-from tools.benchmark.large_trial import LargeTrial
 
 Task = Callable[[Device], None]
 
@@ -31,7 +32,7 @@ def kernel_tasks(problems: Iterable[Problem], device: Device) -> list[Task]:
     return [partial(_compile, source) for source in dict.fromkeys(sources)]
 
 
-def case_tasks(problems: list[Problem], chosen: Mapping[str, peers.Peer]) -> list[Task]:
+def case_tasks(problems: list[Problem], chosen: Mapping[str, Peer]) -> list[Task]:
     """For our kernels, the reference's and the peers'. Each holds one set of a case's arrays."""
     tasks: list[Task] = [partial(_run_reference, problem.line) for problem in problems]
     for name in filter(chosen.__contains__, _SLOWEST_FIRST):

@@ -37,6 +37,23 @@ class Harness:
         assert x.size <= y.size * y.itemsize, "y is too short"
         self._copy("DtoD", _address(y), _address(x), x.size)
 
+    def copy_memory(self, to: int, source: int, nbytes: int) -> None:
+        self._copy("DtoD", to, source, nbytes)
+
+    def wait_for(self, stream: int | None) -> None:
+        """None is the current stream."""
+        if self.device.kind != "host":
+            with self.device.current():
+                self.device.driver.make_current(self.device.index)
+                self.device.driver.call("StreamSynchronize", c_void_p(self._handle(stream)))
+
+    def is_capturing(self, stream: int | None) -> bool:
+        on_gpu = self.device.kind != "host"
+        return on_gpu and bool(self.device.driver.is_capturing(self._handle(stream)))
+
+    def _handle(self, stream: int | None) -> Any:
+        return self.device.stream() if stream is None else stream
+
     def duplicate(self, buffer: Any) -> Any:
         self.queue_copy(buffer, twin := self.buffer(buffer.size))
         return twin

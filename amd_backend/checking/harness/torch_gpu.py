@@ -34,7 +34,7 @@ class TorchHarness(Harness):
         graph = torch.cuda.CUDAGraph()
         with self.own_stream(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Graph is empty")  # as for an empty array
-            graph.capture_begin()
+            graph.capture_begin(capture_error_mode="thread_local")
             try:
                 for keywords in calls:
                     queue(**keywords)

@@ -78,16 +78,15 @@ class MapLoop:
             pack //= 2
         return pack
 
-    def transposing_pack(
-        self, operand: Operand, outer: Sequence[Axis], inner: Sequence[Axis]
-    ) -> int:
-        """The same, or where that is narrow, the widest. A row's last may then be cut off."""
+    def side(self, operand: Operand, outer: Sequence[Axis], inner: Sequence[Axis]) -> Matrix:
+        """Of a transpose. Where its aligned packs are narrow, it is ragged, with the widest."""
         pack, widest = self.vector_pack(operand, outer, inner), widest_pack(operand)
+        wide = Matrix(self.shape, outer, inner, widest, ragged=True)
         narrow = pack * operand.element.itemsize < self.tuning.min_aligned_bytes
-        if narrow and count(inner) >= widest and self.least_pack == 1:
-            access = self.matrix(outer, inner, widest).view_of(operand).access
-            return widest if access in ("VECTOR", "UNALIGNED") else pack
-        return pack
+        suits = narrow and count(inner) >= widest and self.least_pack == 1
+        if suits and wide.view_of(operand).access == "UNALIGNED":
+            return wide
+        return self.matrix(outer, inner, pack)
 
     def bounds(self, matrix: Matrix) -> list[Instance]:
         return [bound(matrix, axis, self.shape[axis]) for axis in self.padded_axes]
@@ -99,7 +98,7 @@ class MapLoop:
         self, file: str, launch: Launch, constants: dict[str, int], arguments: dict[str, Any]
     ) -> Plan:
         rest = self.op.compute_type, {**self.constants, **constants}, arguments, [launch]
-        return Plan([Kernels(file, self.tuning.threads, *rest)])
+        return Plan([Kernels(file, self.tuning.map_threads, *rest)])
 
 
 def _in_words(operand: Operand, word: Axis) -> Operand:

@@ -14,9 +14,8 @@ from amd_backend.core.axes import (
 )
 from amd_backend.core.formula import CARRIED
 from amd_backend.core.layout import Digit
-from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, chain
+from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, chain
 from amd_backend.core.plan import Launch, Plan
-from amd_backend.core.tuning import Variant
 from amd_backend.devices import Target
 from amd_backend.loops.maps.loop import MAX_PACK, MapLoop, widest_pack
 
@@ -48,18 +47,22 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         return "neither side has short runs that end inside a cache line"
     if loop.padded_axes or min(flat.element.bits, other.element.bits) < 8:
         return "it has padding or 4-bit elements"
-    tile = tuning.tile_bytes // loop.x.element.itemsize
+    tile = tuning.short_tile_bytes // loop.x.element.itemsize
+    # Its rows are short if it is deep, and then only aligned ones cover whole sectors.
+    if (
+        tile // depth < tuning.min_span_bytes
+        and length * other.element.itemsize % VECTOR_BYTES == 0
+    ):
+        tile *= 2
     span = min(next_power_of_two(tile // depth + 1) // 2, next_power_of_two(length))
     if span < MAX_PACK or span * other.element.itemsize < tuning.min_span_bytes:
         return f"a tile of {depth} rows would be only {span} long"
 
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
     try:
-        flat_pack = _coarse(loop.transposing_pack(flat, others, [*short, *long]), flat)
-        row_pack = _coarse(loop.transposing_pack(other, [*short, *others], long), other)
         sides = (
-            loop.matrix(others, [*short, *long], flat_pack),
-            loop.matrix([*short, *others], long, row_pack),
+            _coarse(loop.side(flat, others, [*short, *long]), flat),
+            _coarse(loop.side(other, [*short, *others], long), other),
         )
         reading, writing = sides if flat_source else sides[::-1]
         arguments = {"x": reading.view_of(loop.x), **loop.writing_arguments(writing)}
@@ -67,7 +70,7 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         return _NOT_SEPARABLE
     if len(sides[0].view_of(flat).inner.digits) > 1:
         return "the short runs do not follow one another in memory"
-    along = ceil_div(length, span)
+    along, (flat_pack, row_pack) = ceil_div(length, span), (side.pack for side in sides)
     arguments |= {
         "depth": depth,
         "length": length,
@@ -77,10 +80,11 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
     }
     constants = {
         "FLAT_SOURCE": flat_source,
-        "TILE": max(next_power_of_two(depth * span), tuning.threads * max(flat_pack, row_pack)),
+        "TILE": max(next_power_of_two(depth * span), tuning.map_threads * max(flat_pack, row_pack)),
         "FLAT_VEC": flat_pack,
         "ROW_VEC": row_pack,
-        "RAGGED": bool(length % row_pack or depth * length % flat_pack),
+        "READS_RAGGED": reading.ragged,
+        "WRITES_RAGGED": writing.ragged,
     }
     launch = Launch("transpose_short", along * count(others))
     return loop.plan("maps/short_transpose.hip", launch, constants, arguments)
@@ -95,9 +99,11 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
 
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
     try:
-        read_pack = loop.transposing_pack(loop.x, [*columns, *others], rows)
-        write_pack = loop.transposing_pack(loop.y, [*rows, *others], columns)
-        if row_run % read_pack or column_run % write_pack:
+        sides = (
+            loop.side(loop.x, [*columns, *others], rows),
+            loop.side(loop.y, [*rows, *others], columns),
+        )
+        if any(side.ragged for side in sides):
             return _tiles(loop, rows, columns, others, row_run, column_run)
         # The other axes extend whichever side would otherwise leave more of its last tile empty,
         # but not a side so short that a tile would take in scraps of them.
@@ -114,9 +120,9 @@ def gather(loop: MapLoop, target: Target) -> Plan:
     return direct(loop, _in_patches(loop), pack)
 
 
-def _coarse(pack: int, operand: Operand) -> int:
-    """One of three widths, to keep the number of modules down."""
-    return next(width for width in (widest_pack(operand), 4, 1) if width <= pack)
+def _coarse(side: Matrix, operand: Operand) -> Matrix:
+    """With packs of one of three widths, to keep the number of modules down."""
+    return side._replace(pack=next(n for n in (widest_pack(operand), 4, 1) if n <= side.pack))
 
 
 def direct(loop: MapLoop, axes: Sequence[Axis], pack: int) -> Plan:
@@ -138,7 +144,7 @@ def direct(loop: MapLoop, axes: Sequence[Axis], pack: int) -> Plan:
         "bounds": chain(bounds),
         "count": total,
     }
-    launch = Launch("copy_packs", ceil_div(total, tuning.threads * unroll * pack))
+    launch = Launch("copy_packs", ceil_div(total, tuning.map_threads * unroll * pack))
     return loop.plan("maps/direct.hip", launch, {"VEC": pack, "UNROLL": unroll}, arguments)
 
 
@@ -200,18 +206,18 @@ def _tiles(
     column_run: int,
 ) -> Plan | str:
     tuning = loop.tuning
-    read_pack = loop.transposing_pack(loop.x, [*columns, *slabs], rows)
+    reading = loop.side(loop.x, [*columns, *slabs], rows)
+    writing = loop.side(loop.y, [*rows, *slabs], columns)
     most = min(tuning.max_tile_write_pack, max(4, widest_pack(loop.x)))
-    write_pack = min(loop.transposing_pack(loop.y, [*rows, *slabs], columns), most)
+    writing = writing._replace(pack=min(writing.pack, most))
+    read_pack, write_pack = reading.pack, writing.pack
     if write_pack < loop.least_pack:
         return "y's rows do not end on whole bytes"
-    reading = loop.matrix([*columns, *slabs], rows, read_pack)
-    writing = loop.matrix([*rows, *slabs], columns, write_pack)
-    aligned = write_pack > 1 and writing.view_of(loop.y).access == "VECTOR"
+    aligned = write_pack > 1 and not writing.ragged
     height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack, aligned)
     down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
-    ragged = bool(slabs or count(rows) % read_pack or count(columns) % write_pack)
-    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width, "RAGGED": ragged}
+    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width}
+    constants |= {"READS_RAGGED": reading.ragged, "WRITES_RAGGED": writing.ragged}
     constants |= {"READ_VEC": read_pack, "WRITE_VEC": write_pack}
     arguments = {
         "x": reading.view_of(loop.x),
@@ -235,10 +241,10 @@ def _tile_shape(
 ) -> tuple[int, int]:
     """About square, unless one of the runs is shorter than a side."""
     tuning = loop.tuning
-    threads = tuning.threads
+    threads = tuning.map_threads
     area = min(
         tuning.tile_bytes // max(loop.x.element.itemsize, 2),
-        tuning.max_tile_accesses * threads * min(read_pack, write_pack),
+        threads * max(tuning.max_tile_accesses, tuning.max_tile_packs * min(read_pack, write_pack)),
     )
     area = max(area, threads * max(read_pack, write_pack))
     width = max(tuning.tile_row_elements, tuning.tile_row_bytes // loop.y.element.itemsize)
@@ -251,11 +257,4 @@ def _tile_shape(
     return min(area // width, threads * read_pack), width
 
 
-_IN_FLIGHT = [{}, *({"direct_vectors": n, "formula_vectors": n} for n in (1, 4))]
-VARIANTS = (
-    Variant(dense, _IN_FLIGHT),
-    Variant(shared_inner_axis, _IN_FLIGHT),
-    short_transpose,
-    Variant(tiled_transpose, [{}, {"tile_bytes": 8 * 1024}]),
-    gather,
-)
+VARIANTS = (dense, shared_inner_axis, short_transpose, tiled_transpose, gather)

@@ -111,6 +111,11 @@ class ReductionLoop:
         packs, tuning = self.segment_packs, self.tuning
         coalescing = min(tuning.min_team_bytes // self.pack_bytes, tuning.min_team_lanes)
         coalescing = min(coalescing, next_power_of_two(packs))
+        if self.is_narrow:
+            few, many = (next_power_of_two(ceil_div(packs, n)) for n in (4, 8))
+            coalescing = max(
+                min(few, coalescing), min(many, tuning.min_team_bytes // self.pack_bytes)
+            )
         lanes = max(next_power_of_two(ceil_div(packs, packs_each)), coalescing)
         return Team.holding(packs, min(lanes, max_lanes))
 
@@ -143,7 +148,7 @@ class ReductionLoop:
         threads = self.block_for(team, target)
         launch = Launch(kernel, ceil_div(self.segments, threads // team.lanes))
         oversized = launch.tiles > target.max_blocks
-        constants |= {**team.constants, "NARROW": self.is_narrow, "OVERSIZED": oversized}
+        constants = {**team.constants, "NARROW": self.is_narrow, "OVERSIZED": oversized} | constants
         both = own.constants | constants, own.arguments | self.rows_argument
         return self.plan(file, threads, Draft(*both, [*own.launches, launch]))
 

@@ -120,6 +120,11 @@ def in_parts(
     if walk.across:
         per_unit = tuning.across_blocks_per_unit
         rounds = tuning.across_writing_rounds // (1 if summed else 2)
+        # Columns that are many enough to fill the GPU need fewer threads down each.
+        while walk.lanes < tuning.max_column_lanes and (
+            3 * walk.strips(columns) >= 4 * per_unit * target.compute_units
+        ):
+            walk = walk._replace(lanes=2 * walk.lanes)
 
     unroll = loop.unroll(tuning.large_round_bytes, max(summed, 1))
     per_unit *= 2 if loop.is_narrow else 1
@@ -128,6 +133,11 @@ def in_parts(
         reduce = walk._replace(unroll=unroll).in_chunks(columns, rows, tuning.row_part_rounds)
     if walk.across and summed:
         walk = walk._replace(unroll=loop.unroll(tuning.large_round_bytes))
+        if (
+            walk.in_chunks(columns, rows, rounds).tiles
+            < tuning.min_writing_blocks * target.compute_units
+        ):
+            rounds = ceil_div(rounds, 2)
     apply = walk.in_chunks(columns, rows, rounds)
     constants, arguments, launches = loop.three_launches(kernels, reduce, apply, lanes)
     constants |= {"LANES": walk.lanes, "UNROLL": walk.unroll, "REDUCE_UNROLL": unroll}

@@ -6,7 +6,9 @@ from typing import Any
 from amd_backend.core.axes import Axis, count, logical_axes, memory_axes, stride_along
 from amd_backend.core.dtypes import DType
 from amd_backend.core.layout import Layout
+from amd_backend.core.op import Op
 from amd_backend.core.operands import VECTOR_BYTES, Matrix, Operand, pack_for
+from amd_backend.core.tuning import ProblemClass, up_to
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.tuning import ReductionTuning
@@ -23,10 +25,21 @@ _MIN_FOLDED_ROWS = 16
 _MAX_FOLDED_COLUMNS = 1 << 20
 _MIN_ROWS_OF_MANY_COLUMNS = 512
 
+_MIN_WIDE_PACK_BYTES = 8
+# Less does not fill a GPU, and its winner would be used for batches that do.
+_MIN_TUNED_ROWS_BYTES = 4 << 20
+
+
+def class_of_rows(op: Op, x: DType, width: int) -> ProblemClass:
+    """It has nothing of the batch or the options, on which a row's bits must not depend."""
+    odd = "odd " * (pack_for(x, width) * x.itemsize < _MIN_WIDE_PACK_BYTES)
+    name = f"{op.primitive}, {x.bits} bits, {odd}rows of {up_to(width)}"
+    return ProblemClass(name, min_bytes=_MIN_TUNED_ROWS_BYTES)
+
 
 def in_wide_packs(rows: Matrix, element: DType, target: Target) -> Matrix:
     """Ragged, if that is how these rows are best moved. It depends on nothing but their width."""
-    narrow = rows.pack * element.itemsize < 8
+    narrow = rows.pack * element.itemsize < _MIN_WIDE_PACK_BYTES
     if narrow and count(rows.inner) >= ReductionTuning.of(target).min_ragged_width:
         return rows._replace(pack=pack_for(element, 0), ragged=True)
     return rows

@@ -9,7 +9,6 @@ from amd_backend.core.axes import ceil_div
 from amd_backend.core.dtypes import DType
 from amd_backend.core.operands import Divisor
 from amd_backend.core.plan import Kernels, Launch, Plan
-from amd_backend.core.tuning import Variant
 from amd_backend.devices import Target
 from amd_backend.loops.windows.axes import WindowAxis
 from amd_backend.loops.windows.tuning import WindowTuning
@@ -96,4 +95,4 @@ def _unroll(packs: int, most: int) -> int:
     return most
 
 
-VARIANTS = (planes_in_packs, Variant(plane_by_plane, [{}, {"window_planes": 4}]))
+VARIANTS = (planes_in_packs, plane_by_plane)

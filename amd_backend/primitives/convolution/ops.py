@@ -1,5 +1,6 @@
 """The Ops of convolution and deconvolution."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
@@ -13,8 +14,10 @@ from amd_backend.core.layout import Layout
 from amd_backend.core.op import BackwardOp
 from amd_backend.core.operands import Matrix, Operand
 from amd_backend.core.options import as_channel_axis, as_choice, as_count, as_flag
+from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.quantities import as_quantity
+from amd_backend.core.tuning import ProblemClass, up_to
 from amd_backend.devices import Target
 from amd_backend.loops.tiles.op import QUANTITIES, ProductOp
 from amd_backend.loops.windows.axes import (
@@ -121,6 +124,18 @@ class _FilteringOp(ProductOp):
         rest = y, self._sweeps[::-1], int(self.groups), self.compute_type
         return Filtering(x, weights.transpose if self.transposed else weights, *rest)
 
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return self.class_named(*self.layer)
+
+    @property
+    def layer(self) -> list[str]:
+        """It has nothing of the batch or the image, for which no other kernel may be needed."""
+        filtering, taps = self.filtering, math.prod(self.weights.shape[2:])
+        order = "last" if filtering.result.is_channels_last else "first"
+        sizes = f"{up_to(filtering.channels, 4)} channels by {up_to(filtering.filters, 4)} filters"
+        strided = any(sweep.stride > 1 for sweep in filtering.sweeps)
+        return [f"channels {order}", sizes, f"{up_to(taps, 4)} taps", *["strided"] * strided]
+
     def _image(self, port: str, channel: int) -> Image:
         layout = self.ports.layouts[port]
         quantities = (
@@ -218,6 +233,10 @@ class _FilteringBackwardOp(BackwardOp):
         for name, layout in wanted.items():
             if layout:
                 ports.add_result(f"d{name}", layout.dense())
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        wanted = [name for name in ("dx", "dweights") if name in self.ports.layouts]
+        return self.class_named(" and ".join(wanted), *self.forward.layer)
 
     def loop(self, target: Target) -> Passes:
         layouts, channel = self.ports.layouts, self.forward.channel_axis

@@ -1,6 +1,6 @@
 """The settings of convolution, measured on NVIDIA."""
 
-from amd_backend.core.tuning import Settings
+from amd_backend.core.tuning import Settings, choice
 
 
 class ConvolutionTuning(Settings):
@@ -19,9 +19,9 @@ class ConvolutionTuning(Settings):
     # overhang against more narrow ones.
     tile_overhead: int = 20
     # The other side of a tile that has at most half the usual lines on one.
-    long_tile: int = 256
+    long_tile: int = choice(256, 128)
     # Tiles of the weights' gradient for each compute unit.
-    gradient_unit_tiles: int = 2
+    gradient_unit_tiles: int = choice(2, 1, 4)
 
 
 class DirectTuning(Settings):
@@ -29,11 +29,11 @@ class DirectTuning(Settings):
     # each filter loads its sources again.
     max_direct_pairs_across: int = 64
     max_direct_pairs: int = 32
-    direct_threads: int = 128
+    direct_threads: int = choice(128, 64, 256)
     # Positions and channels of a thread. Each source that it loads serves several positions.
-    span: int = 8
-    span_across: int = 4
-    direct_pack: int = 8
+    span: int = choice(8, 4)
+    span_across: int = choice(4, 2, 8)
+    direct_pack: int = choice(8, 4)
     # With more products than this in a result, arithmetic sets the pace, and spans are all long.
     max_light_products: int = 16
     # Taps at a time, or twice as many of single channels, and the registers for their sources.
@@ -47,5 +47,5 @@ class DirectTuning(Settings):
     # Threads that take neighbouring packs, so that they cover whole sectors.
     gradient_lanes: int = 8
     # Blocks for each compute unit, and the spans that repay a thread's share of a block's totals.
-    gradient_unit_blocks: int = 4
+    gradient_unit_blocks: int = choice(4, 2, 8)
     min_thread_spans: int = 4

@@ -7,6 +7,7 @@ from typing import Any
 from amd_backend.core.axes import NotSeparableError, ceil_div
 from amd_backend.core.operands import Divisor
 from amd_backend.core.plan import Launch, Plan
+from amd_backend.core.tuning import choice
 from amd_backend.devices import Target
 from amd_backend.loops.reductions import plans
 from amd_backend.loops.reductions.geometry import Walk
@@ -38,16 +39,18 @@ class GroupNormTuning(ReductionTuning):
     # Channels-first teams: the lanes for up to so many rounds. Barriers need long channels.
     channel_teams: tuple[tuple[int, int], ...] = ((8, 8), (32, 256))
     # Across channels, a writing pass takes fewer rounds until each unit has this many blocks.
-    writing_blocks_per_unit: int = 8
+    writing_blocks_per_unit: int = choice(8, 4, 16)
     # Channels first, the writing pass does best with small blocks of work.
-    group_writing_bytes: int = 32
+    group_writing_bytes: int = choice(32, 64)
     # Up to this many groups, each has a whole block to finish its many partial results.
     few_groups: int = 64
     # Down a channel of whole groups, each element takes seven loads. More of them spill on AMD.
     parameter_unroll: int = 2
     # Backward, a team holds a group of up to this many pixels, in so many registers each.
     max_held_pixels: int = 64
-    gradient_group_registers: int = 16
+    # Channels last, a group's packs lie a pixel apart, and fewer of those still coalesce.
+    max_held_pixels_across: int = 32
+    gradient_group_registers: int = choice(16, 32)
 
 
 def groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
@@ -94,8 +97,9 @@ def whole_groups(loop: GroupLoop, target: Target) -> Plan:
 
 def gradient_groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
     tuning, groups = GroupNormTuning.of(target), loop.groups
-    if not (groups.x.size and groups.pixels <= tuning.max_held_pixels):
-        return f"it is for images of 1 to {tuning.max_held_pixels} pixels"
+    most = tuning.max_held_pixels_across if groups.across else tuning.max_held_pixels
+    if not (groups.x.size and groups.pixels <= most):
+        return f"it is for images of 1 to {most} pixels"
     try:
         rows = loop.seen_as(matrix := groups.by_groups(), target)
     except NotSeparableError:
@@ -103,7 +107,7 @@ def gradient_groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
     packs = max(1, tuning.gradient_group_registers // rows.pack_registers)
     if (team := rows.team(packs, tuning.threads)).packs > packs:
         return f"{groups.members} elements do not fit in the registers of a block"
-    unroll = min(rows.unroll(tuning.round_bytes), tuning.parameter_unroll * 2)
+    unroll = rows.unroll(tuning.round_bytes, len(rows.input_types))
     walk = Walk(True, rows.block_for(team, target), tuning.column_lanes, rows.pack, unroll)
     channels = _wanted_channels(loop)
     per_unit = tuning.reducing_blocks_per_unit * tuning.threads // walk.threads

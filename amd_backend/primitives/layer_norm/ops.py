@@ -9,12 +9,14 @@ from amd_backend.core.dtypes import EIGHT_BIT, F32, DType, arithmetic_type, is_i
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Matrix, pack_for
 from amd_backend.core.options import as_axis, as_flag
+from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.quantities import Quantity
+from amd_backend.core.tuning import ProblemClass
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.loop import ReductionLoop
 from amd_backend.loops.reductions.norm import INPUT_TYPES, NormBackwardOp, NormOp, population
-from amd_backend.loops.reductions.reduction import in_wide_packs
+from amd_backend.loops.reductions.reduction import class_of_rows, in_wide_packs
 from amd_backend.loops.reductions.tuning import ReductionTuning
 from amd_backend.primitives.layer_norm.variants import BACKWARD, FORWARD
 
@@ -98,6 +100,9 @@ class LayerNormOp(NormOp):
         as_x = self.residual is None or not is_integer(x) or (out is not None and out.element == x)
         return x if as_x else self.compute_type
 
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return class_of_rows(self, self.x.element, self.rows.width)
+
     def loop(self, target: Target) -> ReductionLoop:
         rows, dynamic, layouts = self.rows, isinstance(self.dst_scale, str), self.ports.layouts
         arguments = {
@@ -134,6 +139,9 @@ class LayerNormBackwardOp(NormBackwardOp):
     def declare(self, ports: Ports) -> None:
         ports.add_inputs(self.forward.x.shape, add_to_dx=self.add_to_dx)
         super().declare(ports)
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return class_of_rows(self, self.forward.x.element, self.forward.rows.width)
 
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts

@@ -4,15 +4,21 @@ How a row is dealt to threads depends only on its width, its type and the target
 taken in the same order in any batch.
 """
 
-from amd_backend.core.axes import ceil_div
+from dataclasses import replace
+
+from amd_backend.core.axes import NOWHERE, IndexMap, ceil_div, merge, next_power_of_two
+from amd_backend.core.operands import Instance, View, pack_for
 from amd_backend.core.plan import Launch, Plan
-from amd_backend.core.tuning import Variant
+from amd_backend.core.tuning import choice
 from amd_backend.devices import Target
 from amd_backend.loops.reductions.geometry import Split, Team, Walk, registers_for
 from amd_backend.loops.reductions.loop import Draft, ReductionLoop
 from amd_backend.loops.reductions.norm import STATISTICS_VALUES, moments_values
 from amd_backend.loops.reductions.tuning import ReductionTuning
 
+_HELD_FILE = "layer_norm/forward_in_registers.hip"
+_STAGED_SLOTS = {"y": 0, "x": 0, "saved_x": 1, "residual": 1}
+_MAX_STAGED_BYTES = 32 << 10
 _COLUMN_SUMS_VALUES = 2
 _SUMMARY_VALUES = 8
 _ROW_SUMS_VALUES = 5
@@ -20,27 +26,30 @@ _ROW_SUMS_VALUES = 5
 
 class LayerNormTuning(ReductionTuning):
     # Data registers for each thread. Fewer leave too few bytes in flight; more cost blocks.
-    held_registers: int = 16
+    held_registers: int = choice(16, 8, 32)
     # Up to this many lanes, two packs each are as fast as four, and finish a few rows sooner.
-    quick_lanes: int = 256
+    quick_lanes: int = choice(256, 64)
     # Likewise one pack each, for rows that nearly fill this many.
     single_pack_lanes: int = 128
-    min_single_packs: int = 96
+    min_single_packs: int = choice(96, 1024)
     # With narrow packs, a team of more lanes than this does better with twice the packs instead.
     min_spread_lanes: int = 64
     # How many packs of scale and shift load before they are needed. Narrow ones are used sooner.
-    ahead: int = 2
+    ahead: int = choice(2, 1, 4)
     narrow_ahead: int = 4
     # With more narrow packs than this, the extra registers would cost a resident block.
     max_narrow_ahead_packs: int = 16
+    # Rows in narrow packs go through shared memory, if so many lanes hold them with so many each.
+    max_staged_lanes: int = 16
+    staged_elements: int = choice(20, 10)
     # Down columns, a thread starts by loading a pack's parameters, and takes rounds to repay that.
     row_writing_rounds: int = 2
 
     # Backward, large blocks leave few partial sums. With more, NVIDIA gives under 128 registers.
-    gradient_threads: int = 512
-    gradient_blocks_per_unit: int = 2
+    gradient_threads: int = choice(512, 256)
+    gradient_blocks_per_unit: int = choice(2, 1, 4)
     # Each column costs a thread two registers of sums, besides its data.
-    gradient_columns: int = 16
+    gradient_columns: int = choice(16, 8, 32)
     # Registers that go to addresses and temporaries.
     spare_registers: int = 28
     # What AMD's code objects have besides the registers that grow with a thread's packs.
@@ -50,6 +59,34 @@ class LayerNormTuning(ReductionTuning):
     max_gradient_packs: int = 20
     # Up to this many rows, reading them again for the parameter gradients beats a second launch.
     few_rows: int = 16
+
+
+def staged_rows(loop: ReductionLoop, target: Target) -> Plan | str:
+    """See hip_kernels/reductions/staged.h."""
+    tuning = LayerNormTuning.of(target)
+    lanes = next_power_of_two(ceil_div(loop.members, tuning.staged_elements))
+    if not (loop.is_narrow and loop.members and lanes <= tuning.max_staged_lanes):
+        return "its rows are wide, or suit packs"
+    team, arguments, cells = (
+        Team.holding(loop.segment_packs, lanes),
+        dict(loop.arguments),
+        set[tuple[int, int]](),
+    )
+    most = _MAX_STAGED_BYTES // (tuning.threads * team.packs * loop.pack)
+    for port, slot in _STAGED_SLOTS.items():
+        if (view := arguments[port]) and not (view.outer.terms or view.inner.terms):
+            more = cells | {(slot, view.element.itemsize)}
+            if sum(itemsize for _, itemsize in more) <= most:
+                cells, arguments[port] = more, _staged(view, slot, loop.members)
+    constants = {"AHEAD": min(team.packs, tuning.narrow_ahead), "NARROW": False}
+    staged = replace(loop, arguments=arguments)
+    return staged.in_registers(_HELD_FILE, "normalize_rows", team, target, None, **constants)
+
+
+def _staged(view: View, slot: int, width: int) -> Instance:
+    end_to_end = IndexMap(merge((*view.inner.digits, *view.outer.digits)))
+    flat = View(view.place, view.element, NOWHERE, end_to_end, pack_for(view.element, 0))
+    return Instance("Staged", (str(slot), str(flat.pack)), (flat, width))
 
 
 def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
@@ -65,8 +102,7 @@ def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
         team = loop.team(2, tuning.quick_lanes)
     early = loop.is_narrow and team.packs <= tuning.max_narrow_ahead_packs
     ahead = min(team.packs, tuning.narrow_ahead if early else tuning.ahead)
-    file = "layer_norm/forward_in_registers.hip"
-    return loop.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
+    return loop.in_registers(_HELD_FILE, "normalize_rows", team, target, AHEAD=ahead)
 
 
 def split_rows(loop: ReductionLoop, target: Target) -> Plan:
@@ -196,6 +232,5 @@ def _column_finish(
     return constants, {**arguments, "column_finish": split.fields}, launch
 
 
-_HELD = [{}, {"held_registers": 8}, {"held_registers": 32}]
-FORWARD = (Variant(rows_in_registers, _HELD), split_rows)
+FORWARD = (staged_rows, rows_in_registers, split_rows)
 BACKWARD = (gradient_rows_in_registers, gradient_split_rows)

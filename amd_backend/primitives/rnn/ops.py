@@ -12,6 +12,7 @@ from amd_backend.core.op import BackwardOp, Op
 from amd_backend.core.options import as_choice, as_flag, as_number
 from amd_backend.core.plan import SCRATCH_ALIGNMENT, Plan
 from amd_backend.core.ports import Ports, require_layout
+from amd_backend.core.tuning import ProblemClass, up_to
 from amd_backend.devices import Target
 from amd_backend.primitives.rnn import recurrence
 from amd_backend.primitives.rnn.network import DIRECTIONS, GATES, Network
@@ -103,6 +104,9 @@ class RnnOp(Op):
             )
         return weights
 
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return self.class_named(self.network.cell, f"{up_to(self.network.hidden)} units")
+
     @cached_property
     def network(self) -> Network:
         cell, first = as_choice("cell", self.cell, GATES), as_flag("batch_first", self.batch_first)
@@ -162,6 +166,9 @@ class RnnBackwardOp(BackwardOp):
         results |= {f"dinitial_{n}": inputs[n] for n in forward.state_ports("state") if n in inputs}
         for name, layout in results.items():
             _require_strided(name, ports.add_result(name, layout.dense()))
+
+    def problem_class(self, default: Plan) -> ProblemClass:
+        return self.class_named(self.network.cell, f"{up_to(self.network.hidden)} units")
 
     @property
     def network(self) -> Network:

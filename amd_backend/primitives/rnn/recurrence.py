@@ -8,7 +8,7 @@ from amd_backend.core.dtypes import DType
 from amd_backend.core.layout import Layout
 from amd_backend.core.operands import Divisor, View, temporary
 from amd_backend.core.plan import REPEAT, Kernels, Launch, Step
-from amd_backend.core.tuning import Settings
+from amd_backend.core.tuning import Settings, choice
 from amd_backend.devices import Target
 from amd_backend.loops.tiles.results import dense
 from amd_backend.loops.tiles.steps import FMA, input_type, step_for
@@ -23,11 +23,11 @@ _MAX_SHARED_BYTES = 48 << 10
 
 class RnnTuning(Settings):
     # Up to here, a block reads all of a direction's recurrent weights sooner than a launch starts.
-    max_block_weight_bytes: int = 128 << 10
+    max_block_weight_bytes: int = choice(128 << 10, 512 << 10)
     # Backward, k is several times as long, and a launch for one step has twice as many.
     recurrence_threads: int = 256
     # For the loads that a lane has in flight. Backward it has half as many.
-    recurrence_registers: int = 128
+    recurrence_registers: int = choice(128, 64)
 
 
 class Division(NamedTuple):

@@ -1,14 +1,14 @@
-"""The benchmark's products in PyTorch: on the vendor's BLAS, or on its own kernel for int4."""
+"""Products in PyTorch: on the vendor's BLAS, or on its own kernel for int4."""
 
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from tools.benchmark.formulas import Formula, Named
-from tools.benchmark.large_trial import LargeTrial
-from tools.benchmark.peers import Arrays, Work
-from tools.benchmark.torch_peer import TorchPeer, as_tensor
+from amd_backend.checking.large_trial import LargeTrial
+from amd_backend.peers import Arrays, Work
+from amd_backend.peers.formulas import Formula, Named
+from amd_backend.peers.pytorch import TorchPeer, as_tensor
 
 _INNER_K_TILES = 8
 

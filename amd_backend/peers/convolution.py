@@ -1,4 +1,4 @@
-"""The benchmark's convolutions in PyTorch, with and without the vendor's library."""
+"""Convolutions in PyTorch, with and without the vendor's library."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from tools.benchmark.formulas import Named
-from tools.benchmark.torch_peer import TorchPeer
+from amd_backend.peers.formulas import Named
+from amd_backend.peers.pytorch import TorchPeer
 
 _OPTIONS = ("stride", "padding", "dilation", "groups")
 
@@ -28,8 +28,8 @@ class _ConvolutionPeer(TorchPeer):
             yield
 
 
-_FORMULAS = {
+FORMULAS = {
     "convolution": partial(_convolve, "conv"),
     "deconvolution": partial(_convolve, "conv_transpose"),
 }
-PEERS = {"vendor": _ConvolutionPeer(_FORMULAS, vendor=True), "torch": _ConvolutionPeer(_FORMULAS)}
+PEERS = {"vendor": _ConvolutionPeer(FORMULAS, vendor=True), "torch": _ConvolutionPeer(FORMULAS)}

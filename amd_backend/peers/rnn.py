@@ -1,4 +1,4 @@
-"""The benchmark's RNNs as PyTorch's modules."""
+"""RNNs as PyTorch's modules."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from amd_backend.checking.trial import Trial, WrongResultError
-from tools.benchmark.torch_peer import as_tensor
+from amd_backend.peers.pytorch import as_tensor
 
 _MODULES = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU, "tanh": torch.nn.RNN}
 _TOLERANCE = 0.02

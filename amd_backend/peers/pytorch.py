@@ -1,31 +1,21 @@
-"""The peers that run on PyTorch, on the very arrays that we are timed on."""
+"""TorchPeer: runs a problem in PyTorch, on the very arrays that we are timed on."""
 
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from amd_backend.checking.large_trial import LargeTrial
 from amd_backend.checking.problem import ArraySpec, Problem
 from amd_backend.checking.records import record_of
 from amd_backend.core.layout import Layout
 from amd_backend.devices import GpuDevice
 from amd_backend.devices.device_array import DeviceArray
-from tools.benchmark import formulas
-from tools.benchmark.formulas import Formula
-from tools.benchmark.large_trial import LargeTrial
-from tools.benchmark.peers import Arrays, Work, compare
-
-# Triton's own default. If it is unset, Inductor's first kernel moves Liger's cache elsewhere.
-os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
-
-# After a fault, the process has no GPU for the remaining cases.
-_FAULTS_WHEN_COMPILED = re.compile(r"lrn_forward x=\S+:axb ")
+from amd_backend.peers import Arrays, Work, compare
+from amd_backend.peers.formulas import Formula
 
 
 def as_tensor(array: Any) -> Any:
@@ -46,7 +36,6 @@ class TorchPeer:
     formulas: Mapping[str, Formula]
     vendor: bool = False
     """Whether PyTorch may call cuDNN or MIOpen."""
-    compiled: bool = False
     lacks: tuple[str, ...] = ()
     """The arguments that it has no counterpart of."""
 
@@ -93,10 +82,7 @@ class TorchPeer:
             torch.backends.cudnn.enabled = before
 
     def _formula(self, problem: Problem) -> Formula:
-        formula = self.formulas[_operation(problem)]
-        if self.compiled and _FAULTS_WHEN_COMPILED.match(problem.line):
-            raise RuntimeError("not run: PyTorch 2.11's kernel reads out of bounds")
-        return _compile(formula) if self.compiled else formula
+        return self.formulas[_operation(problem)]
 
 
 def check(trial: LargeTrial, result: Any) -> None:
@@ -112,18 +98,6 @@ def _operation(problem: Problem) -> str:
     return (record.forward or record).name.removesuffix("_forward")
 
 
-def _compile(formula: Formula) -> Formula:
-    from torch._functorch import config as autograd
-    from torch._inductor import config as inductor
-
-    autograd.donated_buffer = False  # or a backward pass could run only once
-    inductor.autotune_local_cache = False  # a choice made on a busy GPU must not be kept
-    inductor.compile_threads = 1  # no pool of processes, to compete with the timing for the CPU
-    torch.compiler.reset()  # so that no case counts as a recompilation of another
-    compiled: Formula = torch.compile(formula, dynamic=False, fullgraph=True)
-    return compiled
-
-
 def _work(formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
     arguments, result = trial.problem.arguments, trial.memory[trial.main_port].layout
     arrays = {**{port: memory.array for port, memory in trial.memories[0].items()}, **arrays}
@@ -137,11 +111,3 @@ def _work(formula: Formula, trial: LargeTrial, arrays: Arrays) -> Work:
     leaves = [tensors[name].requires_grad_() for name in names if name in tensors]
     y, dy = formula(tensors, options), as_tensor(arrays["dy"])
     return lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True)
-
-
-PEERS = {
-    "torch": TorchPeer(formulas.TORCH),
-    "vendor": TorchPeer(formulas.VENDOR, vendor=True),
-    "compile": TorchPeer(formulas.TORCH, vendor=True, compiled=True),
-    "liger": TorchPeer(formulas.LIGER, lacks=("residual", "dst_scale")),
-}

@@ -1,4 +1,4 @@
-"""Each primitive's forward pass, as a user of PyTorch or Liger would write it.
+"""Each primitive's forward pass, as a user of PyTorch would write it.
 
 A formula takes the problem's arrays as tensors, and its other arguments with the `dtype` and memory
 `order` of the main result. It returns that result, or a tuple that starts with it. A backward pass
@@ -14,18 +14,18 @@ from torch.nn import functional
 Named = Mapping[str, Any]
 Formula = Callable[[Named, Named], Any]
 
-_EPS = 1e-5
+EPS = 1e-5
 _aten: Any = torch.ops.aten
 _OPERATORS = {"gelu_erf": "gelu", "swish": "silu"}
 
 
 def layer_norm(t: Named, options: Named) -> Any:
-    return functional.layer_norm(t["x"], t["x"].shape[-1:], t["scale"], t["shift"], _EPS)
+    return functional.layer_norm(t["x"], t["x"].shape[-1:], t["scale"], t["shift"], EPS)
 
 
 def rms_norm(t: Named, options: Named) -> Any:
     x = t["x"] + t["residual"] if "residual" in t else t["x"]
-    y = functional.rms_norm(x, x.shape[-1:], t["scale"], _EPS)
+    y = functional.rms_norm(x, x.shape[-1:], t["scale"], EPS)
     if options.get("dst_scale") != "dynamic":
         return (y, x) if "residual" in t else y
     dst_scale = y.abs().amax(-1, keepdim=True).float() / torch.finfo(options["dtype"]).max
@@ -36,7 +36,7 @@ def batch_norm(t: Named, options: Named) -> Any:
     given = "variance" in t
     mean = t["mean"] if given else t.get("running_mean")
     variance = t["variance"] if given else t.get("running_variance")
-    y = functional.batch_norm(t["x"], mean, variance, t["scale"], t["shift"], not given, eps=_EPS)
+    y = functional.batch_norm(t["x"], mean, variance, t["scale"], t["shift"], not given, eps=EPS)
     return y.relu_() if options.get("activation") else y
 
 
@@ -48,7 +48,7 @@ def reorder(t: Named, options: Named) -> Any:
 
 
 def group_norm(t: Named, options: Named) -> Any:
-    y = functional.group_norm(t["x"], options["groups"], t["scale"], t["shift"], _EPS)
+    y = functional.group_norm(t["x"], options["groups"], t["scale"], t["shift"], EPS)
     return getattr(functional, options["activation"])(y) if "activation" in options else y
 
 
@@ -128,19 +128,6 @@ def lrn(t: Named, options: Named) -> Any:
     return functional.local_response_norm(t["x"], options["size"])
 
 
-def liger_layer_norm(t: Named, options: Named) -> Any:
-    from liger_kernel.ops.layer_norm import LigerLayerNormFunction
-
-    return LigerLayerNormFunction.apply(t["x"], t["scale"], t["shift"], _EPS)
-
-
-def liger_rms_norm(t: Named, options: Named) -> Any:
-    from liger_kernel.ops.rms_norm import LigerRMSNormFunction
-
-    offset, casting, in_place = 0.0, "llama", False  # in place, backward would overwrite dy
-    return LigerRMSNormFunction.apply(t["x"], t["scale"], _EPS, offset, casting, in_place, None)
-
-
 TORCH: dict[str, Formula] = {
     formula.__name__: formula
     for family in (
@@ -151,5 +138,3 @@ TORCH: dict[str, Formula] = {
     )
     for formula in family
 }
-VENDOR: dict[str, Formula] = {"batch_norm": batch_norm}
-LIGER: dict[str, Formula] = {"layer_norm": liger_layer_norm, "rms_norm": liger_rms_norm}
