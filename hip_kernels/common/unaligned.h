@@ -13,7 +13,9 @@ template <int COUNT>
 DEVICE Vec<u32, COUNT / 2> words_from(Vec<u32, COUNT> words, u32 bytes) {
   UNROLLED for (int step = COUNT / 4; step > 0; step /= 2) {
     UNROLLED for (int i = 0; i + step < COUNT; ++i) {
-      words[i] = bytes & 4 * step ? +words[i + step] : +words[i];
+      u32 further = words[i + step];
+      settle(further);  // or clang indexes the words at run time, which moves them to memory
+      words[i] = bytes & 4 * step ? further : +words[i];
     }
   }
   return vec_of<COUNT / 2>([&](int i) { return word_across(words[i], words[i + 1], bytes % 4); });

@@ -12,7 +12,9 @@ template <int N>
 DEVICE At pack_in_row(At at, Index width) {
   if constexpr (!RAGGED || N == 1) return at;
   const Index start = math::smaller(at.inner, width - N);
-  return {at.outer, start, 0, (1u << (at.inner - start) % N) - 1};
+  u32 foreign = (1u << (at.inner - start) % N) - 1;
+  settle(foreign);  // or AMD keeps each bit in two scalar registers
+  return {at.outer, start, 0, foreign};
 }
 
 // The column of the element that would be at this one. If it has none of its own, the width or more.

@@ -14,8 +14,10 @@ class ReductionTuning(Settings):
     min_team_bytes: int = 64
     min_team_lanes: int = 8
 
-    # From this width, rows whose own packs would be under 8 bytes take wide ones, unaligned.
-    min_ragged_width: int = choice(4096, 256, 1 << 30)
+    # From this width, rows whose own packs would be under 8 bytes take wide ones, unaligned. NVIDIA
+    # pieces those together, which only wide rows repay. On AMD they halve the instructions.
+    min_ragged_width: int = choice(8192, 512, 1 << 30)
+    min_amd_ragged_width: int = choice(512, 8192, 1 << 30)
     # Whole segments go to blocks if there is one for this fraction of the compute units...
     min_blocks_per_unit: float = 0.7
     # ...or if each has so little to read that two more launches would cost more than idle units.
