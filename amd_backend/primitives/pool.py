@@ -7,19 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from amd_backend.core.arrays import Array
-from amd_backend.core.axes import ceil_div, next_power_of_two
 from amd_backend.core.dtypes import NUMERIC, S32, S64, U8, DTypeLike, has_full_range
 from amd_backend.core.executor import PublicExecutor
 from amd_backend.core.function import Function, Out
 from amd_backend.core.layout import Layout
 from amd_backend.core.op import BackwardOp, Op
-from amd_backend.core.operands import Divisor
 from amd_backend.core.options import as_choice, as_flag, hashable
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
 from amd_backend.core.post_ops import PostOp
 from amd_backend.core.saved import Gradients, Saved
-from amd_backend.core.tuning import ProblemClass, Settings, choice, tuned, up_to
+from amd_backend.core.tuning import ProblemClass, Settings, up_to
 from amd_backend.devices import Target
 from amd_backend.loops.windows import variants as windows
 from amd_backend.loops.windows.axes import (
@@ -33,6 +31,7 @@ from amd_backend.loops.windows.axes import (
     each_padding,
 )
 from amd_backend.loops.windows.planes import ImageOp, Planes
+from amd_backend.loops.windows.strips import Strips
 from amd_backend.loops.windows.variants import WindowLoop
 
 OPS = ("max", "avg_include_padding", "avg_exclude_padding")
@@ -41,15 +40,6 @@ OPS = ("max", "avg_include_padding", "avg_exclude_padding")
 class PoolTuning(Settings):
     # Backward, each element of an unrolled tap is compared with the record. More spill on AMD.
     max_record_taps: int = 4
-    # Registers for the windows that a strip has open, which narrow its packs.
-    strip_registers: int = choice(64, 32)
-    # The most taps that a row unrolls, and the bytes that a thread should have in flight.
-    strip_taps: int = 16
-    strip_loads: int = choice(6, 3, 12)
-    # Strips are cut shorter until each compute unit has so many threads...
-    strip_unit_threads: int = choice(4096, 2048, 8192)
-    # ...but keep so many steps for each that only opens windows.
-    min_strip_steps: int = 3
 
 
 def whole_images(op: "PoolOp", target: Target) -> Plan | str:
@@ -61,52 +51,17 @@ def whole_images(op: "PoolOp", target: Target) -> Plan | str:
 
 
 def strips(op: "PoolOp | PoolBackwardOp", target: Target) -> Plan | str:
-    """See hip_kernels/windows/strips.h."""
-    forward = op if isinstance(op, PoolOp) else op.forward
-    tuning, backward, slides = PoolTuning.of(target), op is not forward, forward.slides
-    if len(slides) < 2 or slides[0].stride >= slides[0].size or any(s.dilation > 1 for s in slides):
-        return "its windows do not slide and overlap, undilated, on the slowest of several axes"
-    slide, (walked, *axes) = slides[0], forward.axes(backward)
-    opened, taps = ceil_div(slide.size, slide.stride), math.prod(axis.taps for axis in axes)
-    registers = slide.size if backward else opened * (1 + bool(forward.record))
-    registers *= op.compute_type.itemsize // 4
-    if registers > tuning.strip_registers or taps > windows.MAX_SHORT_TAPS:
-        return f"a thread cannot hold {opened} windows open"
-    pack = next_power_of_two(tuning.strip_registers // registers + 1) // 2
+    forward, backward = (op, False) if isinstance(op, PoolOp) else (op.forward, True)
+    if not forward.slides:
+        return "its windows differ in size"
+    has_winner = bool(forward.record) and not backward
+    walk = Strips(forward.slides, backward, op.compute_type.itemsize // 4 + has_winner)
+    if isinstance(pack := walk.pack(target), str):
+        return pack
     loop = op.over(Planes(forward.x, forward.planes.axes, pack))
-    loop = loop.along(axes, tuned(target, max_unrolled_taps=tuning.strip_taps))
-
-    first = backward * slide.before // slide.stride
-    end = ceil_div(slide.before + slide.inputs, slide.stride) if backward else slide.outputs
-    at_once = max(1, tuning.strip_loads // (taps * (1 if backward else slide.stride)))
-    wanted = target.compute_units * tuning.strip_unit_threads // max(loop.packs * loop.positions, 1)
-    length = max(ceil_div(end - first, max(wanted, 1)), tuning.min_strip_steps * (opened - 1))
-    length = ceil_div(end - first, max(1, round((end - first) / length)))
-    length += -(length + opened - 1) % at_once
-
-    sizes = [s.inputs if loop.constants["BY_POSITION"] else s.size for s in slides[1:]]
-    fields: dict[str, Any] = {
-        "row_results": Divisor(loop.positions),
-        "row_winners": Divisor(math.prod(sizes)),
-    }
-    fields |= {"row_sources": math.prod(axis.fields["sources"] for axis in axes)}
-    fields |= {"first_step": first, "end_step": end, "length": length}
-    reach = (walked.reach + length * slide.stride) * max(math.prod(sizes), loop.positions)
-    constants = {"SIZE": slide.size, "STRIDE": slide.stride, "STEPS": at_once}
-    loop = replace(
-        loop,
-        file=loop.file.replace(".hip", "_in_strips.hip"),
-        kernel="pool_strip_gradients" if backward else "pool_strips",
-        constants={
-            **loop.constants,
-            **constants,
-            "ROW_SIZE": math.prod(s.size for s in slides[1:]),
-        },
-        arguments={**loop.arguments, "walked": walked.fields, "strips": fields},
-        positions=loop.positions * ceil_div(end - first, length),
-        axes=[walked._replace(reach=reach), *axes],
-    )
-    return loop.plan(loop.run or 1, 1, 1, target)
+    file = loop.file.replace(".hip", "_in_strips.hip")
+    loop = replace(loop, file=file, kernel=f"{loop.kernel}_in_strips")
+    return walk.plan(loop, forward.axes(backward), target)
 
 
 class PoolOp(ImageOp):

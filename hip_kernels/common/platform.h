@@ -209,6 +209,17 @@ DEVICE u32 select_bytes(u32 low, u32 high) {
 #endif
 }
 
+// The word that starts so many bytes into `low`: up to 3, or on NVIDIA 4.
+DEVICE u32 word_across(u32 low, u32 high, u32 bytes) {
+#ifdef ON_AMD
+  return __builtin_amdgcn_alignbyte(high, low, bytes);
+#elif defined(ON_NVIDIA)
+  return __funnelshift_rc(low, high, 8 * bytes);
+#else
+  return (u64(high) << 32 | low) >> 8 * bytes;
+#endif
+}
+
 DEVICE u32 upper_halves(u32 low, u32 high) { return select_bytes<0x7632>(low, high); }
 
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }

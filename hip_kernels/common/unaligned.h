@@ -3,22 +3,19 @@
 // AMD's instructions take any address. Elsewhere the pack is taken apart into aligned pieces, none
 // of which has a byte from outside it.
 #pragma once
+#include "common/math.h"
 #include "common/pack.h"
 
-// The word that starts so many bytes into `low`, up to 4.
-DEVICE u32 word_across(u32 low, u32 high, u32 bytes) { return (u64(high) << 32 | low) >> 8 * bytes; }
-
-// Half of the words, from so many bytes on. Those must be fewer than half.
+// Half of the words, from so many bytes on. Those are fewer than half, which is 16 at most.
 template <int COUNT>
-DEVICE Vec<u32, COUNT / 2> words_from(Vec<u32, COUNT> words, u32 bytes) {
-  UNROLLED for (int step = COUNT / 4; step > 0; step /= 2) {
-    UNROLLED for (int i = 0; i + step < COUNT; ++i) {
-      u32 further = words[i + step];
-      settle(further);  // or clang indexes the words at run time, which moves them to memory
-      words[i] = bytes & 4 * step ? further : +words[i];
-    }
-  }
-  return vec_of<COUNT / 2>([&](int i) { return word_across(words[i], words[i + 1], bytes % 4); });
+DEVICE Vec<u32, COUNT / 2> words_from(const Vec<u32, COUNT>& words, u32 bytes) {
+  const auto moved = [&](int step, const Vec<u32, COUNT>& from) {
+    return vec_of<COUNT>([&](int i) {
+      return math::pick(step < COUNT / 2 && bytes & 4 * step, from[(i + step) % COUNT], from[i]);
+    });
+  };
+  const Vec<u32, COUNT> whole = moved(1, moved(2, words));
+  return vec_of<COUNT / 2>([&](int i) { return word_across(whole[i], whole[i + 1], bytes % 4); });
 }
 
 #ifdef HAS_UNALIGNED_ACCESS

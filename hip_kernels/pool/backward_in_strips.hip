@@ -61,7 +61,7 @@ DEVICE Share share_of(const Args& a, const Strip<Args>& strip, Index wanted) {
   return share;
 }
 
-KERNEL pool_strip_gradients(const Args a) {
+KERNEL pool_gradients_in_strips(const Args a) {
   for_each_spot(a.grid, [&](const Spot& in_grid) {
     const Strip<Args> strip(a, a.strips, in_grid);
     Vec<Vec<Real, VEC>, SIZE + STRIDE> open = {};  // the rows of a step's windows, and then zeros

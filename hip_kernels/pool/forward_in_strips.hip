@@ -62,7 +62,7 @@ DEVICE void write(const Args& a, const OwnStrip& strip, Index output, const Sums
   a.y.write(at, a.epilogue(at, means_of({{sums.values}}, n, shrunk_sums)[0]));
 }
 
-KERNEL pool_strips(const Args a) {
+KERNEL pool_in_strips(const Args a) {
   for_each_spot(a.grid, [&](const Spot& in_grid) {
     const OwnStrip strip(a, a.strips, in_grid);
     Pooled open[OPEN], latest;  // window j of a step is that of the row of y j before it

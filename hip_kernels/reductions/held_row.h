@@ -42,7 +42,10 @@ struct HeldRow {
   // Where this thread's pack k is, and whether the row reaches that far.
   DEVICE static Index column(int k) { return Index(threadIdx.x % LANES + k * LANES) * VEC; }
   DEVICE At at(int k) const {
-    return k < FULL_PACKS ? At{index, column(k)} : pack_in_row<VEC>({index, column(k)}, rows.width);
+    if constexpr (RAGGED) {
+      if (k >= FULL_PACKS) return pack_in_row<VEC>({index, column(k)}, rows.width);
+    }
+    return {index, column(k)};
   }
   DEVICE bool reaches(int k) const { return k < FULL_PACKS || column(k) < rows.width; }
   DEVICE bool has(int k) const { return exists() && reaches(k); }

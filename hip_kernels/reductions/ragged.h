@@ -28,8 +28,11 @@ DEVICE Index column_in_row(Index column, Index width) {
 // With 0 for the foreign ones.
 template <int N>
 DEVICE Vec<Real, N> own_part(At at, const Vec<Real, N>& values) {
-  if (!at.foreign) return values;
-  return vec_of<N>([&](int i) { return math::pick(at.foreign >> i & 1, Real(0), values[i]); });
+  Vec<Real, N> own = values;
+  if (RAGGED && at.foreign) {
+    UNROLLED for (int i = 0; i < N; ++i) own[i] = math::pick(at.foreign >> i & 1, Real(0), own[i]);
+  }
+  return own;
 }
 
 DEVICE int foreign_count(At at) { return __popc(at.foreign); }

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from amd_backend.loops.maps import variants
-from amd_backend.primitives.reorder import ReorderOp
 from tests.support import plan
 
 LINE_BYTES = 64
@@ -81,6 +80,6 @@ def test_reads_and_writes_coalesce(host, arguments):
 
 
 def test_the_measure_notices_a_plain_gather(host, monkeypatch):
-    monkeypatch.setattr(ReorderOp, "variants", [variants.gather])
+    monkeypatch.setattr(variants, "VARIANTS", [variants.gather])
     monkeypatch.setattr(variants, "_in_patches", lambda loop: loop.axes)
     assert min(first_blocks_use(plan(f"reorder {FAMILIES['square transpose']}", host))) < 0.2

@@ -18,7 +18,7 @@ from amd_backend.devices.target import TARGETS
 from tests.portability.covering import covering_sources
 from tests.portability.support import require_toolchain
 from tests.support import plan, run_python
-from tools.benchmark import cases, convolutions, products
+from tools.benchmark import awkward, cases, convolutions, products
 from tools.benchmark.rnns import rnns
 from tools.kernel_report import reports
 from tools.offline.code_object import read_kernels
@@ -80,6 +80,13 @@ def test_all_conversions_compile(toolchain, architecture):
 def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
     assert not [text for text, found in reports(toolchain, architecture, cases()) if found]
+
+
+@builds([(HIPRTC, "gfx942"), (CLANG, "gfx950"), (HIPRTC, "gfx1100"), (CLANG, "gfx1201")])
+def test_awkward_shapes_are_as_planned(toolchain, architecture):
+    require_toolchain("clang-22", *toolchain.parts)
+    problems = [problem for family in awkward().values() for problem in family]
+    assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
 
 @builds(AMD_BUILDS)

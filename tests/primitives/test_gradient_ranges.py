@@ -20,7 +20,9 @@ PROBLEMS = [
     ("batch_norm_backward x=bf16:9000x16", 16, "gradient_split_channels_last"),
     ("group_norm_backward x=f32:3x4x9000 groups=2", 4, "gradient_split_channels"),
     ("group_norm_backward x=bf16:3x8x900:axb groups=2", 8, "gradient_split_channels"),
-    ("group_norm_backward x=f32:3x40x3 groups=2", 40, "gradient_whole_groups"),
+    ("group_norm_backward x=f32:3x40x3 groups=2", 40, "gradient_groups_in_registers"),
+    ("group_norm_backward x=f32:3x40x3:aBc8b groups=2", 40, "gradient_whole_groups"),
+    ("layer_norm_backward x=bf16:9x8195", 8195, "gradient_rows_in_registers"),
 ]
 # The sizes of x, of the scale and of dy.
 SIZES = {

@@ -60,7 +60,7 @@ def test_what_is_saved_and_returned(device):
     assert ab.rms_norm_forward(x)[1].mean is None
 
 
-@pytest.mark.parametrize("width", [64, 1000, 4099, 70004])
+@pytest.mark.parametrize("width", [33, 64, 1000, 4099, 70004])
 def test_a_row_does_not_depend_on_its_batch_or_address(device, width):
     x, dy, scale = normal(37, width), normal(37, width, seed=1), put(device, normal(width, seed=2))
 
@@ -70,6 +70,20 @@ def test_a_row_does_not_depend_on_its_batch_or_address(device, width):
         return [get(device, a)[-1].tobytes() for a in (y, saved.mean, saved.variance, dx)]
 
     assert last_row(37) == last_row(2) == last_row(1) == last_row(2, offset=1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "layer_norm_forward x=bf16:700x7 dtype=f32 post_ops=sum out=f32:700x7",
+        "rms_norm_forward x=bf16:130x77:80,1+1 dtype=s8 dst_scale=dynamic data=outliers",
+        "layer_norm_forward x=f16:5x8195 post_ops=sum/dropout(0.5,7) out=f16:5x8195",
+        "layer_norm_backward x=bf16:20x8193 scale=f32:8193 dy=bf16:20x8193 out=@dy data=outliers",
+        "layer_norm_backward x=f16:20x20007 shift=f32:20007 dy=f16:20x20007 out=@dy",
+    ],
+)
+def test_an_odd_row_counts_and_stores_each_element_once(device, line):
+    assert check(line, device).ratio <= 1
 
 
 def test_backward_reads_once_where_the_row_fits(device):

@@ -9,7 +9,12 @@ from tests.primitives.windows import agree, normalizing
 
 @pytest.mark.parametrize(
     ("shape", "size", "channels_last"),
-    [((2, 12, 5), 5, False), ((2, 8, 3, 3), 4, True), ((2, 7, 2, 2), 40, False)],
+    [
+        ((2, 12, 5), 5, False),
+        ((2, 8, 3, 3), 4, True),
+        ((2, 7, 2, 2), 40, False),
+        ((3, 3, 3, 5), 5, True),
+    ],
 )
 def test_lrn_across_channels_agrees_with_pytorch(device, functional, shape, size, channels_last):
     options = {"alpha": 0.5, "beta": 0.75 if size == 5 else 0.6, "k": 2.0}

@@ -16,6 +16,7 @@ from tests.support import check, get, normal, plan, put, require
     [
         ((2, 3, 17), (4, 3, 2), False),
         ((2, 4, 9, 8), (3, 2, 1), True),
+        ((3, 3, 80, 9), (13, 1, 6), False),
         ((1, 2, 5, 6, 7), ([2, 3, 3], [1, 2, 4], [1, 0, 1]), False),
     ],
 )
@@ -46,17 +47,29 @@ def test_pooling_a_whole_image_is_a_reduction(device):
     agree(device, (2, 4, 7, 7), ours, lambda x: x.mean((2, 3), keepdim=True))
 
 
-def test_ties_nans_and_minus_infinity_pool_as_in_pytorch(device, functional):
+@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])
+def test_ties_nans_and_minus_infinity_pool_as_in_pytorch(device, functional, window):
     torch, x = require("torch"), np.rint(normal(2, 4, 9, 8, dtype=float))
     x[0, 0], x[0, 1, :, ::2], x[1, 0, 3:5, 4], x[1, 1, 8, 6:] = -np.inf, -np.inf, np.nan, np.nan
     tensor = torch.tensor(x, requires_grad=True)
-    (wanted := functional.max_pool2d(tensor, 3, 2, 1)).sum().backward()
-    y, backward = pooling("max", 3, 2, 1)(put(device, x))
+    (wanted := functional.max_pool2d(tensor, *window)).sum().backward()
+    y, backward = pooling("max", *window)(put(device, x))
     np.testing.assert_array_equal(get(device, y), wanted.detach())
     np.testing.assert_array_equal(get(device, backward(put(device, np.ones(y.shape)))), tensor.grad)
     np.testing.assert_array_equal(
-        get(device, ab.pool(put(device, x), "max", 3, 2, 1)), wanted.detach()
+        get(device, ab.pool(put(device, x), "max", *window)), wanted.detach()
     )
+
+
+def test_a_mean_of_integers_is_rounded_as_a_quotient_is(device):
+    """Its kernel multiplies by a reciprocal, which alone would miss ties."""
+    x = np.random.default_rng(0).integers(0, 256, (1, 64, 30, 42), np.uint8)
+    for kernel in ((2, 3), (2, 7), (6, 7), (10, 3)):
+        sums = x.reshape(1, 64, -1, kernel[0], 42 // kernel[1], kernel[1]).sum((3, 5))
+        y = ab.pool(put(device, x), "avg_include_padding", kernel, dtype="f32")
+        np.testing.assert_array_equal(
+            get(device, y), np.float32(sums) / np.float32(np.prod(kernel))
+        )
 
 
 @pytest.mark.parametrize("op", ["max", "avg_exclude_padding"])

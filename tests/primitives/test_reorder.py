@@ -36,6 +36,10 @@ def test_every_pair_of_floats(device, source, result):
         "x=u8:9x2000 layout=ba",
         "x=u8:2000x16 layout=ba",
         "x=f64:2000x8 layout=ba",
+        "x=u8:3x3x37x37:nhwc layout=nchw",
+        "x=u8:3x5x1001+1 layout=acb",
+        "x=f16:261x131 post_ops=sum/dropout(0.5,3) out=f16:261x131:ba",
+        "x=f16:3x17x27x27 layout=aBcd16b",
     ],
 )
 def test_awkward_layouts(device, arguments):

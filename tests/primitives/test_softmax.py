@@ -8,7 +8,8 @@ from tests.support import check, get, normal, plan, put, require
 ROWS = {
     "rows_in_registers": ((6, 3000), 1),
     "columns_in_registers": ((21, 8), 0),
-    "rows_in_cache": ((6, 40000), 1),
+    "few_rows": ((6, 40001), 1),
+    "rows_in_cache": ((104, 40000), 1),
     "strips_in_cache": ((200, 8), 0),
     "split_rows": ((6, 270000), 1),
     "split_strips": ((3000, 8), 0),
@@ -34,7 +35,7 @@ def test_masks_and_spoiled_rows_agree_with_pytorch(device, way):
     rows[1], rows[2, 7], rows[3, -1] = -np.inf, np.nan, np.inf
     rows[4, :4] = np.finfo(np.float32).max * np.array([1, -1, 0.5, 1])
     rows[5] = np.finfo(np.float32).min
-    for log in (False, True) if way.startswith("rows") else (False,):
+    for log in (False, True) if way in ("rows_in_registers", "few_rows") else (False,):
         wanted = (torch.log_softmax if log else torch.softmax)(torch.tensor(x).double(), axis)
         np.testing.assert_allclose(softmax(device, x, axis, log), wanted.float(), 3e-6)
 
@@ -55,7 +56,17 @@ def test_backward_agrees_with_finite_differences(device, log):
     np.testing.assert_allclose((dx * way).sum(1), (dy * (above - below)).sum(1) / 2e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("way", ["rows_in_registers", "rows_in_cache", "split_rows"])
+@pytest.mark.parametrize("width", [40000, 50257])
+def test_a_few_rows_have_the_bits_that_they_have_among_many(device, width):
+    x = 3 * normal(104, width)
+    assert [variant(device, (n, width), 1) for n in (104, 3)] == ["rows_in_cache", "few_rows"]
+    y = softmax(device, x)
+    assert np.array_equal(y[101:], softmax(device, x[101:]))
+    whole, last = (ab.softmax_backward(put(device, x[n:]), put(device, y[n:])) for n in (0, 101))
+    assert np.array_equal(get(device, whole)[101:], get(device, last))
+
+
+@pytest.mark.parametrize("way", ["rows_in_registers", "split_rows"])
 def test_a_row_does_not_depend_on_its_batch(device, way):
     x = 3 * normal(*ROWS[way][0])
     assert np.array_equal(softmax(device, x)[4:], softmax(device, x[4:]))

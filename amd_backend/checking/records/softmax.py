@@ -61,7 +61,7 @@ FORWARD = Record(
         "x=f16:2x32000 dtype=f32",
         "x=f32:2x21x12x10 axis=1 post_ops=mul(f32:21x1x1)/sqrt/dropout(0.25,7)",
         "x=s8:5x19x10:aBc8b axis=1 dtype=u8 src_scale=0.5 dst_scale=0.002",
-        "x=bf16:2x50257 out=@x",
+        "x=bf16:2x70001 out=@x",
         "x=f16:3x150x40 axis=1 log=True",
         "x=f32:1x270000",
         "x=f32:2500x12 axis=0 dst_scale=f32:12",

@@ -78,9 +78,15 @@ class MapLoop:
             pack //= 2
         return pack
 
-    def side(self, operand: Operand, outer: Sequence[Axis], inner: Sequence[Axis]) -> Matrix:
-        """Of a transpose. Where its aligned packs are narrow, it is ragged, with the widest."""
+    def side(
+        self, operand: Operand, outer: Sequence[Axis], inner: Sequence[Axis], coarse: bool = False
+    ) -> Matrix:
+        """Of a transpose. Where its aligned packs are narrow, it is ragged, with the widest.
+
+        If it is `coarse`, its packs have one of three widths, to keep the number of modules down.
+        """
         pack, widest = self.vector_pack(operand, outer, inner), widest_pack(operand)
+        pack = next(n for n in (widest, 4, 1) if n <= pack) if coarse else pack
         wide = Matrix(self.shape, outer, inner, widest, ragged=True)
         narrow = pack * operand.element.itemsize < self.tuning.min_aligned_bytes
         suits = narrow and count(inner) >= widest and self.least_pack == 1

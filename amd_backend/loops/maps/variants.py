@@ -14,7 +14,7 @@ from amd_backend.core.axes import (
 )
 from amd_backend.core.formula import CARRIED
 from amd_backend.core.layout import Digit
-from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, chain
+from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, chain
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.loops.maps.loop import MAX_PACK, MapLoop, widest_pack
@@ -61,8 +61,8 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
     try:
         sides = (
-            _coarse(loop.side(flat, others, [*short, *long]), flat),
-            _coarse(loop.side(other, [*short, *others], long), other),
+            loop.side(flat, others, [*short, *long], coarse=True),
+            loop.side(other, [*short, *others], long, coarse=True),
         )
         reading, writing = sides if flat_source else sides[::-1]
         arguments = {"x": reading.view_of(loop.x), **loop.writing_arguments(writing)}
@@ -118,11 +118,6 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
 def gather(loop: MapLoop, target: Target) -> Plan:
     pack = min(loop.vector_pack(loop.y, (), loop.axes), loop.tuning.max_gather_pack)
     return direct(loop, _in_patches(loop), pack)
-
-
-def _coarse(side: Matrix, operand: Operand) -> Matrix:
-    """With packs of one of three widths, to keep the number of modules down."""
-    return side._replace(pack=next(n for n in (widest_pack(operand), 4, 1) if n <= side.pack))
 
 
 def direct(loop: MapLoop, axes: Sequence[Axis], pack: int) -> Plan:

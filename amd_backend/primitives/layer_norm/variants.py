@@ -180,6 +180,7 @@ def _amd_registers(loop: ReductionLoop, team: Team, target: Target) -> int:
     sums = loop.has("dscale") + loop.has("dshift")
     # For each pack: both rows, x and dy widened, the sums down its columns, and its offsets.
     each = 2 * loop.pack_registers + (2 + sums) * widened + (2 if loop.is_narrow else 1)
+    each += widened * loop.is_ragged  # the last pack is held twice: as it is, and its own part
     if scale := loop.arguments["scale"]:
         each += registers_for(loop.pack * scale.element.itemsize)
         # Measured: with a residual, hipRTC 6 takes this many more for a scale that is wider than x.
