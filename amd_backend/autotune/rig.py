@@ -41,9 +41,13 @@ class _Copy:
         self._on.copy_memory(*self._span)
 
     def poison(self) -> None:
-        self._on.queue_copy(
-            self._on.upload(np.full(self._buffer.size, POISON, np.uint8)), self._buffer
-        )
+        """A little comes from the host, and is doubled on the device."""
+        start, size = self.address - self._start, self._buffer.size
+        done = min(size, 1 << 16)
+        self._on.queue_copy(self._on.upload(np.full(done, POISON, np.uint8)), self._buffer)
+        while done < size:
+            self._on.copy_memory(start + done, start, min(done, size - done))
+            done *= 2
 
     def values(self) -> Any:
         array = self._on.view(self._buffer, self._start, *self._layout.storage)

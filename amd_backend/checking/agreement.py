@@ -9,6 +9,8 @@ from amd_backend.core.dtypes import BOOL, DType, is_integer
 
 _finfo: Any = ml_dtypes.finfo  # it has no annotations
 _MIN_RELATIVE = 1e-3
+_CHUNK = 1 << 16
+"""Elements that are compared at once, so that the temporaries stay in the caches."""
 
 
 def relative_allowance(element: DType) -> float:
@@ -22,15 +24,30 @@ def share_that_differs(found: Any, expected: Any, element: DType) -> float:
     The allowance is of the element's own size, plus that of a typical one.
     """
     found, expected = found.ravel("K"), expected.ravel("K")
-    if np.array_equal(found.view(np.uint8), expected.view(np.uint8)):
+    chunks = (
+        (found[n : n + _CHUNK], expected[n : n + _CHUNK]) for n in range(0, found.size, _CHUNK)
+    )
+    if not (changed := [(a, b) for a, b in chunks if a.tobytes() != b.tobytes()]):
         return 0
+    wide, bits, wrong = np.float32 if element.bits <= 16 else np.float64, f"u{found.itemsize}", 0
     with np.errstate(all="ignore"):
-        wide = np.float32 if element.bits <= 16 else np.float64
-        found, expected = found.astype(wide), expected.astype(wide)
-        sizes = np.nan_to_num(abs(expected), posinf=0)
-        if is_integer(element) or element == BOOL:
-            allowed: Any = is_integer(element)
-        else:
-            allowed = relative_allowance(element) * (sizes + sizes.mean(dtype=np.float64))
-        same = (found == expected) | (np.isnan(found) & np.isnan(expected))
-        return 1 - float((same | (abs(found - expected) <= allowed)).mean())
+        typical = _sizes(expected[:: found.size // _CHUNK | 1].astype(wide)).mean(dtype=np.float64)
+        for a, b in changed:
+            unlike = np.flatnonzero(a.view(bits) != b.view(bits))
+            wrong += _count_wrong(
+                a[unlike].astype(wide), b[unlike].astype(wide), element, float(typical)
+            )
+    return wrong / int(found.size)
+
+
+def _sizes(values: Any) -> Any:
+    return np.nan_to_num(abs(values), posinf=0)
+
+
+def _count_wrong(found: Any, expected: Any, element: DType, typical: float) -> int:
+    if is_integer(element) or element == BOOL:
+        allowed: Any = is_integer(element)
+    else:
+        allowed = relative_allowance(element) * (_sizes(expected) + typical)
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return int(np.count_nonzero(~(same | (abs(found - expected) <= allowed))))

@@ -44,7 +44,7 @@ def gather(shuffle: _ShuffleLoop, target: Target) -> Plan | str:
 def gather_from_blocks(shuffle: _ShuffleLoop, target: Target) -> Plan:
     loop = shuffle.loop
     (step,) = maps.direct(loop, loop.axes, 1).kernels
-    x = loop.matrix((), shuffle.source_axes).view_of(loop.x)
+    x = loop.matrix((), shuffle.source_axes or loop.axes).view_of(loop.x)
     step = replace(step, arguments={**step.arguments, "x": x})
     return Plan([step, *clearing_steps(loop.op.ports.results)])
 

@@ -44,10 +44,6 @@ struct SumOp;
 template <int RUN, class Outer, class Inner, class SeedArray>
 struct DropoutOp;
 
-// For reductions/staged.h.
-template <int SLOT, int N, class Flat>
-struct Staged;
-
 // For tiles/factor.h and convolution/quantized.h.
 template <bool ACROSS, bool IN_PACKS, bool EARLY, bool PADDED, class Values, class Scale,
           class ZeroPoint>

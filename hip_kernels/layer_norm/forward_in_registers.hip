@@ -1,8 +1,6 @@
 // Layer and RMS norm forward (formula in forward.h), for rows that fit in registers.
 //
 // A team of threads holds each row. Reads x once and writes y once.
-// The operands may be Staged, so that comes first.
-#include "reductions/staged.h"
 #include "layer_norm/forward.h"
 #include "reductions/norm/held_statistics.h"
 
@@ -35,59 +33,46 @@ DEVICE void finish_from_memory(const Args& a, Team<LANES>& team, const HeldRow& 
   if (row.leads()) a.save(row.index, statistics);
 }
 
-DEVICE void normalize_row(const Args& a, Team<LANES>& team, const HeldRow& row) {
-  const Held<X> own = row.load(a.x);
-  const Held<Residual> residual = row.load(a.residual);
-  const auto sample = load_sample(a, row);
-
-  // The parameters load AHEAD packs before they are needed, the first ones along with x.
-  Vec<Parameters, PACKS> parameters{};
-  const auto fetch = [&](int k) {
-    if (k < PACKS) row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
-  };
-  UNROLLED for (int k = 0; k < AHEAD; ++k) fetch(k);
-  issue_loads();
-  Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
-
-  const auto finish_held = [&](const Statistics& statistics) {
-    RowSummary summary{statistics};
-    if constexpr (DYNAMIC) {
-      Real largest = 0;
-      row.each([&](int k, At at) {
-        const Parameters here = k < AHEAD ? parameters[k] : a.load_parameters(at);
-        largest = math::larger(largest, a.largest_in(at, x[k], here, statistics));
-      });
-      summary.inverse_scale = inverse_row_scale(a, team, row, largest);
-    }
-    row.each([&](int k, At at) {
-      fetch(k + AHEAD);
-      issue_loads();
-      a.write_result<CACHED>(at, x[k], parameters[k], summary);
-    });
-    if (row.leads()) a.save(row.index, statistics);
-  };
-
-  if constexpr (GLOBAL_STATISTICS) {
-    finish_held(row.exists() ? a.given_statistics(row.index) : Statistics{});
-  } else {
-    with_statistics(a, team, row, x, sample, finish_held, [&](const Statistics& statistics) {
-      finish_from_memory(a, team, row, statistics);
-    });
-  }
-}
-
 KERNEL normalize_rows(const Args a) {
-  constexpr bool STAGES = is_staged<X> || is_staged<Y> || is_staged<Residual> || is_staged<SavedX>;
   Team<LANES> team;
   for_each_row(a.rows, [&](const HeldRow& row) {
-    const Index tile = row.index / TEAMS;
-    stage_in(a.x, a.rows, tile);
-    stage_in(a.residual, a.rows, tile);
-    if constexpr (STAGES) __syncthreads();
-    normalize_row(a, team, row);
-    if constexpr (STAGES) __syncthreads();
-    stage_out(a.y, a.rows, tile);
-    stage_out(a.saved_x, a.rows, tile);
-    if constexpr (STAGES && LOOPS) __syncthreads();
+    const Held<X> own = row.load(a.x);
+    const Held<Residual> residual = row.load(a.residual);
+    const auto sample = load_sample(a, row);
+
+    // The parameters load AHEAD packs before they are needed, the first ones along with x.
+    Vec<Parameters, PACKS> parameters{};
+    const auto fetch = [&](int k) {
+      if (k < PACKS) row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
+    };
+    UNROLLED for (int k = 0; k < AHEAD; ++k) fetch(k);
+    issue_loads();
+    Held<Input> x = vec_of<PACKS>([&](int k) { return a.input<VEC>(own[k], residual[k]); });
+
+    const auto finish_held = [&](const Statistics& statistics) {
+      RowSummary summary{statistics};
+      if constexpr (DYNAMIC) {
+        Real largest = 0;
+        row.each([&](int k, At at) {
+          const Parameters here = k < AHEAD ? parameters[k] : a.load_parameters(at);
+          largest = math::larger(largest, a.largest_in(at, x[k], here, statistics));
+        });
+        summary.inverse_scale = inverse_row_scale(a, team, row, largest);
+      }
+      row.each([&](int k, At at) {
+        fetch(k + AHEAD);
+        issue_loads();
+        a.write_result<CACHED>(at, x[k], parameters[k], summary);
+      });
+      if (row.leads()) a.save(row.index, statistics);
+    };
+
+    if constexpr (GLOBAL_STATISTICS) {
+      finish_held(row.exists() ? a.given_statistics(row.index) : Statistics{});
+    } else {
+      with_statistics(a, team, row, x, sample, finish_held, [&](const Statistics& statistics) {
+        finish_from_memory(a, team, row, statistics);
+      });
+    }
   });
 }

@@ -9,7 +9,9 @@ import pytest
 from amd_backend.checking.records import RECORDS_BY_NAME, all_samples
 from amd_backend.checking.trial import Trial, check, plan
 from amd_backend.core import plan as planning
-from amd_backend.core.tuning import CHOICES, tuned
+from amd_backend.core import winners
+from amd_backend.core.tuning import CHOICES, Configuration, tuned
+from amd_backend.core.winners import Winner
 from amd_backend.devices.gpu import FILL_SOURCE
 from amd_backend.devices.source import KERNEL_ROOT, expand, kernel_names
 from tests.conftest import HOST_TARGETS, on_devices
@@ -70,3 +72,21 @@ def test_every_variant_in_settings_that_tuning_may_choose(record, device):
         trial = Trial(problem, other)
         assert trial.verify().ratio <= 1
         trial.verify_guards()
+
+
+@pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
+@on_devices(slow=HOST_TARGETS)
+def test_every_variant_that_tuning_may_start_from(record, device, monkeypatch):
+    """A variant must decline what it cannot do, without counting on those before it."""
+    problem = record.samples[0]
+    executor = plan(problem, device)
+    op, default = executor.op, executor.plan
+    starts = op.problem_class(default).variants or op.variant_names
+    for start in (
+        starts[starts.index(default.variant) + 1 :] if default.variant in starts else starts
+    ):
+        chosen = {op.problem_class(default).name: Winner(Configuration(start), 0, 1)}
+        monkeypatch.setattr(winners, "of_model", lambda model, chosen=chosen: chosen)
+        trial = Trial(problem, copy.copy(device))
+        assert trial.executor.plan.tuning.startswith(start)
+        assert trial.verify().ratio <= 1

@@ -20,7 +20,7 @@ from tools.benchmark.measure import best_times
 from tools.benchmark.results import Row
 
 POOR = {
-    **{"held_registers": 2, "quick_lanes": 64, "softmax_held_registers": 2},
+    **{"max_held_registers": 2, "held_registers": 2, "softmax_held_registers": 2},
     **{"gradient_threads": 128, "gradient_blocks_per_unit": 1},
     **{"round_bytes": 16, "large_round_bytes": 16, "reducing_blocks_per_unit": 1},
     **{"across_blocks_per_unit": 1, "channel_lanes": 2, "map_threads": 64, "tile_bytes": 1024},

@@ -100,6 +100,7 @@ FORWARD = Record(
     sample_arguments=(
         *_POOL_SAMPLES,
         "x=f32:2x24x7x7 op=avg_include_padding kernel=7 post_ops=relu",
+        "x=f16:2x3x11x9 op=max kernel=3 stride=1 padding=1",
         "x=s64:2x3x9 op=max kernel=40 stride=3 padding=20",
         "x=s8:3x7x9x9 op=max kernel=2 training=False dtype=f16 post_ops=mul(f32:7x1x1)",
     ),

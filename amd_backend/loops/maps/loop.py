@@ -88,7 +88,7 @@ class MapLoop:
         pack, widest = self.vector_pack(operand, outer, inner), widest_pack(operand)
         pack = next(n for n in (widest, 4, 1) if n <= pack) if coarse else pack
         wide = Matrix(self.shape, outer, inner, widest, ragged=True)
-        narrow = pack * operand.element.itemsize < self.tuning.min_aligned_bytes
+        narrow = pack < 4 and pack * operand.element.itemsize < self.tuning.min_aligned_bytes
         suits = narrow and count(inner) >= widest and self.least_pack == 1
         if suits and wide.view_of(operand).access == "UNALIGNED":
             return wide

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from amd_backend.core.axes import (
     Axis,
@@ -14,7 +15,7 @@ from amd_backend.core.axes import (
 )
 from amd_backend.core.formula import CARRIED
 from amd_backend.core.layout import Digit
-from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Operand, chain
+from amd_backend.core.operands import VECTOR_BYTES, Divisor, Instance, Matrix, Operand, chain
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.devices import Target
 from amd_backend.loops.maps.loop import MAX_PACK, MapLoop, widest_pack
@@ -96,6 +97,11 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
     row_run, column_run = count(rows), count(columns)
     if row_run == 1 or column_run < tuning.min_transposed_run:
         return f"its contiguous runs, {row_run} in x and {column_run} in y, are too short for tiles"
+    # NVIDIA pieces unaligned packs together. For 16 bits, or short runs, that costs what it saves.
+    if not (
+        target.is_amd or loop.padded_axes or (loop.x.element.bits != 16 and row_run > MAX_PACK)
+    ):
+        loop = replace(loop, tuning=replace(tuning, min_aligned_bytes=0))
 
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
     try:
@@ -208,8 +214,7 @@ def _tiles(
     read_pack, write_pack = reading.pack, writing.pack
     if write_pack < loop.least_pack:
         return "y's rows do not end on whole bytes"
-    aligned = write_pack > 1 and not writing.ragged
-    height, width = _tile_shape(loop, row_run, column_run, read_pack, write_pack, aligned)
+    height, width = _tile_shape(loop, row_run, column_run, reading, writing)
     down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
     constants = {"TILE_ROWS": height, "TILE_COLUMNS": width}
     constants |= {"READS_RAGGED": reading.ragged, "WRITES_RAGGED": writing.ragged}
@@ -232,20 +237,21 @@ def _tiles(
 
 
 def _tile_shape(
-    loop: MapLoop, row_run: int, column_run: int, read_pack: int, write_pack: int, aligned: bool
+    loop: MapLoop, row_run: int, column_run: int, reading: Matrix, writing: Matrix
 ) -> tuple[int, int]:
     """About square, unless one of the runs is shorter than a side."""
     tuning = loop.tuning
-    threads = tuning.map_threads
+    threads, read_pack, write_pack = tuning.map_threads, reading.pack, writing.pack
+    packs = 0 if reading.ragged or writing.ragged else tuning.max_tile_packs
     area = min(
         tuning.tile_bytes // max(loop.x.element.itemsize, 2),
-        threads * max(tuning.max_tile_accesses, tuning.max_tile_packs * min(read_pack, write_pack)),
+        threads * max(tuning.max_tile_accesses, packs * min(read_pack, write_pack)),
     )
     area = max(area, threads * max(read_pack, write_pack))
     width = max(tuning.tile_row_elements, tuning.tile_row_bytes // loop.y.element.itemsize)
     if loop.x.element.itemsize == 1:  # the exchange of runs has too few to choose from
         width = tuning.tile_row_elements
-    if not aligned:
+    if write_pack == 1 or writing.ragged:
         width = tuning.unaligned_tile_row_elements
     width = max(width, area // max(next_power_of_two(row_run), read_pack))
     width = min(width, max(next_power_of_two(column_run), write_pack), threads * write_pack)

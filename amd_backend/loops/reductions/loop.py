@@ -106,6 +106,11 @@ class ReductionLoop:
         """The packs of each of so many arrays that a thread loads at once."""
         return max(1, min(self.tuning.max_unroll, round_bytes // (arrays * self.pack_bytes)))
 
+    def row_unroll(self, target: Target, arrays: int = 1) -> int:
+        """In a part of a split row. NVIDIA holds two aligned vectors for each ragged pack."""
+        pieced = self.is_ragged and not target.is_amd
+        return self.unroll(self.tuning.round_bytes, 2 * arrays if pieced else 1)
+
     def team(self, packs_each: int, max_lanes: int) -> Team:
         """The smallest team whose threads need no more than `packs_each`, or else the largest."""
         packs, tuning = self.segment_packs, self.tuning

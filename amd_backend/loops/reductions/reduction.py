@@ -39,10 +39,10 @@ def class_of_rows(op: Op, x: DType, width: int) -> ProblemClass:
 
 def in_wide_packs(rows: Matrix, element: DType, target: Target) -> Matrix:
     """Ragged, if that is how these rows are best moved. It depends on nothing but their width."""
-    narrow = rows.pack * element.itemsize < _MIN_WIDE_PACK_BYTES
-    tuning = ReductionTuning.of(target)
-    least = tuning.min_amd_ragged_width if target.is_amd else tuning.min_ragged_width
-    if narrow and count(rows.inner) >= least:
+    tuning, pack_bytes = ReductionTuning.of(target), rows.pack * element.itemsize
+    least = tuning.min_ragged_width if pack_bytes < 4 else tuning.min_ragged_word_width
+    least = tuning.min_amd_ragged_width if target.is_amd else least
+    if pack_bytes < _MIN_WIDE_PACK_BYTES and count(rows.inner) >= least:
         return rows._replace(pack=pack_for(element, 0), ragged=True)
     return rows
 

@@ -17,6 +17,7 @@ class ReductionTuning(Settings):
     # From this width, rows whose own packs would be under 8 bytes take wide ones, unaligned. NVIDIA
     # pieces those together, which only wide rows repay. On AMD they halve the instructions.
     min_ragged_width: int = choice(8192, 512, 1 << 30)
+    min_ragged_word_width: int = choice(32768, 8192)  # for packs of 4 bytes
     min_amd_ragged_width: int = choice(512, 8192, 1 << 30)
     # Whole segments go to blocks if there is one for this fraction of the compute units...
     min_blocks_per_unit: float = 0.7

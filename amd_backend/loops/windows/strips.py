@@ -24,6 +24,8 @@ class StripTuning(Settings):
     strip_unit_threads: int = choice(4096, 2048, 8192)
     # ...but keep so many steps for each one that only opens windows.
     min_strip_steps: int = 3
+    # Forward, the caches serve a row that lies in fewer windows than this as well as a strip does.
+    min_strip_windows: int = choice(3, 2)
 
 
 class Strips(NamedTuple):
@@ -43,6 +45,8 @@ class Strips(NamedTuple):
         walked, *rest = self.slides
         if not rest or self.opened == 1 or any(slide.dilation > 1 for slide in self.slides):
             return "its windows do not overlap, undilated, on the slowest of several axes"
+        if not self.backward and self.opened < StripTuning.of(target).min_strip_windows:
+            return f"a row lies in only {self.opened} windows"
         held = self.value_registers * (walked.size if self.backward else self.opened)
         room, taps = StripTuning.of(target).strip_registers, math.prod(s.size for s in rest)
         if held > room or walked.stride * taps > MAX_SHORT_TAPS:

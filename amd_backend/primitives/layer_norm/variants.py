@@ -4,10 +4,7 @@ How a row is dealt to threads depends only on its width, its type and the target
 taken in the same order in any batch.
 """
 
-from dataclasses import replace
-
-from amd_backend.core.axes import NOWHERE, IndexMap, ceil_div, merge, next_power_of_two
-from amd_backend.core.operands import Instance, View, pack_for
+from amd_backend.core.axes import ceil_div
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.core.tuning import choice
 from amd_backend.devices import Target
@@ -16,9 +13,6 @@ from amd_backend.loops.reductions.loop import Draft, ReductionLoop
 from amd_backend.loops.reductions.norm import STATISTICS_VALUES, moments_values
 from amd_backend.loops.reductions.tuning import ReductionTuning
 
-_HELD_FILE = "layer_norm/forward_in_registers.hip"
-_STAGED_SLOTS = {"y": 0, "x": 0, "saved_x": 1, "residual": 1}
-_MAX_STAGED_BYTES = 32 << 10
 _COLUMN_SUMS_VALUES = 2
 _SUMMARY_VALUES = 8
 _ROW_SUMS_VALUES = 5
@@ -39,9 +33,6 @@ class LayerNormTuning(ReductionTuning):
     narrow_ahead: int = 4
     # With more narrow packs than this, the extra registers would cost a resident block.
     max_narrow_ahead_packs: int = 16
-    # Rows in narrow packs go through shared memory, if so many lanes hold them with so many each.
-    max_staged_lanes: int = 16
-    staged_elements: int = choice(20, 10)
     # Down columns, a thread starts by loading a pack's parameters, and takes rounds to repay that.
     row_writing_rounds: int = 2
 
@@ -61,34 +52,6 @@ class LayerNormTuning(ReductionTuning):
     few_rows: int = 16
 
 
-def staged_rows(loop: ReductionLoop, target: Target) -> Plan | str:
-    """See hip_kernels/reductions/staged.h."""
-    tuning = LayerNormTuning.of(target)
-    lanes = next_power_of_two(ceil_div(loop.members, tuning.staged_elements))
-    if not (loop.is_narrow and loop.members and lanes <= tuning.max_staged_lanes):
-        return "its rows are wide, or suit packs"
-    team, arguments, cells = (
-        Team.holding(loop.segment_packs, lanes),
-        dict(loop.arguments),
-        set[tuple[int, int]](),
-    )
-    most = _MAX_STAGED_BYTES // (tuning.threads * team.packs * loop.pack)
-    for port, slot in _STAGED_SLOTS.items():
-        if (view := arguments[port]) and not (view.outer.terms or view.inner.terms):
-            more = cells | {(slot, view.element.itemsize)}
-            if sum(itemsize for _, itemsize in more) <= most:
-                cells, arguments[port] = more, _staged(view, slot, loop.members)
-    constants = {"AHEAD": min(team.packs, tuning.narrow_ahead), "NARROW": False}
-    staged = replace(loop, arguments=arguments)
-    return staged.in_registers(_HELD_FILE, "normalize_rows", team, target, None, **constants)
-
-
-def _staged(view: View, slot: int, width: int) -> Instance:
-    end_to_end = IndexMap(merge((*view.inner.digits, *view.outer.digits)))
-    flat = View(view.place, view.element, NOWHERE, end_to_end, pack_for(view.element, 0))
-    return Instance("Staged", (str(slot), str(flat.pack)), (flat, width))
-
-
 def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
     tuning = LayerNormTuning.of(target)
     if isinstance(team := loop.holding_team(tuning.held_registers), str):
@@ -102,12 +65,13 @@ def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
         team = loop.team(2, tuning.quick_lanes)
     early = loop.is_narrow and team.packs <= tuning.max_narrow_ahead_packs
     ahead = min(team.packs, tuning.narrow_ahead if early else tuning.ahead)
-    return loop.in_registers(_HELD_FILE, "normalize_rows", team, target, AHEAD=ahead)
+    file = "layer_norm/forward_in_registers.hip"
+    return loop.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
 
 
 def split_rows(loop: ReductionLoop, target: Target) -> Plan:
     tuning = LayerNormTuning.of(target)
-    walk = Walk(False, tuning.threads, tuning.threads, loop.pack, loop.unroll(tuning.round_bytes))
+    walk = Walk(False, tuning.threads, tuning.threads, loop.pack, loop.row_unroll(target))
     reduce = _row_parts(loop, walk)
     columns = walk._replace(across=True, lanes=_column_lanes(loop))
     apply = columns.in_chunks(loop.members, loop.segments, tuning.row_writing_rounds)
@@ -191,7 +155,7 @@ def _amd_registers(loop: ReductionLoop, team: Team, target: Target) -> int:
 
 def gradient_split_rows(loop: ReductionLoop, target: Target) -> Plan:
     tuning = loop.tuning
-    threads, unroll = tuning.threads, loop.unroll(tuning.round_bytes)
+    threads, unroll = tuning.threads, loop.row_unroll(target, len(loop.input_types))
     reduce = _row_parts(loop, Walk(False, threads, threads, loop.pack, unroll))
     columns = Walk(True, threads, _column_lanes(loop), loop.pack, unroll)
     apply = columns.filling(loop.members, loop.segments, target, tuning.reducing_blocks_per_unit)
@@ -233,5 +197,5 @@ def _column_finish(
     return constants, {**arguments, "column_finish": split.fields}, launch
 
 
-FORWARD = (staged_rows, rows_in_registers, split_rows)
+FORWARD = (rows_in_registers, split_rows)
 BACKWARD = (gradient_rows_in_registers, gradient_split_rows)
