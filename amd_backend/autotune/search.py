@@ -8,7 +8,7 @@ from amd_backend.core.op import Op
 from amd_backend.core.plan import Kernels, LibraryCall, Plan
 from amd_backend.core.program import Program
 from amd_backend.core.tuning import CHOICES, Configuration, ProblemClass
-from amd_backend.devices import Target
+from amd_backend.devices import BackendError, Target
 from amd_backend.devices.source import Source
 
 _MAX_ROUNDS = 4
@@ -39,6 +39,7 @@ class Search:
         self._bench, self._compile_ahead = bench, compile_ahead
         self._times: dict[object, float] = {}
         self.wrong: list[Configuration] = []
+        self.unbuilt: list[Configuration] = []
 
     @property
     def tried(self) -> int:
@@ -74,12 +75,19 @@ class Search:
         new = {k: n for n, k in reversed(list(enumerate(keys))) if k not in self._times}
         self._compile_ahead(m.source for n in new.values() for m in programs[n].modules)
         for key, n in new.items():
-            if self._bench.agrees(programs[n]):
-                self._times[key] = self._bench.seconds(programs[n])
-            else:
-                self._times[key] = math.inf
-                self.wrong.append(configurations[n])
+            self._times[key] = self._time(configurations[n], programs[n])
         return [self._times[key] for key in keys]
+
+    def _time(self, configuration: Configuration, program: Program) -> float:
+        try:
+            if self._bench.agrees(program):
+                return self._bench.seconds(program)
+            self.wrong.append(configuration)
+        except BackendError:
+            if not self._times:  # the default, which the caller needs
+                raise
+            self.unbuilt.append(configuration)
+        return math.inf
 
     def _confirmed(self, best: Configuration) -> float:
         """The least of many noisy times flatters its plan, so both are timed again, in turns."""

@@ -25,7 +25,7 @@ class Store:
                 f"cannot store tuning in {named}. Set {winners.VARIABLE} to a file in a writable "
                 "folder."
             )
-        self._lock = FileLock(f"{self.path}.lock")
+        self._lock = FileLock(f"{self.path}.lock", mode=0o666)  # the folder may be a team's
 
     def timing_alone(self) -> AbstractContextManager[Any]:
         """Processes that share the file take turns to time, since they may share a GPU."""

@@ -115,6 +115,8 @@ def parse_problems(text: str) -> list[Problem]:
 def read_problems(path: Path) -> list[Problem]:
     try:
         problems = parse_problems(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"cannot read problems from {path}: save it as UTF-8") from error
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot read problems from {path}: {error}") from error
     if not problems:

@@ -19,7 +19,12 @@ _COMMON_MINUTES = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, jobs = parser.add_argument, min(os.cpu_count() or 1, 8)
-    add("problems", nargs="*", metavar="LINE", help="problem lines (default: the common classes)")
+    add(
+        "problems",
+        nargs="*",
+        metavar="LINE",
+        help="problem lines, each in quotes (default: the common classes)",
+    )
     add("--file", type=Path, help="a file of them, one to a line")
     add("--again", action="store_true", help="tune classes that already have a winner")
     limit = f"start no problem after so long (default: {_COMMON_MINUTES} for the common classes)"
@@ -37,7 +42,10 @@ def run(options: argparse.Namespace) -> int:
     problems = problems or read_problems(_COMMON)
     gpu, start, failed = gpu_named(options.device), time.monotonic(), 0
     for problem in problems:  # so that a bad line is refused before any time is spent
-        passes_of(problem, gpu)
+        try:
+            passes_of(problem, gpu)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{problem.line!r} is not a problem line: {error}") from error
 
     with Tuner(options.again, True, options.jobs) as tuner:
         for number, problem in enumerate(problems):
@@ -53,6 +61,10 @@ def run(options: argparse.Namespace) -> int:
                 print("It does not fit in the GPU's free memory.", file=sys.stderr)
     known = winners.of_model(gpu.target.model)
     gains = sum(winner.speedup > 1 for winner in known.values())
-    print(f"Tuned {tuner.tuned} classes, and stored them in {winners.location()}.")
-    print(f"{gpu.target.model} has {len(known)} there, of which {gains} beat the defaults.")
+    print(f"Tuned {tuner.tuned} classes." if tuner.tuned else "Nothing was tuned.")
+    if known:
+        print(
+            f"{winners.location()} has {len(known)} for {gpu.target.model}, of which {gains} beat "
+            "the defaults."
+        )
     return WRONG_RESULT if tuner.wrong else COULD_NOT_RUN if failed else 0

@@ -118,16 +118,24 @@ class Op(_Frozen):
     def plan(self, target: Target) -> Plan:
         """In the configuration that tuning has chosen for its class, or else the default one."""
         default = self.default_plan(target)
-        if not (chosen := winners.of_model(target.model)):
+        if not winners.of_model(target.model):
             return default
         kind = self.problem_class(default)
-        if kind.name not in chosen:
+        if (winner := self.winner_of(kind, target)) is None:
             return default
-        configuration = chosen[kind.name].configuration
+        configuration = winner.configuration
         if configuration.variant not in (kind.variants or self.variant_names):
             configuration = configuration._replace(variant="")
         plan = self.plan_in(configuration, target) if any(configuration) else default
         return replace(plan, tuning=f"{configuration}, for {kind.name}")
+
+    def winner_of(self, kind: ProblemClass, target: Target) -> winners.Winner | None:
+        winner = winners.of_model(target.model).get(kind.name)
+        known = {"", *self.variant_names, *(Variant.of(each).name for each in self.variants)}
+        if winner and winner.configuration.variant not in known:
+            winners.warn_of_variant(winners.location(), winner.configuration.variant)
+            return None
+        return winner
 
     def default_plan(self, target: Target) -> Plan:
         return self.plan_in(Configuration(), target)

@@ -49,9 +49,18 @@ def in_force(path: Path | None) -> Winners:
         return read(path) if path else {}
     except UnusableFileError as error:
         logging.getLogger("amd_backend").warning(
-            "amd_backend uses its defaults, since %s. `amd-backend tune` starts a new one.", error
+            "amd_backend uses its defaults, since %s. See `amd-backend tune`.", error
         )
         return {}
+
+
+@functools.cache
+def warn_of_variant(path: Path | None, variant: str) -> None:
+    logging.getLogger("amd_backend").warning(
+        "amd_backend ignores the winners with the variant %r, which this version lacks, in %s.",
+        variant,
+        path,
+    )
 
 
 def read(path: Path) -> Winners:

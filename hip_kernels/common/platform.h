@@ -171,6 +171,14 @@ DEVICE void issue_loads() {
 #endif
 }
 
+// Before loaded values go to shared memory. Or NVIDIA may store one, and so wait for it, before it
+// has asked for the next.
+DEVICE void finish_issuing_loads() {
+#ifdef ON_NVIDIA
+  __syncwarp(__activemask());
+#endif
+}
+
 // A barrier that orders only shared memory. On Radeon, __syncthreads also waits for global loads,
 // and so does the barrier's builtin under hipRTC 6.
 DEVICE void shared_memory_barrier() {

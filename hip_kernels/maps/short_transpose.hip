@@ -93,8 +93,8 @@ DEVICE void rows_to_flat(const Args& a, const Tile& tile, Cells& cells) {
   Vec<Pack<Element, ROW_VEC>, ROW_UNROLL> packs{};
   UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
-    const At at = tile.row_at(a, !READS_RAGGED || tile.has_row(a, cell) ? cell : At{});
     if (READS_RAGGED || tile.has_row(a, cell)) {
+      const At at = tile.row_at(a, tile.has_row(a, cell) ? cell : At{});
       packs[k] = a.x.load<ROW_VEC>(moved_back<ROW_VEC, READS_RAGGED>(at, a.length));
     }
   }

@@ -44,6 +44,7 @@ DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& ti
     const At at = within<READ_VEC>(a.read_bounds, whole);
     return READS_RAGGED || column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
+  finish_issuing_loads();
   UNROLLED for (int k = 0; k < UNROLL; ++k) {
     *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) =
         moved_forward<READS_RAGGED>(packs[k], top + row, a.rows);

@@ -40,15 +40,17 @@ struct HeldRow {
   DEVICE bool leads() const { return exists() && threadIdx.x % LANES == 0; }
 
   // Where this thread's pack k is, and whether the row reaches that far.
-  DEVICE static Index column(int k) { return Index(threadIdx.x % LANES + k * LANES) * VEC; }
+  DEVICE At start(int k) const { return {index, Index(threadIdx.x % LANES + k * LANES) * VEC}; }
   DEVICE At at(int k) const {
     if constexpr (RAGGED) {
-      if (k >= FULL_PACKS) return pack_in_row<VEC>({index, column(k)}, rows.width);
+      if (k >= FULL_PACKS) return pack_in_row<VEC>(start(k), rows.width);
     }
-    return {index, column(k)};
+    return start(k);
   }
-  DEVICE bool reaches(int k) const { return k < FULL_PACKS || column(k) < rows.width; }
-  DEVICE bool has(int k) const { return exists() && reaches(k); }
+  DEVICE bool reaches(int k) const { return k < FULL_PACKS || start(k).inner < rows.width; }
+  DEVICE bool has(int k) const {
+    return exists() && (k < FULL_PACKS || start(k).inner < rows.width);
+  }
 
   // Calls visit(k, at) for each of this thread's packs.
   template <class Visit>

@@ -32,7 +32,7 @@ def test_tune_takes_lines_and_files_and_shows_its_progress(stand_in, tmp_path, c
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([LINE, "softmax x=f32:4x4 axis=5"], "axis is 5"),
+        ([LINE, "softmax x=f32:4x4 axis=5"], "axis=5' is not a problem line: axis is 5"),
         (["--file", "missing.txt"], "cannot read problems from missing.txt"),
     ],
 )

@@ -43,6 +43,13 @@ def test_a_file_from_another_machine_is_used(named, file, encoding):
     assert "variant    split_rows" in explained
 
 
+def test_an_unknown_variant_means_the_defaults_and_one_warning(named, file, caplog):
+    write(file, text(variant="split_row"))
+    assert "tuned" not in ab.explain(ab.softmax, X) + ab.explain(ab.softmax, X[:3])
+    (warning,) = caplog.messages
+    assert "'split_row', which this version lacks" in warning
+
+
 def test_another_models_winners_are_not(named, file, caplog):
     write(file, text("Another GPU"))
     assert "tuned" not in ab.explain(ab.softmax, X)

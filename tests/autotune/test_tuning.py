@@ -11,11 +11,11 @@ import amd_backend as ab
 from amd_backend.autotune import search
 from amd_backend.autotune.compilers import Compilers
 from amd_backend.checking.problem import Problem
-from amd_backend.checking.trial import check
+from amd_backend.checking.trial import Trial, check
 from amd_backend.core import watching, winners
 from amd_backend.core.tuning import CHOICES, Configuration
 from amd_backend.core.winners import Winner
-from amd_backend.devices import disk_cache
+from amd_backend.devices import BackendError, disk_cache
 from amd_backend.loops.maps import variants as maps
 from tests.autotune.conftest import MODEL, in_a_new_process
 from tests.support import get, normal, plan, put
@@ -60,9 +60,10 @@ def test_calls_that_were_planned_before_use_the_winner_afterwards(
     ab.eltwise(X, "tanh")
     with ab.tuning(verbose=False, jobs=1):
         ab.eltwise(X, "tanh")
-    monkeypatch.setattr(named, "prepare", lambda work: blocks.append(work.threads) or prepare(work))
+        monkeypatch.setattr(named, "prepare", lambda w: blocks.append(w.threads) or prepare(w))
+        ab.eltwise(X, "tanh")
     ab.eltwise(X, "tanh")
-    assert blocks == [128]
+    assert blocks == [128, 128]
 
 
 def test_a_class_is_tuned_once_unless_asked_again_or_much_larger(clock, few_choices):
@@ -101,6 +102,21 @@ def test_a_plan_that_is_wrong_never_wins(clock, few_choices, monkeypatch, capsys
     with ab.tuning(verbose=False, jobs=1):
         ab.eltwise(X, "tanh")
     assert "WRONG RESULT with map_threads=128" in capsys.readouterr().err
+    assert "tuned      formula_vectors=4, for" in ab.explain(ab.eltwise, X, "tanh")
+
+
+def test_a_plan_that_does_not_compile_is_left_out(named, clock, few_choices, monkeypatch, capsys):
+    clock.cost, prepare = wide_and_deep, named.prepare
+
+    def refusing(work):
+        if work.threads == 128:
+            raise BackendError("cannot compile")
+        return prepare(work)
+
+    monkeypatch.setattr(named, "prepare", refusing)
+    with ab.tuning(jobs=1):
+        ab.eltwise(X, "tanh")
+    assert "left out map_threads=128, which does not compile" in capsys.readouterr().err
     assert "tuned      formula_vectors=4, for" in ab.explain(ab.eltwise, X, "tanh")
 
 
@@ -177,7 +193,7 @@ def test_a_row_does_not_depend_on_its_batch_with_a_winner(named, variant):
 def test_too_few_rows_are_no_guide(clock, capsys):
     with ab.tuning(jobs=1):
         ab.softmax(normal(2, 8))
-    assert "too few to go by" in capsys.readouterr().err
+    assert "too little to go by" in capsys.readouterr().err
     assert not clock.readings
 
 
@@ -206,7 +222,8 @@ def test_other_processes_compile_ahead(host, tmp_path, monkeypatch):
 )
 def test_on_a_real_clock(gpu, file, capsys, line):
     with ab.tuning():
-        assert check(Problem.parse(line), gpu).ratio <= 1
+        assert Trial(Problem.parse(line), gpu).verify().ratio <= 1
+    assert check(Problem.parse(line), gpu).ratio <= 1
     assert len(winners.of_model(gpu.target.model)) == 2
     assert "WRONG" not in capsys.readouterr().err
     assert plan(line, gpu).plan.tuning

@@ -25,7 +25,14 @@ POOR = {
     **{"round_bytes": 16, "large_round_bytes": 16, "reducing_blocks_per_unit": 1},
     **{"across_blocks_per_unit": 1, "channel_lanes": 2, "map_threads": 64, "tile_bytes": 1024},
     **{"formula_vectors": 1, "window_threads": 32, "window_planes": 1, "direct_threads": 32},
-    **{"span_across": 1, "tile_rows": 32, "tile_columns": 32, "slabs": 1, "few_rows_unit_waves": 2},
+    **{
+        "span_across": 1,
+        "tile_rows": 64,
+        "tile_columns": 64,
+        "stages": 2,
+        "lane_registers": 32,
+    },
+    **{"slabs": 1, "few_rows_unit_waves": 2},
 }
 # Each is tuned at the first of its sizes, and timed at the others.
 _PROBLEMS = {

@@ -25,7 +25,7 @@ class MapTuning(Settings):
     tile_row_elements: int = 64
     # Rows that start at odd addresses have sectors in common with other tiles, so they are longer.
     unaligned_tile_row_elements: int = choice(128, 64)
-    # A thread moves up to so many aligned packs of a tile, or so many elements if that is more.
+    # A thread moves up to so many packs of a tile, or so many elements if that is more.
     max_tile_packs: int = 4
     max_tile_accesses: int = 16
     # A pack leaves a tile element by element, so a wider one costs registers for few stores saved.

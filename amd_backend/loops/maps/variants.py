@@ -242,7 +242,7 @@ def _tile_shape(
     """About square, unless one of the runs is shorter than a side."""
     tuning = loop.tuning
     threads, read_pack, write_pack = tuning.map_threads, reading.pack, writing.pack
-    packs = 0 if reading.ragged or writing.ragged else tuning.max_tile_packs
+    packs = 0 if reading.ragged and loop.padded_axes else tuning.max_tile_packs
     area = min(
         tuning.tile_bytes // max(loop.x.element.itemsize, 2),
         threads * max(tuning.max_tile_accesses, packs * min(read_pack, write_pack)),

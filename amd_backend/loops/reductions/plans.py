@@ -49,6 +49,9 @@ def in_cache(
         suits = any_batch or _fills_the_gpu(loop, target)
     elif few_rows or loop.nbytes <= tuning.small_input_bytes:
         walk = walk._replace(lanes=max(1, tuning.small_strip_bytes // loop.pack_bytes))
+        if few_rows and loop.members > tuning.min_deep_strip_rows:
+            unroll = loop.unroll(tuning.large_round_bytes, len(loop.input_types))
+            walk = walk._replace(threads=2 * walk.threads, unroll=unroll)
         suits = (
             few_rows or loop.nbytes <= walk.strips(loop.segments) * tuning.quick_block_bytes // 2
         )
@@ -133,10 +136,8 @@ def in_parts(
         reduce = walk._replace(unroll=unroll).in_chunks(columns, rows, tuning.row_part_rounds)
     if walk.across and summed:
         walk = walk._replace(unroll=loop.unroll(tuning.large_round_bytes))
-        if (
-            walk.in_chunks(columns, rows, rounds).tiles
-            < tuning.min_writing_blocks * target.compute_units
-        ):
+        blocks = walk.in_chunks(columns, rows, rounds).tiles
+        if summed > 1 and blocks < tuning.min_writing_blocks * target.compute_units:
             rounds = ceil_div(rounds, 2)
     apply = walk.in_chunks(columns, rows, rounds)
     constants, arguments, launches = loop.three_launches(kernels, reduce, apply, lanes)

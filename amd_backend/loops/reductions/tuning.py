@@ -31,6 +31,8 @@ class ReductionTuning(Settings):
     # Batch norm gains from those strips up to this much x, if it has this few rows.
     small_batch_bytes: int = 1 << 24
     small_batch_rows: int = 3200
+    # With more rows than this, such a strip takes a block of twice the threads, and fuller ones.
+    min_deep_strip_rows: int = 1024
 
     # Bytes that a thread has in flight: with four blocks resident, enough to cover memory latency.
     round_bytes: int = choice(64, 32, 128)
@@ -45,7 +47,7 @@ class ReductionTuning(Settings):
     # A writing pass has blocks of one round, which balance best. But across segments a thread
     # starts by loading coefficients for a whole pack, and needs more rounds to repay that.
     across_writing_rounds: int = choice(4, 2, 8)
-    # It takes half as many if it would leave a compute unit fewer blocks than this.
+    # Backward it takes half as many, if it would leave a compute unit fewer blocks than this.
     min_writing_blocks: int = 5
     max_column_lanes: int = 128
     # Rounds in one part of a split row. If it depended on the number of rows, so would their bits.
