@@ -51,7 +51,7 @@ class Compilers:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    command, pipe = [sys.executable, "-m", __name__], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     return subprocess.Popen(command, 0, None, pipe, pipe, subprocess.DEVNULL, env=environment)
 

@@ -91,6 +91,8 @@ class Rig:
         return all(self._agrees(port, results[port], self._expected[port]) for port in written)
 
     def _agrees(self, port: str, found: Any, expected: Any) -> bool:
+        if port == "indices" or (port == "workspace" and "record" in self._ports.partition):
+            return np.array_equal(found, expected)
         if port != "workspace":
             return not share_that_differs(found, expected, self._layouts[port].element)
         element = self._call.op.compute_type

@@ -50,7 +50,7 @@ class Search:
         best = Configuration()
         (least,) = self._measure([best])
         for _ in range(_MAX_ROUNDS):
-            changes = list(self._changes())
+            changes = list(self._changes(best))
             times = self._measure([best | change for change in changes])
             gains = [n for n in range(len(changes)) if times[n] * _STEP_GAIN < least]
             for n in sorted(gains, key=times.__getitem__):
@@ -62,9 +62,11 @@ class Search:
         speedup = self._confirmed(best) if best != Configuration() else 1
         return (best, speedup) if speedup >= _MIN_SPEEDUP else (Configuration(), 1)
 
-    def _changes(self) -> Iterator[Configuration]:
+    def _changes(self, best: Configuration) -> Iterator[Configuration]:
         """Most leave a given plan as it is."""
-        yield from map(Configuration, self._kind.variants or self._op.variant_names)
+        for name in self._kind.variants or self._op.variant_names:
+            if self._op.plan_in(best | Configuration(name), self._target).variant == name:
+                yield Configuration(name)
         for name, values in CHOICES.items():
             yield from (Configuration("", {name: value}) for value in values if len(values) > 1)
 

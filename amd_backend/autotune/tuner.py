@@ -52,7 +52,7 @@ class Tuner:
         op, target = call.op, call.device.target
         default = op.default_plan(target)
         kind, nbytes = op.problem_class(default), op.ports.nbytes
-        if not default.steps:
+        if not default.steps or op.ports.has_empty:
             return
         if self._is_settled(op.winner_of(kind, target), (target.model, kind.name), nbytes >> 20):
             return self._leave(kind, "it has a winner, and `again` is not given")

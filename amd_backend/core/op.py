@@ -118,7 +118,7 @@ class Op(_Frozen):
     def plan(self, target: Target) -> Plan:
         """In the configuration that tuning has chosen for its class, or else the default one."""
         default = self.default_plan(target)
-        if not winners.of_model(target.model):
+        if not winners.of_model(target.model) or self.ports.has_empty:
             return default
         kind = self.problem_class(default)
         if (winner := self.winner_of(kind, target)) is None:

@@ -106,6 +106,10 @@ class Ports:
             self._optional.add(port)
         return layout
 
+    @property
+    def has_empty(self) -> bool:
+        return not all(layout.size for port, layout in self.layouts.items() if port != "workspace")
+
     def add_workspace(self, alignment: int, **sizes: int) -> None:
         """What is kept for the backward pass, in parts of these sizes in bytes."""
         self.partition = partition(sizes, 1)

@@ -70,8 +70,9 @@ def windows_in_registers(loop: _LrnLoop, target: Target) -> Plan | str:
         return f"{slide.inputs} elements cannot be divided into packs"
     matrix = Matrix(planes.x.shape, rows, row, pack)
     views = {name: matrix.view(*array) for name, array in loop.arrays.items()}
+    cut_off = count(row) % pack > 0
     constants = {"VEC": pack, "BEFORE": slide.before, "AFTER": slide.after}
-    constants |= {"JOINED": len(row) > 1, "CUT_OFF": count(row) % pack > 0}
+    constants |= {"JOINED": len(row) > 1 or cut_off, "CUT_OFF": cut_off}
     sizes = {"channels": Divisor(slide.inputs), "width": count(row)}
     held = WindowLoop(
         file="lrn/in_registers.hip",

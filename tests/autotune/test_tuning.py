@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ import pytest
 import amd_backend as ab
 from amd_backend.autotune import search
 from amd_backend.autotune.compilers import Compilers
+from amd_backend.autotune.rig import Rig
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.trial import Trial, check
 from amd_backend.core import watching, winners
+from amd_backend.core.op import Op
 from amd_backend.core.tuning import CHOICES, Configuration
 from amd_backend.core.winners import Winner
 from amd_backend.devices import BackendError, disk_cache
@@ -188,6 +191,31 @@ def test_a_row_does_not_depend_on_its_batch_with_a_winner(named, variant):
     whole = ab.softmax(x)
     assert not np.array_equal(whole, default)
     np.testing.assert_array_equal(ab.softmax(x[77:78]), whole[77:78])
+
+
+def test_an_empty_problem_keeps_its_default_plan(named, monkeypatch):
+    winner = Winner(Configuration("tiled_transpose"), 0, 1)
+    monkeypatch.setattr(Op, "winner_of", lambda op, kind, target: winner)
+    monkeypatch.setattr(winners, "of_model", lambda model: {"some class": None})
+    assert plan("reorder x=f32:31x64 layout=ba", named).plan.tuning
+    assert not plan("binary a=s32:31x64x0 b=f16:31x64x0 out=f32:31x64x0 op=lt", named).plan.tuning
+
+
+@pytest.mark.parametrize("port", ["indices", "workspace"])
+def test_the_places_of_maxima_must_agree_exactly(named, port):
+    x, calls = normal(2, 3, 8, 8), []
+    watching.watchers.append(calls.append)
+    try:
+        kept = ab.pool_forward(x, "max", 2, return_indices=port == "indices")
+    finally:
+        watching.watchers.pop()
+    rig = Rig(calls[0], nullcontext)
+    places = np.full(kept[0].size, 2, np.int64 if port == "indices" else np.uint8)
+    places[3::4] = 63
+    moved = places.copy()
+    moved[::4] += 1
+    assert rig._agrees(port, places.copy(), places)
+    assert not rig._agrees(port, moved, places)
 
 
 def test_too_few_rows_are_no_guide(clock, capsys):

@@ -46,6 +46,7 @@ _LRN_SAMPLES = (
     "x=f32:2x24x5x5 size=5 alpha=0.3",
     "x=bf16:2x16x3x5:nhwc size=4 alpha=0.3 beta=0.6 k=2",
     "x=f16:2x8x6x7:nhwc size=3 alpha=0.3 mode=within_channel",
+    "x=f16:7 size=3 alpha=0.3 axis=0",
     "x=f64:9x40 size=15 alpha=0.3",
 )
 _TALL_LRN = ("x=f16:{n}x16x9x9 size=5 alpha=0.3",)
