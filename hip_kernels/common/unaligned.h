@@ -75,7 +75,9 @@ DEVICE Pack<T, N> load_unaligned(const T* from) {
     }
     UNROLLED for (int i = 1; i < under.RIM; ++i) held.words[0] += rim[i] << 8 * sizeof(T) * i;
     return bit_cast<Pack<T, N>>(vec_of<WORDS>(
-        [&](int i) { return word_across(held.words[i], held.words[(i + 1) % WORDS], under.skew); }));
+        [&](int i) {
+          return word_across(held.words[i], held.words[(i + 1) % WORDS], under.skew);
+        }));
   } else {
     return pack_of(vec_of<N>([&](int i) { return from[i]; }));
   }

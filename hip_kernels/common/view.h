@@ -61,7 +61,9 @@ struct View {
     if constexpr (is_nibble<T>) stored = join_nibbles(pack);
     else stored = pack;
     if constexpr (ACCESS == VECTOR) {
-      if (!at.foreign) return store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
+      if (!at.foreign) {
+        return store_pack<CACHING>(reinterpret_cast<Stored<N>*>(address(at)), stored);
+      }
     } else if constexpr (ACCESS == UNALIGNED) {
       if (!at.foreign) return store_unaligned(address(at), stored);
     }

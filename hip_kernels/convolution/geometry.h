@@ -8,7 +8,8 @@
 // result's number in its phase. Unless PHASED, there is one phase.
 //
 // Outside the source, a convolution has zeros and its transpose has no terms. Kernels multiply by
-// zero there in both, so one that SKIPS_OUTSIDE sums a NaN again: an infinite weight may have made it.
+// zero there in both, so one that SKIPS_OUTSIDE sums a NaN again: an infinite weight may have made
+// it.
 //
 // primitives/convolution/geometry.py builds these structs.
 #pragma once

@@ -36,7 +36,8 @@ DEVICE Vec<Real, VEC> window_sums(const Args& a, const Spot& spot) {
     channel = channel + 1 < a.channels.value ? channel + 1 : 0;
     sums[i] = sum(vec_of<BEFORE + 1 + AFTER>([&](int k) {
       const int place = LOW * VEC + i - BEFORE + k;
-      const bool inside = k < BEFORE ? channel >= BEFORE - k : channel < a.channels.value + BEFORE - k;
+      const bool inside =
+          k < BEFORE ? channel >= BEFORE - k : channel < a.channels.value + BEFORE - k;
       return math::pick(!JOINED || k == BEFORE || inside, held[place / VEC][place % VEC], Real(0));
     }));
   }

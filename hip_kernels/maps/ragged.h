@@ -15,7 +15,9 @@ DEVICE Pack<T, N> moved_forward(const Pack<T, N>& pack, Index start, Index end) 
   if constexpr (RAGGED) {
     constexpr int WORDS = sizeof(pack) / 4;
     const auto twice = vec_of<2 * WORDS>([&](int i) { return pack.words[i % WORDS]; });
-    if (start + N > end) return bit_cast<Pack<T, N>>(words_from(twice, (start + N - end) * sizeof(T)));
+    if (start + N > end) {
+      return bit_cast<Pack<T, N>>(words_from(twice, (start + N - end) * sizeof(T)));
+    }
   }
   return pack;
 }

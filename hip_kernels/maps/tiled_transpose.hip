@@ -2,8 +2,8 @@
 //
 // The axes make a matrix whose columns are contiguous in x and whose rows are contiguous in y. A
 // block reads a tile down its columns into shared memory and writes it out along its rows, so both
-// sides coalesce. If a side is RAGGED, or no whole number of packs, the other axes count slabs, which
-// are matrices of their own. Reads x once and writes y once.
+// sides coalesce. If a side is RAGGED, or no whole number of packs, the other axes count slabs,
+// which are matrices of their own. Reads x once and writes y once.
 #include "maps/ragged.h"
 #include "maps/reorder.h"
 
@@ -40,7 +40,8 @@ DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& ti
   const auto packs = vec_of<UNROLL>([&](int k) {
     const Index column = left + first + k * STEP;
     const Index readable = READS_RAGGED ? math::smaller(column, a.columns - 1) : column;
-    const At whole = moved_back<READ_VEC, READS_RAGGED>({slab * a.columns + readable, top + row}, a.rows);
+    const At whole =
+        moved_back<READ_VEC, READS_RAGGED>({slab * a.columns + readable, top + row}, a.rows);
     const At at = within<READ_VEC>(a.read_bounds, whole);
     return READS_RAGGED || column < a.columns ? a.x.load<READ_VEC>(at) : Piece{};
   });
@@ -61,7 +62,8 @@ DEVICE void write_tile(const Args& a, Index slab, Index top, Index left, Tile& t
     if (top + row < a.rows) {
       const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
       const At whole = {slab * a.rows + top + row, left + column};
-      const At at = within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, WRITES_RAGGED>(whole, a.columns));
+      const At at =
+          within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, WRITES_RAGGED>(whole, a.columns));
       a.write_result<WRITE_VEC>(at, pack_of(items));
     }
   }

@@ -18,7 +18,8 @@ struct Forward {
 
   DEVICE void write(At at, const Maxima& maxima) const {
     y.write(at, epilogue(at, maxima.values));
-    record.store(at, pack_of(vec_of<VEC>([&](int i) { return Record::Element(maxima.winners[i]); })));
+    const auto winner = [&](int i) { return Record::Element(maxima.winners[i]); };
+    record.store(at, pack_of(vec_of<VEC>(winner)));
   }
 };
 
@@ -40,12 +41,14 @@ DEVICE Index count_in_window(const Axes& axes, const Spot& spot) {
   const auto extent = [&](int n, const auto& axis) {
     return n < RANK ? axis.extent(output[n]) : 1;
   };
-  return math::larger(extent(0, axes.width) * extent(1, axes.height) * extent(2, axes.depth), Index(1));
+  const Index all = extent(0, axes.width) * extent(1, axes.height) * extent(2, axes.depth);
+  return math::larger(all, Index(1));
 }
 
 // sum / n, with one division for many. A product is corrected by what it leaves over.
 DEVICE Real quotient(Float sum, Float n, Float reciprocal) {
-  const Float rough = sum * reciprocal, corrected = math::fma(math::fma(-rough, n, sum), reciprocal, rough);
+  const Float rough = sum * reciprocal;
+  const Float corrected = math::fma(math::fma(-rough, n, sum), reciprocal, rough);
   return math::pick(math::is_finite(sum), corrected, sum);
 }
 

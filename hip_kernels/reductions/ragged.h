@@ -17,7 +17,7 @@ DEVICE At pack_in_row(At at, Index width) {
   return {at.outer, start, 0, foreign};
 }
 
-// The column of the element that would be at this one. If it has none of its own, the width or more.
+// The column of the element that would be at this one. If it has none, the width or more.
 template <int N>
 DEVICE Index column_in_row(Index column, Index width) {
   const Index whole = width / N * N, moved = column - (whole + N - width);

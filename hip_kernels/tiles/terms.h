@@ -49,5 +49,6 @@ DEVICE Real sum_of_terms(const RowWalk& rows, const ColumnWalk& columns, const T
 // In a product of two matrices.
 DEVICE Real sum_of_terms(const Product& product, const Task& task, Index row, Index column) {
   return sum_of_terms(MatrixWalk<Rows>{product.rows, task.batch},
-                      MatrixWalk<Columns>{product.columns, task.batch}, task, task.batch, row, column);
+                      MatrixWalk<Columns>{product.columns, task.batch}, task, task.batch, row,
+                      column);
 }

@@ -2,8 +2,9 @@
 //
 // A row is one index of that axis, and the RANK other axes make it up. The thread has one position
 // in a row, and goes through those axes' taps once for each row. It keeps a partial result for each
-// window that is open, so a window costs the sum of its sides, and not their product. Along the walk,
-// windows have SIZE rows and are STRIDE apart, which is one step. STEPS of them load at a time.
+// window that is open, so a window costs the sum of its sides, and not their product. Along the
+// walk, windows have SIZE rows and are STRIDE apart, which is one step. STEPS of them load at a
+// time.
 #pragma once
 #include "windows/taps.h"
 
@@ -73,7 +74,9 @@ struct Strip {
   // Forward, a maximum counts all taps: one in the padding stands for the nearest element.
   DEVICE static Tap marked(Tap tap) {
     if ((BACKWARD || !MAXIMUM) && !tap.counts) tap.number = -1;
-    if (BACKWARD && !MAXIMUM) tap.weight = bit_cast<Real>(pinned(bit_cast<Unsigned<sizeof(Real)>>(tap.weight)));
+    if (BACKWARD && !MAXIMUM) {
+      tap.weight = bit_cast<Real>(pinned(bit_cast<Unsigned<sizeof(Real)>>(tap.weight)));
+    }
     return {pinned(tap.position), true, tap.weight, pinned(tap.number)};
   }
 };
