@@ -74,10 +74,9 @@ DEVICE Pack<T, N> load_unaligned(const T* from) {
       UNROLLED for (int i = 1; i < WORDS; ++i) held.words[i] = under.word(i);
     }
     UNROLLED for (int i = 1; i < under.RIM; ++i) held.words[0] += rim[i] << 8 * sizeof(T) * i;
-    return bit_cast<Pack<T, N>>(vec_of<WORDS>(
-        [&](int i) {
-          return word_across(held.words[i], held.words[(i + 1) % WORDS], under.skew);
-        }));
+    return bit_cast<Pack<T, N>>(vec_of<WORDS>([&](int i) {
+      return word_across(held.words[i], held.words[(i + 1) % WORDS], under.skew);
+    }));
   } else {
     return pack_of(vec_of<N>([&](int i) { return from[i]; }));
   }
@@ -105,7 +104,7 @@ template <class T, int N>
 DEVICE void store_unaligned(T* to, const Pack<T, N>& pack) {
   constexpr int BYTES = N * sizeof(T), WORDS = BYTES / 4;
   if constexpr (BYTES == 8 || BYTES == 16) {
-    const u32 lanes = __activemask(), own = 1u << threadIdx.x % WAVE;
+    const u32 lanes = __activemask(), own = 1u << threadIdx.x % 32;
     const u64 before = __shfl_up_sync(lanes, u64(to), 1);
     const bool follows = (lanes & own >> 1) && before + BYTES == u64(to);
     const bool followed = __ballot_sync(lanes, follows) & own << 1;
