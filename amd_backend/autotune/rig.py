@@ -78,6 +78,9 @@ class Rig:
     def fits(call: Launching) -> bool:
         return _room(call) > _nbytes(call)
 
+    def load(self, program: Program) -> None:
+        self._queue(program)
+
     def agrees(self, program: Program) -> bool:
         ports, own = self._ports, self._sets[0]
         written = [port for port in own if port in ports.written]

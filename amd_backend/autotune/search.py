@@ -20,6 +20,9 @@ _CONFIRMATIONS = 3
 
 
 class Bench(Protocol):
+    def load(self, program: Program) -> None:
+        """Compiles its kernels, and launches none."""
+
     def agrees(self, program: Program) -> bool:
         """Whether its results are those of the first program that was given."""
 
@@ -39,7 +42,7 @@ class Search:
         self._bench, self._compile_ahead = bench, compile_ahead
         self._times: dict[object, float] = {}
         self.wrong: list[Configuration] = []
-        self.unbuilt: list[Configuration] = []
+        self.unbuilt: list[tuple[Configuration, BackendError]] = []
 
     @property
     def tried(self) -> int:
@@ -82,13 +85,15 @@ class Search:
 
     def _time(self, configuration: Configuration, program: Program) -> float:
         try:
-            if self._bench.agrees(program):
-                return self._bench.seconds(program)
-            self.wrong.append(configuration)
-        except BackendError:
+            self._bench.load(program)
+        except BackendError as error:
             if not self._times:  # the default, which the caller needs
                 raise
-            self.unbuilt.append(configuration)
+            self.unbuilt.append((configuration, error))
+            return math.inf
+        if self._bench.agrees(program):
+            return self._bench.seconds(program)
+        self.wrong.append(configuration)
         return math.inf
 
     def _confirmed(self, best: Configuration) -> float:

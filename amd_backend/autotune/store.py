@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,7 +21,8 @@ class Store:
         if (named := winners.location()) is None:
             raise BackendError(f"there is no home to store tuning in. Set {winners.VARIABLE}.")
         self._named, self.path = named, Path(os.path.realpath(named))
-        if not folders.is_writable(self.path.parent) or self.path.exists() != self.path.is_file():
+        usable = self.path.is_file() and os.access(self.path, os.R_OK)
+        if not folders.is_writable(self.path.parent) or self.path.exists() != usable:
             raise BackendError(
                 f"cannot store tuning in {named}. Set {winners.VARIABLE} to a file in a writable "
                 "folder."
@@ -38,6 +40,8 @@ class Store:
             stored.setdefault(model, {})[name] = winner
             new = Path(f"{self.path}.new")
             new.write_text(winners.as_text(stored), encoding="utf-8")
+            if self.path.exists():
+                shutil.copymode(self.path, new)
             new.replace(self.path)
 
     def _read(self) -> Winners:

@@ -76,8 +76,8 @@ class Tuner:
         self.tuned, self.wrong = self.tuned + 1, self.wrong + len(search.wrong)
         gain = f", {speedup:.2f} times as fast" * (speedup > 1)
         self._say(f"{configuration}{gain} ({search.tried} plans, {time.monotonic() - start:.0f} s)")
-        for each in search.unbuilt:
-            self._say(f"  left out {each}, which does not compile")
+        for each, error in search.unbuilt:
+            self._say(f"  left out {each}: {str(error).splitlines()[0]}")
         for each in search.wrong:
             print(f"amd_backend: WRONG RESULT with {each} for {op!r}", file=sys.stderr)
 

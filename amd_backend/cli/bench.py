@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import re
 import statistics
 import sys
 import time
@@ -20,6 +21,7 @@ from amd_backend.devices import BackendError, GpuDevice
 
 _CASES = Path(__file__).with_name("bench.txt")
 _MINUTES = 2
+_FOLDERS = re.compile(r"(?<![\w.])(/[^/\s]+)+/")
 _HEADINGS = "Case", "Ours, us", "PyTorch, us", "Speed-up", "Our first call, s", "PyTorch's, s"
 
 
@@ -61,8 +63,10 @@ def run(options: argparse.Namespace) -> int:
             status = INTERRUPTED
             break
         except Exception as error:  # PyTorch and its libraries fail in ways of their own
-            notes.append(f"`{brief(problem)}` has no time. {' '.join(str(error).split())[:300]}")
-            status = WRONG_RESULT if isinstance(error, WrongResultError) else status
+            differs, cause = isinstance(error, WrongResultError), " ".join(str(error).split())
+            verdict = "has a WRONG RESULT, ours or PyTorch's" if differs else "has no time"
+            notes.append(f"`{brief(problem)}` {verdict}: {cause[:300]}")
+            status = WRONG_RESULT if differs else status
     print("\n".join(report(gpu, rows, notes)))
     return status or (0 if rows else COULD_NOT_RUN)
 
@@ -100,6 +104,7 @@ def report(gpu: GpuDevice, rows: list[Row], notes: list[str]) -> Iterator[str]:
         mean = statistics.geometric_mean(row.theirs / row.ours for row in rows)
         yield f"\nThe geometric mean of the {len(rows)} speed-ups is {mean:.2f}."
     vendor = "MIOpen" if gpu.kind == "rocm" else "cuDNN"
-    yield f"PyTorch is eager, with {vendor} on. Each of its results agreed with ours."
+    yield f"PyTorch is eager, with {vendor} on. In each of these rows, its result agreed."
     yield "A first call includes whatever compiling or searching was not yet in a cache on disk."
-    yield from (f"\n{note}" for note in notes)
+    yield "Ours also includes making the arrays."
+    yield from ("\n" + _FOLDERS.sub(".../", note) for note in notes)

@@ -1,5 +1,6 @@
 """Other libraries' ways of doing our problems, to be timed beside ours."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -40,7 +41,9 @@ def compare(trial: LargeTrial, peer: Any, ours: Any) -> None:
     if is_integer(element):
         allowed: Any = int("dst_scale" in problem.arguments)
     else:
-        allowed = relative_allowance(element) * (abs(ours) + float((ours * ours).mean()) ** 0.5)
+        if not math.isfinite(typical := float((ours * ours).mean()) ** 0.5):
+            raise WrongResultError("our result is not finite")
+        allowed = relative_allowance(element) * (abs(ours) + typical)
     agrees = (abs(peer - ours) <= allowed).ravel()
     wrong = len(agrees) - int(agrees.sum())
     kinked = "dy" in trial.memory and problem.arguments.get("activation")

@@ -66,7 +66,7 @@ def test_pytorch_has_each_of_benchs_cases(host):
 def test_benchs_report(named, monkeypatch):
     monkeypatch.setattr(named, "runtime_version", "HIP 7.2 in /home/me/lib.so", raising=False)
     rows = [bench.Row(Problem.parse("softmax x=f32:4x4"), 2e-6, t, 0.5, 9) for t in (4e-6, 16e-6)]
-    text = "\n".join(bench.report(named, rows, ["A note."]))
+    text = "\n".join(bench.report(named, rows, ["Cannot write /home/me/.cache/x.so."]))
     assert "| `softmax x=f32:4x4` | 2.0 | 16.0 | 8.00 | 0.50 | 9.00 |" in text
     assert "speed-ups is 4.00" in text
     assert MODEL in text

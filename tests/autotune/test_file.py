@@ -90,6 +90,13 @@ def test_tuning_keeps_such_a_file_under_another_name(file):
     assert [path.read_text() for path in file.parent.glob("*.old")] == ["my notes"]
 
 
+def test_a_file_keeps_its_permissions(file):
+    write(file, text())
+    file.chmod(0o660)
+    Store().add(MODEL, "a class", WINNER)
+    assert file.stat().st_mode & 0o777 == 0o660
+
+
 def test_a_link_stays_a_link(file, tmp_path):
     write(shared := tmp_path / "shared.json", text("Another GPU"))
     file.parent.mkdir()

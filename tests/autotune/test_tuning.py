@@ -119,7 +119,7 @@ def test_a_plan_that_does_not_compile_is_left_out(named, clock, few_choices, mon
     monkeypatch.setattr(named, "prepare", refusing)
     with ab.tuning(jobs=1):
         ab.eltwise(X, "tanh")
-    assert "left out map_threads=128, which does not compile" in capsys.readouterr().err
+    assert "left out map_threads=128: cannot compile" in capsys.readouterr().err
     assert "tuned      formula_vectors=4, for" in ab.explain(ab.eltwise, X, "tanh")
 
 
