@@ -87,7 +87,8 @@ def test_a_wait_on_the_way_to_a_barrier_is_reported(left):
 )
 def test_shuffles_within_16_lanes_move_the_right_lanes_by_dpp(architecture, by_8, by_4):
     """The host does not run these, so the disassembler says what their control words mean."""
-    code = compiled(CLANG, architecture, SOFTMAX)[1]["softmax_rows"].code
+    on_16_lanes = "softmax x=f16:151296x101"
+    code = compiled(CLANG, architecture, on_16_lanes)[1]["softmax_rows"].code
     text = " ".join(instruction.text for instruction in code.instructions)
     butterfly = [*by_8, *by_4, "quad_perm:[2,3,0,1]", "quad_perm:[1,0,3,2]"]
     assert re.findall(r"(\S+) row_mask:0xf bank_mask:0xf", text) == 2 * butterfly
