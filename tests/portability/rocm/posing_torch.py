@@ -88,7 +88,7 @@ def stream(chosen):
 
 
 class CUDAGraph:
-    def capture_begin(self):
+    def capture_begin(self, capture_error_mode="global"):
         call("hipStreamBeginCapture", c_void_p(_current.stream), _RELAXED_CAPTURE)
 
     def capture_end(self):
