@@ -1,4 +1,4 @@
-"""Search: from the default plan, one change at a time, for as long as that gains."""
+"""Search: from the default plan, one or two changes at a time, for as long as that gains."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,11 +7,11 @@ from typing import Protocol
 from amd_backend.core.op import Op
 from amd_backend.core.plan import Kernels, LibraryCall, Plan
 from amd_backend.core.program import Program
-from amd_backend.core.tuning import CHOICES, Configuration, ProblemClass
+from amd_backend.core.tuning import CHOICES, Configuration, ProblemClass, are_related
 from amd_backend.devices import BackendError, Target
 from amd_backend.devices.source import Source
 
-_MAX_ROUNDS = 4
+_MAX_ROUNDS = 5
 _STEP_GAIN = 1.01
 """Less than this is noise."""
 _MIN_SPEEDUP = 1.02
@@ -51,19 +51,39 @@ class Search:
     def run(self) -> tuple[Configuration, float]:
         """The winner, and how many times as fast as the default it is."""
         best = Configuration()
-        (least,) = self._measure([best])
         for _ in range(_MAX_ROUNDS):
             changes = list(self._changes(best))
-            times = self._measure([best | change for change in changes])
-            gains = [n for n in range(len(changes)) if times[n] * _STEP_GAIN < least]
-            for n in sorted(gains, key=times.__getitem__):
-                (seconds,) = self._measure([best | changes[n]])
-                if seconds * _STEP_GAIN < least:
-                    best, least = best | changes[n], seconds
-            if not gains:
+            better = self._improved(best, changes) or self._improved(
+                best, self._pairs(best, changes)
+            )
+            if not better:
                 break
+            best = better
         speedup = self._confirmed(best) if best != Configuration() else 1
         return (best, speedup) if speedup >= _MIN_SPEEDUP else (Configuration(), 1)
+
+    def _improved(self, start: Configuration, changes: list[Configuration]) -> Configuration | None:
+        """With those of the changes that gain, the best first. None if none does."""
+        best, (least,) = start, self._measure([start])
+        times = self._measure([start | change for change in changes])
+        gains = [n for n in range(len(changes)) if times[n] * _STEP_GAIN < least]
+        for n in sorted(gains, key=times.__getitem__):
+            (seconds,) = self._measure([best | changes[n]])
+            if seconds * _STEP_GAIN < least:
+                best, least = best | changes[n], seconds
+        return best if gains else None
+
+    def _pairs(self, best: Configuration, changes: list[Configuration]) -> list[Configuration]:
+        """A setting may do nothing until another has changed, as with a tile and its registers."""
+        own = _fingerprint(self._program(best))
+        idle = [each for each in changes if _fingerprint(self._program(best | each)) == own]
+        return [
+            first | second
+            for first in changes
+            if first not in idle
+            for second in idle
+            if are_related(*first.settings, *second.settings)
+        ]
 
     def _changes(self, best: Configuration) -> Iterator[Configuration]:
         """Most leave a given plan as it is."""

@@ -11,6 +11,7 @@ from amd_backend.devices import Target
 
 CHOICES: dict[str, tuple[int, ...]] = {}
 """Each setting's values that tuning may try, the default first. Most have no other."""
+_GROUPS: list[set[str]] = []
 
 
 def choice(default: int, *others: int) -> Any:
@@ -23,13 +24,20 @@ class Settings:
     """A loop's or a primitive's tuned values, with their defaults. None affects correctness."""
 
     def __init_subclass__(cls) -> None:
-        for each in fields(dataclass(frozen=True)(cls)):  # type: ignore[arg-type]
+        own = fields(dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+        _GROUPS.append({each.name for each in own})
+        for each in own:
             CHOICES[each.name] = getattr(cls, each.name), *each.metadata.get("others", ())
 
     @classmethod
     @functools.cache
     def of(cls, target: Target) -> Self:
         return cls(**{name: value for name, value in target.tuning if hasattr(cls, name)})
+
+
+def are_related(*names: str) -> bool:
+    """Whether they are several settings of one loop or primitive."""
+    return len(set(names)) > 1 and any(group.issuperset(names) for group in _GROUPS)
 
 
 def tuned(target: Target, **values: int) -> Target:

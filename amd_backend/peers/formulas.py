@@ -108,7 +108,7 @@ def shuffle_backward(t: Named, options: Named) -> Any:
 
 
 def pool(t: Named, options: Named) -> Any:
-    window = t["x"], options["kernel"], options["stride"], options["padding"]
+    window = t["x"], options["kernel"], options.get("stride"), options.get("padding", 0)
     if options["op"] == "max":
         return functional.max_pool2d(*window)
     return functional.avg_pool2d(*window, count_include_pad=options["op"] == "avg_include_padding")

@@ -82,6 +82,15 @@ def test_a_class_is_tuned_once_unless_asked_again_or_much_larger(clock, few_choi
     assert readings(normal(600, 1000))
 
 
+def test_two_settings_that_gain_only_together_are_found(clock, monkeypatch):
+    """A team of several waves has a block to itself, whatever `threads` is."""
+    monkeypatch.setattr(search, "CHOICES", {n: CHOICES[n] for n in ("held_registers", "threads")})
+    clock.cost = lambda step: 1 if (step.threads, step.constants.get("PACKS")) == (128, 8) else 2
+    with ab.tuning(verbose=False, jobs=1):
+        ab.layer_norm(x := normal(40, 2000))
+    assert "tuned      held_registers=32, threads=128," in ab.explain(ab.layer_norm, x)
+
+
 def test_a_gain_within_the_noise_keeps_the_defaults(clock, few_choices):
     clock.cost = lambda step: 1 if step.threads == 256 else 0.985
     with ab.tuning(verbose=False, jobs=1):
