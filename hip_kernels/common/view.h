@@ -93,6 +93,9 @@ struct View {
     if (data) write<CACHING>(at, values);
   }
 
+  // For a caller that picks packs whose addresses are aligned.
+  DEVICE View<T, VECTOR, Outer, Inner> aligned() const { return {data, outer, inner}; }
+
   // One value of a list, such as a statistic.
   DEVICE Real get(Index i) const { return convert<Real>(element({0, i})); }
   DEVICE void set(Index i, Real value) const { write_if_wanted({0, i}, Vec<Real, 1>{{value}}); }

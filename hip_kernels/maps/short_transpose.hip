@@ -6,7 +6,6 @@
 // there: a tile, which lies in shared memory in that order. On the other side the tile has a row
 // for each index of the short axis. Reads x once and writes y once.
 #include "maps/ragged.h"
-#include "maps/reorder.h"
 
 struct Args : Reorder {
   Index depth;   // of the short axis
@@ -14,6 +13,8 @@ struct Args : Reorder {
   Index tiles;
   Index span_bits;
   Divisor tiles_along;
+
+  DEVICE int step() const { return (1 << span_bits) - OVERLAP; }
 };
 
 using Element = X::Element;
@@ -36,6 +37,17 @@ struct Cells {
   }
   DEVICE FlatPack load(u32 cell) {
     return bit_cast<FlatPack>(vec_of<FLAT_VEC / WORD>([&](int i) { return words_at(cell)[i]; }));
+  }
+  template <int N>
+  DEVICE Pack<Element, N> load_from_any(u32 cell) {
+    if constexpr (SKIP == 1 || N < SKIP) {
+      return pack_of(vec_of<N>([&](int i) { return (*this)[cell + i]; }));
+    } else {
+      const u32 skew = cell % WORD;
+      const auto word = [&](int i) { return words_at(cell - skew + i * WORD)->words[0]; };
+      const auto across = [&](int i) { return word_across(word(i), word(i + 1), skew * SIZE); };
+      return bit_cast<Pack<Element, N>>(vec_of<N / WORD>(across));
+    }
   }
 };
 
@@ -81,11 +93,17 @@ DEVICE void flat_to_rows(const Args& a, const Tile& tile, Cells& cells) {
   __syncthreads();
   UNROLLED for (int k = 0; k < ROW_UNROLL; ++k) {
     const At cell = tile.row_cell(a, k);
-    if (!tile.has_row(a, cell)) continue;
-    const u32 first = cell.inner * a.depth + cell.outer;
-    const auto items = vec_of<ROW_VEC>([&](int i) { return cells[first + i * a.depth]; });
-    const At at = cut_off<ROW_VEC, WRITES_RAGGED>(tile.row_at(a, cell), a.length);
-    a.write_result<ROW_VEC>(at, pack_of(items));
+    const auto get = [&](int from, int shift) {
+      const u32 first = (from + shift) * a.depth + cell.outer;
+      return pack_of(vec_of<ROW_VEC>([&](int i) { return cells[first + i * a.depth]; }));
+    };
+    if constexpr (OVERLAP) {
+      const Stretch row{tile.row_at(a, {cell.outer, 0}), a.step(), a.length};
+      if (cell.outer < a.depth) write_aligned<ROW_VEC>(a, row, cell.inner, get);
+    } else if (tile.has_row(a, cell)) {
+      const At at = cut_off<ROW_VEC, WRITES_RAGGED>(tile.row_at(a, cell), a.length);
+      a.write_result<ROW_VEC>(at, get(cell.inner, 0));
+    }
   }
 }
 
@@ -108,9 +126,15 @@ DEVICE void rows_to_flat(const Args& a, const Tile& tile, Cells& cells) {
   }
   __syncthreads();
   UNROLLED for (int k = 0; k < FLAT_UNROLL; ++k) {
-    if (!tile.has_flat(a, k)) continue;
-    const At at = cut_off<FLAT_VEC, WRITES_RAGGED>(tile.flat_at(a, k), a.length * a.depth);
-    a.write_result<FLAT_VEC>(at, cells.load(tile.flat_cell(k)));
+    if constexpr (OVERLAP) {
+      const int step = a.step() * a.depth;
+      const Stretch flat{{tile.slab, tile.start * a.depth}, step, a.length * a.depth};
+      const auto get = [&](int at, int shift) { return cells.load_from_any<FLAT_VEC>(at + shift); };
+      write_aligned<FLAT_VEC>(a, flat, tile.flat_cell(k), get);
+    } else if (tile.has_flat(a, k)) {
+      const At at = cut_off<FLAT_VEC, WRITES_RAGGED>(tile.flat_at(a, k), a.length * a.depth);
+      a.write_result<FLAT_VEC>(at, cells.load(tile.flat_cell(k)));
+    }
   }
 }
 
@@ -118,7 +142,7 @@ KERNEL transpose_short(const Args a) {
   Cells& cells = shared_memory<Cells>();
   for (Index index = blockIdx.x; index < a.tiles; index += gridDim.x) {
     const Index slab = a.tiles_along.divide(index), most = Index(1) << a.span_bits;
-    const Index start = (index - slab * a.tiles_along.value) * most;
+    const Index start = (index - slab * a.tiles_along.value) * a.step();
     const Tile tile{slab, start, a.length - start < most ? a.length - start : most};
     if constexpr (FLAT_SOURCE) flat_to_rows(a, tile, cells);
     else rows_to_flat(a, tile, cells);

@@ -5,7 +5,6 @@
 // sides coalesce. If a side is RAGGED, or no whole number of packs, the other axes count slabs,
 // which are matrices of their own. Reads x once and writes y once.
 #include "maps/ragged.h"
-#include "maps/reorder.h"
 
 struct Args : Reorder {
   ReadBounds read_bounds;  // the same bounds, for the transposed positions at which x is read
@@ -19,21 +18,46 @@ struct Args : Reorder {
 
 using Element = X::Element;
 
+using Piece = Pack<Element, READ_VEC>;
+
+// Stored column by column. A wave reads one row from many columns, which would all be in one bank;
+// exchanging runs of rows, differently in each pack of columns, spreads them out.
 struct alignas(16) Tile {
+  static constexpr int WORD_BYTES = sizeof(Piece::Word);
+  static constexpr int LEAST_RUN = max_of<WORD_BYTES / sizeof(Element), 1>;
+  static constexpr int RUN = max_of<TILE_ROWS * WRITE_VEC / TILE_COLUMNS, LEAST_RUN>;
+
   Element cells[TILE_COLUMNS * TILE_ROWS];
 
-  // Stored column by column. A wave reads one row from many columns, which would all be in one
-  // bank; exchanging runs of rows, differently in each pack of columns, spreads them out.
-  DEVICE Element& at(u32 row, u32 column) {
-    constexpr int SPREAD = TILE_ROWS * WRITE_VEC / TILE_COLUMNS;
-    constexpr int RUN = SPREAD > READ_VEC ? SPREAD : READ_VEC;
-    return cells[column * TILE_ROWS + (row ^ (column / WRITE_VEC * RUN % TILE_ROWS))];
+  DEVICE static u32 exchange(u32 column) { return column / WRITE_VEC * RUN % TILE_ROWS; }
+  DEVICE static u32 cell(u32 row, u32 column) {
+    return column * TILE_ROWS + (row ^ exchange(column));
+  }
+
+  // Runs that are shorter than a piece change places in registers.
+  DEVICE void put(u32 row, u32 column, Piece piece) {
+    const u32 within = exchange(column) % READ_VEC;
+    UNROLLED for (int run = RUN; run < READ_VEC; run *= 2) {
+      const int words = run * sizeof(Element) / WORD_BYTES;
+      piece = bit_cast<Piece>(vec_of<sizeof(Piece) / WORD_BYTES>([&](int i) {
+        return math::pick(within & run, piece.words[i ^ words], piece.words[i]);
+      }));
+    }
+    *reinterpret_cast<Piece*>(cells + cell(row ^ within, column)) = piece;
+  }
+
+  // A row's pack, from `shift` columns past the start of a whole one.
+  DEVICE Pack<Element, WRITE_VEC> get(u32 row, u32 column, int shift) {
+    const int rest = WRITE_VEC - shift;
+    const Element* first = cells + (cell(row, column) + shift * TILE_ROWS);
+    const Element* second = cells + (cell(row, column + WRITE_VEC) - rest * TILE_ROWS);
+    return pack_of(
+        vec_of<WRITE_VEC>([&](int i) { return (i < rest ? first : second)[i * TILE_ROWS]; }));
   }
 };
 
 DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& tile) {
   constexpr int LANES = TILE_ROWS / READ_VEC, STEP = THREADS / LANES, UNROLL = TILE_COLUMNS / STEP;
-  using Piece = Pack<Element, READ_VEC>;
   const int row = threadIdx.x % LANES * READ_VEC, first = threadIdx.x / LANES;
   if (top + row >= a.rows) return;
 
@@ -47,24 +71,25 @@ DEVICE void read_tile(const Args& a, Index slab, Index top, Index left, Tile& ti
   });
   finish_issuing_loads();
   UNROLLED for (int k = 0; k < UNROLL; ++k) {
-    *reinterpret_cast<Piece*>(&tile.at(row, first + k * STEP)) =
-        moved_forward<READS_RAGGED>(packs[k], top + row, a.rows);
+    tile.put(row, first + k * STEP, moved_forward<READS_RAGGED>(packs[k], top + row, a.rows));
   }
 }
 
 DEVICE void write_tile(const Args& a, Index slab, Index top, Index left, Tile& tile) {
   constexpr int LANES = TILE_COLUMNS / WRITE_VEC, STEP = THREADS / LANES;
   const int column = threadIdx.x % LANES * WRITE_VEC;
-  if (left + column >= a.columns) return;
+  if (!OVERLAP && left + column >= a.columns) return;
 
   UNROLLED for (int k = 0; k < TILE_ROWS / STEP; ++k) {
     const int row = threadIdx.x / LANES + k * STEP;
-    if (top + row < a.rows) {
-      const auto items = vec_of<WRITE_VEC>([&](int i) { return tile.at(row, column + i); });
-      const At whole = {slab * a.rows + top + row, left + column};
-      const At at =
-          within<WRITE_VEC>(a.bounds, cut_off<WRITE_VEC, WRITES_RAGGED>(whole, a.columns));
-      a.write_result<WRITE_VEC>(at, pack_of(items));
+    if (top + row >= a.rows) continue;
+    const Index outer = slab * a.rows + top + row;
+    if constexpr (OVERLAP) {
+      write_aligned<WRITE_VEC>(a, {{outer, left}, TILE_COLUMNS - OVERLAP, a.columns}, column,
+                               [&](int from, int shift) { return tile.get(row, from, shift); });
+    } else {
+      const At at = cut_off<WRITE_VEC, WRITES_RAGGED>({outer, left + column}, a.columns);
+      a.write_result<WRITE_VEC>(within<WRITE_VEC>(a.bounds, at), tile.get(row, column, 0));
     }
   }
 }
@@ -76,7 +101,7 @@ KERNEL transpose_tiles(const Args a) {
     Index slab = SLABS ? index : 0, slow = SLABS ? take_digit(slab, a.slab_tiles) : index;
     const Index fast = take_digit(slow, a.line);
     const Index top = (a.down_first ? fast : slow) * TILE_ROWS;
-    const Index left = (a.down_first ? slow : fast) * TILE_COLUMNS;
+    const Index left = (a.down_first ? slow : fast) * (TILE_COLUMNS - OVERLAP);
     read_tile(a, slab, top, left, tile);
     __syncthreads();
     write_tile(a, slab, top, left, tile);

@@ -73,7 +73,10 @@ def assert_step_within_limits(executor, chosen, narrow):
             used &= {"x", "y", "dx", "dy"}
     for name, layout in executor.ports.layouts.items():
         if whole and name in used and name not in ("workspace", "scratch"):
-            assert max(layout.size, layout.nbytes // layout.element.itemsize) <= largest, name
+            # A step that clears only the last block's padding starts there.
+            start = min((p.offset for p in chosen.places if p.array == name), default=0)
+            reach = (layout.nbytes - start) // layout.element.itemsize
+            assert max(0 if start else layout.size, reach) <= largest, name
     for (_, tiles, *_), (_, blocks) in zip(
         [x for x in chosen.launches if x.tiles], chosen.grid(target), strict=True
     ):

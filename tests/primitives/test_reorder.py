@@ -46,6 +46,24 @@ def test_awkward_layouts(device, arguments):
     assert check(f"reorder {arguments}", device).ratio <= 1
 
 
+@pytest.mark.parametrize("way", [" layout=acb", ":acb layout=abc"])
+@pytest.mark.parametrize(
+    ("x", "options"),
+    [
+        ("u8:2x3x4065", ""),
+        ("u8:2x133x241", ""),
+        ("u8:2x3x1009", "dtype=f32 src_scale=f32:3x1"),
+        ("f16:2x5x993", "post_ops=add(f32:2x5x993)"),
+        ("f32:2x67x125", "dtype=u8"),
+        ("f64:2x131x65", "dtype=f32"),
+        ("u8:3x21x145", "dtype=f64"),
+    ],
+)
+def test_transposes_with_odd_sides(device, x, options, way):
+    """Most rows end one element past a whole number of overlapping tiles."""
+    assert check(f"reorder x={x}{way} {options}", device).ratio <= 1
+
+
 def test_a_tag_changes_only_the_memory_order(device):
     x = put(device, normal(2, 3, 4, 5))
     y = ab.reorder(x, "nhwc")

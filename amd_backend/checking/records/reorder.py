@@ -132,6 +132,7 @@ RECORDS = (
             "x=f16:2x40x33x33 layout=nhwc",
             "x=f64:67x131:ba dtype=f32",
             "x=u8:2x131x17x19 layout=nhwc",
+            "x=u8:2x3x35x35 layout=nhwc",
             "x=f32:6x4x5x3x4x12 layout=fbdcea",
             "x=f32:2x3x20x20 layout=nhwc dtype=f16",
             "x=u8:5x6x7:-84,0,2 out=u8:5x6x7:1,-40,5",

@@ -71,7 +71,8 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         return _NOT_SEPARABLE
     if len(sides[0].view_of(flat).inner.digits) > 1:
         return "the short runs do not follow one another in memory"
-    along, (flat_pack, row_pack) = ceil_div(length, span), (side.pack for side in sides)
+    overlap = _overlap(loop, writing, span, MAX_PACK)  # which keeps x's packs aligned
+    along, (flat_pack, row_pack) = ceil_div(length, span - overlap), (side.pack for side in sides)
     arguments |= {
         "depth": depth,
         "length": length,
@@ -84,6 +85,7 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         "TILE": max(next_power_of_two(depth * span), tuning.map_threads * max(flat_pack, row_pack)),
         "FLAT_VEC": flat_pack,
         "ROW_VEC": row_pack,
+        "OVERLAP": overlap,
         "READS_RAGGED": reading.ragged,
         "WRITES_RAGGED": writing.ragged,
     }
@@ -97,10 +99,8 @@ def tiled_transpose(loop: MapLoop, target: Target) -> Plan | str:
     row_run, column_run = count(rows), count(columns)
     if row_run == 1 or column_run < tuning.min_transposed_run:
         return f"its contiguous runs, {row_run} in x and {column_run} in y, are too short for tiles"
-    # NVIDIA pieces unaligned packs together. For 16 bits, or short runs, that costs what it saves.
-    if not (
-        target.is_amd or loop.padded_axes or (loop.x.element.bits != 16 and row_run > MAX_PACK)
-    ):
+    # NVIDIA pieces unaligned packs together. For short runs, that costs what it saves.
+    if not (target.is_amd or loop.padded_axes or row_run > MAX_PACK):
         loop = replace(loop, tuning=replace(tuning, min_aligned_bytes=0))
 
     others = [axis for axis in loop.axes if axis not in rows and axis not in columns]
@@ -193,6 +193,12 @@ def _contiguous_runs(loop: MapLoop) -> tuple[list[Axis], list[Axis]]:
             return rows, columns
 
 
+def _overlap(loop: MapLoop, writing: Matrix, width: int, pack: int) -> int:
+    """What tiles of this width have in common: see write_aligned in maps/ragged.h."""
+    repays = writing.ragged and width >= loop.tuning.min_overlapped_packs * pack
+    return pack if repays and not loop.padded_axes else 0
+
+
 def _tile_use(loop: MapLoop, run: int) -> float:
     side = min(next_power_of_two(run), 2 * loop.tuning.tile_row_elements)
     return run / (ceil_div(run, side) * side)
@@ -215,8 +221,9 @@ def _tiles(
     if write_pack < loop.least_pack:
         return "y's rows do not end on whole bytes"
     height, width = _tile_shape(loop, row_run, column_run, reading, writing)
-    down, across = ceil_div(count(rows), height), ceil_div(count(columns), width)
-    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width}
+    overlap = _overlap(loop, writing, width, write_pack)
+    down, across = ceil_div(count(rows), height), ceil_div(count(columns), width - overlap)
+    constants = {"TILE_ROWS": height, "TILE_COLUMNS": width, "OVERLAP": overlap}
     constants |= {"READS_RAGGED": reading.ragged, "WRITES_RAGGED": writing.ragged}
     constants |= {"READ_VEC": read_pack, "WRITE_VEC": write_pack}
     arguments = {
@@ -247,6 +254,8 @@ def _tile_shape(
         tuning.tile_bytes // max(loop.x.element.itemsize, 2),
         threads * max(tuning.max_tile_accesses, packs * min(read_pack, write_pack)),
     )
+    if (reading.ragged or writing.ragged) and not (reading.ragged and loop.x.element.bits == 8):
+        area = min(area, tuning.ragged_tile_elements)
     area = max(area, threads * max(read_pack, write_pack))
     width = max(tuning.tile_row_elements, tuning.tile_row_bytes // loop.y.element.itemsize)
     if loop.x.element.itemsize == 1:  # the exchange of runs has too few to choose from
