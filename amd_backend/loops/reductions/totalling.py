@@ -28,6 +28,9 @@ class TotalTuning(ReductionTuning):
     short_team_rounds: int = 4
     # Up to this many rounds, one after another, take less time than a second launch.
     max_unsplit_rounds: int = 6
+    # Down columns, packs of under 4 bytes need wider strips, and more in flight to cover latency.
+    tiny_pack_lanes: int = 64
+    tiny_pack_unroll: int = 16
 
 
 class Totalling(NamedTuple):
@@ -110,6 +113,10 @@ def _tiles(loop: ReductionLoop, target: Target) -> tuple[Walk, Split]:
     walk = plans.walk_for(loop)._replace(unroll=loop.unroll(tuning.large_round_bytes, arrays))
     per_unit = tuning.across_blocks_per_unit if walk.across else tuning.reducing_blocks_per_unit
     per_unit *= 2 if loop.is_narrow else 1
+    if walk.across and loop.pack_bytes < 4:
+        lanes = min(next_power_of_two(loop.segments // loop.pack), tuning.tiny_pack_lanes)
+        walk = walk._replace(lanes=lanes, unroll=tuning.tiny_pack_unroll // arrays)
+        per_unit += per_unit // 2 * loop.rescales  # which takes more arithmetic to hide
     if not walk.across:
         unroll = loop.unroll(tuning.round_bytes, arrays)
         all_rounds = ceil_div(loop.members, loop.pack * unroll)

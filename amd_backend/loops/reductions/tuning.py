@@ -28,9 +28,9 @@ class ReductionTuning(Settings):
     # Up to this size launches matter more than coalescing, so strips are only one sector wide.
     small_input_bytes: int = 1 << 20
     small_strip_bytes: int = 32
-    # Batch norm gains from those strips up to this much x, if it has this few rows.
+    # Batch norm gains from those strips up to this much x, if x and dy have this few rows in all.
     small_batch_bytes: int = 1 << 24
-    small_batch_rows: int = 3200
+    small_batch_rows: int = 4096
     # With more rows than this, such a strip takes a block of twice the threads, and fuller ones.
     min_deep_strip_rows: int = 1024
 

@@ -33,7 +33,8 @@ def channels_in_cache(loop: ReductionLoop, target: Target) -> Plan | str:
     else:
         file, kernel = "batch_norm/forward_in_cache.hip", "normalize_in_cache"
     tuning, nbytes = loop.tuning, loop.segments * loop.members * loop.input_types[0].itemsize
-    few_rows = loop.members <= tuning.small_batch_rows and nbytes <= tuning.small_batch_bytes
+    rows = loop.members * len(loop.input_types)
+    few_rows = rows <= tuning.small_batch_rows and nbytes <= tuning.small_batch_bytes
     return plans.in_cache(loop, target, file, kernel, few_rows=few_rows)
 
 
