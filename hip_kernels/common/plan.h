@@ -27,6 +27,8 @@ struct Absent;
 struct Number;
 template <class First, class Rest>
 struct Chain;
+template <class List>
+struct SharedRow;
 
 // For padding.h and formula.h.
 template <bool STEADY, class Outer, class Inner>

@@ -8,6 +8,7 @@
 #pragma once
 #include "common/epilogue.h"
 #include "reductions/norm/statistics.h"
+#include "reductions/ragged.h"
 
 // The operand that gives the normalized values their type. An Absent operand's type is Real.
 using Input = Conditional<present<Residual> && is_integer<X::Element>, SavedX, X>;

@@ -1,6 +1,7 @@
 // Layer and RMS norm forward (formula in forward.h), for rows that fit in registers.
 //
-// A team of threads holds each row. Reads x once and writes y once.
+// A team of threads holds each row. If it KEEPS_PARAMETERS, it takes several rows in turn, and
+// loads scale and shift only once. Reads x once and writes y once.
 #include "layer_norm/forward.h"
 #include "reductions/norm/held_statistics.h"
 
@@ -35,15 +36,20 @@ DEVICE void finish_from_memory(const Args& a, Team<LANES>& team, const HeldRow& 
 
 KERNEL normalize_rows(const Args a) {
   Team<LANES> team;
+  Vec<Parameters, PACKS> kept{};
+  UNROLLED for (int k = 0; k < KEEPS_PARAMETERS * PACKS; ++k) {
+    HeldRow(a.rows, 0).fetch(k, [&](At at) { kept[k] = a.load_parameters(at); });
+  }
   for_each_row(a.rows, [&](const HeldRow& row) {
     const Held<X> own = row.load(a.x);
     const Held<Residual> residual = row.load(a.residual);
     const auto sample = load_sample(a, row);
 
     // The parameters load AHEAD packs before they are needed, the first ones along with x.
-    Vec<Parameters, PACKS> parameters{};
+    Vec<Parameters, PACKS> parameters = kept;
     const auto fetch = [&](int k) {
-      if (k < PACKS) row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
+      if (KEEPS_PARAMETERS || k >= PACKS) return;
+      row.fetch(k, [&](At at) { parameters[k] = a.load_parameters(at); });
     };
     UNROLLED for (int k = 0; k < AHEAD; ++k) fetch(k);
     issue_loads();

@@ -8,6 +8,8 @@
 #include "reductions/team.h"
 
 constexpr int TEAMS = THREADS / LANES;
+// Whether a team past the last row loads that row again, which spares NARROW packs a test each.
+constexpr bool ANY_ROW_LOADS = ALWAYS_LOADS || (NARROW && TEAMS > 1);
 
 template <class Operand>
 using Held = Vec<PackOf<Operand, VEC>, PACKS>;
@@ -69,7 +71,8 @@ struct HeldRow {
   template <class Load>
   DEVICE void fetch(int k, Load load) const {
     if constexpr (ALWAYS_LOADS) load(readable(k));
-    else if (has(k)) load(at(k));
+    else if (ANY_ROW_LOADS && reaches(k)) load(At{readable_index(), at(k).inner});
+    else if (!ANY_ROW_LOADS && has(k)) load(at(k));
   }
 
   // Calls visit(at) for each of this thread's packs, without unrolling, to save registers.

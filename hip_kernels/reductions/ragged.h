@@ -17,6 +17,19 @@ DEVICE At pack_in_row(At at, Index width) {
   return {at.outer, start, 0, foreign};
 }
 
+// A View of values that all rows share. Its packs can be aligned, but for one that has moved back.
+template <class List>
+struct SharedRow {
+  using Element = typename List::Element;
+  List list;
+
+  template <int N>
+  DEVICE Pack<Element, N> load(At at) const {
+    if (List::IS_VECTOR && u32(at.inner) % N) return load_unaligned<N>(list.address(at));
+    return list.template load<N>(at);
+  }
+};
+
 // The column of the element that would be at this one. If it has none, the width or more.
 template <int N>
 DEVICE Index column_in_row(Index column, Index width) {

@@ -1,7 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend.checking.problem import Problem
+from amd_backend.checking.trial import Trial
+from amd_backend.devices.host import HostDevice
+from amd_backend.devices.target import TARGETS
 from tests.support import BF16, FLOATS, check, get, normal, put
 
 
@@ -84,6 +90,29 @@ def test_a_row_does_not_depend_on_its_batch_or_address(device, width):
 )
 def test_an_odd_row_counts_and_stores_each_element_once(device, line):
     assert check(line, device).ratio <= 1
+
+
+@pytest.mark.parametrize("on_host", [True, False], ids=["host", "gpu"])
+@pytest.mark.parametrize(
+    ("line", "feature"),
+    [
+        ("forward x=bf16:141x33 scale=bf16:33 shift=f32:33", "KEEPS_PARAMETERS = true"),
+        ("forward x=f16:133x577 shift=f16:577 data=large_mean", "KEEPS_PARAMETERS = true"),
+        ("forward x=bf16:3x8195 scale=f32:8195 shift=bf16:8195+1", "SharedRow"),
+        ("forward x=f16:2x70001 scale=f16:70001 shift=f16:70001:-1", "SharedRow"),
+        ("backward x=bf16:20x8197 scale=bf16:8197", "SharedRow"),
+        ("backward x=f16:3x20007 scale=f32:20007", "SharedRow"),
+    ],
+)
+def test_how_nvidia_loads_the_parameters_of_odd_rows(request, on_host, line, feature):
+    """The host stands for a GPU of one compute unit, so that a team takes several rows."""
+    small = replace(TARGETS["sm_90"], compute_units=1)
+    device = HostDevice(small) if on_host else request.getfixturevalue("any_gpu")
+    trial = Trial(Problem.parse(f"layer_norm_{line}"), device)
+    (module,) = trial.executor.program.modules
+    assert (feature in module.source.constants) != device.target.is_amd
+    assert trial.verify().ratio <= 1
+    trial.verify_guards()
 
 
 def test_backward_reads_once_where_the_row_fits(device):

@@ -92,7 +92,7 @@ _RMS_SAMPLES = (
 )
 _FORWARD_SAMPLES = (
     "x=f16:9x256 out=@x training=False",
-    "x=f16:300x33 scale=f16:33 residual=f16:300x33:ba out=@x",
+    "x=f16:300x33 scale=f16:33 shift=f16:33 residual=f16:300x33:ba out=@x",
     "x=f32:9x40 out=f32:9x40:1,11 out.variance=f32:9:-2",
     "x=bf16:9x1024 residual=bf16:9x1024 out.x=@residual dtype=f8_e4m3 dst_scale=dynamic",
     "x=f32:3x40000 residual=f16:3x40000 dtype=s8 dst_scale=dynamic "

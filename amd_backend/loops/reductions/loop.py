@@ -146,13 +146,19 @@ class ReductionLoop:
         team: Team,
         target: Target,
         first: Draft | None = None,
+        rounds: int = 1,
         **constants: int,
     ) -> Plan:
-        """A launch in which a team holds each segment, after any that come `first`."""
+        """A launch in which a team holds each segment, after any that come `first`.
+
+        A team takes up to `rounds` segments in turn, as far as that leaves the GPU full.
+        """
         own = first or Draft({}, {}, [])
         threads = self.block_for(team, target)
-        launch = Launch(kernel, ceil_div(self.segments, threads // team.lanes))
-        oversized = launch.tiles > target.max_blocks
+        tiles = ceil_div(self.segments, threads // team.lanes)
+        full = target.compute_units * self.tuning.unit_threads // threads
+        launch = Launch(kernel, ceil_div(tiles, max(1, min(rounds, tiles // full))))
+        oversized = rounds > 1 or launch.tiles > target.max_blocks
         constants = {**team.constants, "NARROW": self.is_narrow, "OVERSIZED": oversized} | constants
         both = own.constants | constants, own.arguments | self.rows_argument
         return self.plan(file, threads, Draft(*both, [*own.launches, launch]))

@@ -9,6 +9,8 @@ class ReductionTuning(Settings):
 
     # The most data registers for a thread: half of what it has in a block of 1024 on NVIDIA.
     max_held_registers: int = choice(32, 16)
+    # A compute unit runs about this many at once.
+    unit_threads: int = 2048
     # A team's accesses should cover two whole 32-byte sectors, unless its packs are so narrow that
     # this would leave each thread too little to do.
     min_team_bytes: int = 64

@@ -71,7 +71,7 @@ def groups_in_registers(loop: GroupLoop, target: Target) -> Plan | str:
     small = rows.nbytes <= tuning.small_input_bytes or groups.pixels <= tuning.few_pixels
     if scattered and not small:
         return f"only {adjacent} of a group's bytes are adjacent"
-    return rows_in_registers(rows, target)
+    return rows_in_registers(rows, target, alike=False)
 
 
 def split_channels(loop: GroupLoop, target: Target) -> Plan | str:

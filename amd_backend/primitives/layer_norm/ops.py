@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from amd_backend.core.axes import count, logical_axes
 from amd_backend.core.dtypes import EIGHT_BIT, F32, DType, arithmetic_type, is_integer, value_range
 from amd_backend.core.layout import Layout
-from amd_backend.core.operands import Matrix, pack_for
+from amd_backend.core.op import Op
+from amd_backend.core.operands import Instance, Matrix, pack_for
 from amd_backend.core.options import as_axis, as_flag
 from amd_backend.core.plan import Plan
 from amd_backend.core.ports import Ports
@@ -35,6 +36,14 @@ class _Rows:
 
     def matrix(self, target: Target) -> Matrix:
         return in_wide_packs(self._matrix, self._element, target)
+
+    def parameters(self, op: Op, target: Target, *ports: str) -> dict[str, Any]:
+        """NVIDIA need not piece these together, as it does a ragged row's other packs."""
+        matrix = self.matrix(target)
+        if target.is_amd or not matrix.ragged:
+            return op.views(matrix, *ports)
+        views = op.views(matrix._replace(ragged=False), *ports)
+        return {port: view and Instance("SharedRow", (), (view,)) for port, view in views.items()}
 
 
 class LayerNormOp(NormOp):
@@ -106,7 +115,8 @@ class LayerNormOp(NormOp):
     def loop(self, target: Target) -> ReductionLoop:
         rows, dynamic, layouts = self.rows, isinstance(self.dst_scale, str), self.ports.layouts
         arguments = {
-            **self.views(rows.matrix(target), "x", "residual", "saved_x", "y", "scale", "shift"),
+            **self.views(rows.matrix(target), "x", "residual", "saved_x", "y"),
+            **rows.parameters(self, target, "scale", "shift"),
             **self.statistics_views(rows.per_row, axis=0),
             **self.epilogue.arguments(rows.matrix(target)),
             "largest_result": value_range(layouts["y"].element)[1] if dynamic else 0.0,
@@ -145,9 +155,8 @@ class LayerNormBackwardOp(NormBackwardOp):
 
     def loop(self, target: Target) -> ReductionLoop:
         rows, layouts = self.forward.rows, self.ports.layouts
-        arguments = self.views(
-            rows.matrix(target), "x", "dy", "add_to_dx", "scale", "dx", "dresidual"
-        )
+        arguments = rows.parameters(self, target, "scale")
+        arguments |= self.views(rows.matrix(target), "x", "dy", "add_to_dx", "dx", "dresidual")
         arguments |= self.views(rows.per_row, "mean", "variance", "inv_std", axis=0)
         arguments |= self.views(rows.per_column, "dscale", "dshift")
         types = [layouts[name].element for name in ("x", "dy", "add_to_dx") if name in layouts]

@@ -4,10 +4,13 @@ How a row is dealt to threads depends only on its width, its type and the target
 taken in the same order in any batch.
 """
 
+from dataclasses import replace
+
 from amd_backend.core.axes import ceil_div
 from amd_backend.core.plan import Launch, Plan
 from amd_backend.core.tuning import choice
 from amd_backend.devices import Target
+from amd_backend.devices.target import MAX_THREADS
 from amd_backend.loops.reductions.geometry import Split, Team, Walk, registers_for
 from amd_backend.loops.reductions.loop import Draft, ReductionLoop
 from amd_backend.loops.reductions.norm import STATISTICS_VALUES, moments_values
@@ -33,6 +36,16 @@ class LayerNormTuning(ReductionTuning):
     narrow_ahead: int = 4
     # With more narrow packs than this, the extra registers would cost a resident block.
     max_narrow_ahead_packs: int = 16
+    # On NVIDIA, packs of under 4 bytes are bound by instructions. So a team that has registers to
+    # spare keeps scale and shift, for up to this many rows.
+    kept_rounds: int = 2
+    kept_threads: int = 128
+    max_kept_packs: int = 20
+    # A team that would leave many such packs empty does better with half the lanes.
+    min_halved_lanes: int = 16
+    max_halved_packs: int = 10
+    # In place of held_registers, where NVIDIA pieces ragged packs together.
+    pieced_registers: int = 24
     # Down columns, a thread starts by loading a pack's parameters, and takes rounds to repay that.
     row_writing_rounds: int = 2
 
@@ -52,21 +65,42 @@ class LayerNormTuning(ReductionTuning):
     few_rows: int = 16
 
 
-def rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | str:
+def rows_in_registers(loop: ReductionLoop, target: Target, alike: bool = True) -> Plan | str:
+    """Rows are `alike` if they all have the same scale and shift."""
     tuning = LayerNormTuning.of(target)
-    if isinstance(team := loop.holding_team(tuning.held_registers), str):
+    pieced = loop.is_ragged and not target.is_amd
+    if isinstance(team := _forward_team(loop, tuning, pieced), str):
         return team
-    if loop.is_narrow:
-        if loop.pack_bytes < 4 and team.lanes > tuning.min_spread_lanes:
-            team = loop.team(tuning.max_held_registers, team.lanes)
-    elif tuning.min_single_packs <= loop.segment_packs <= tuning.single_pack_lanes:
-        team = loop.team(1, tuning.single_pack_lanes)
-    elif team.packs == 4 and team.lanes < tuning.quick_lanes:
-        team = loop.team(2, tuning.quick_lanes)
     early = loop.is_narrow and team.packs <= tuning.max_narrow_ahead_packs
-    ahead = min(team.packs, tuning.narrow_ahead if early else tuning.ahead)
-    file = "layer_norm/forward_in_registers.hip"
-    return loop.in_registers(file, "normalize_rows", team, target, AHEAD=ahead)
+    ahead = 1 if pieced else min(team.packs, tuning.narrow_ahead if early else tuning.ahead)
+    spare = team.packs <= tuning.max_kept_packs and team.lanes <= tuning.min_spread_lanes
+    keeps = alike and spare and loop.has("shift") and loop.pack_bytes < 4 and not target.is_amd
+    constants = {"AHEAD": team.packs if keeps else ahead, "KEEPS_PARAMETERS": keeps}
+    # Unless it is held to a share of the registers, one such block has a compute unit to itself.
+    if pieced and team.lanes < MAX_THREADS and not loop.has("residual"):
+        constants["MIN_BLOCKS"] = MAX_THREADS // loop.block_for(team, target)
+    if keeps:
+        loop = replace(loop, tuning=replace(tuning, threads=tuning.kept_threads))
+    file, rounds = "layer_norm/forward_in_registers.hip", tuning.kept_rounds if keeps else 1
+    return loop.in_registers(file, "normalize_rows", team, target, None, rounds, **constants)
+
+
+def _forward_team(loop: ReductionLoop, tuning: LayerNormTuning, pieced: bool) -> Team | str:
+    team = loop.holding_team(tuning.pieced_registers if pieced else tuning.held_registers)
+    if isinstance(team, str):
+        return team
+    if loop.pack_bytes < 4:
+        if team.lanes > tuning.min_spread_lanes:
+            return loop.team(tuning.max_held_registers, team.lanes)
+        half = Team.holding(loop.segment_packs, max(team.lanes // 2, tuning.min_halved_lanes))
+        if half.lanes < team.lanes and half.packs <= tuning.max_halved_packs:
+            return half
+    elif not loop.is_narrow:
+        if tuning.min_single_packs <= loop.segment_packs <= tuning.single_pack_lanes:
+            return loop.team(1, tuning.single_pack_lanes)
+        if team.packs == 4 and team.lanes < tuning.quick_lanes:
+            return loop.team(2, tuning.quick_lanes)
+    return team
 
 
 def split_rows(loop: ReductionLoop, target: Target) -> Plan:
@@ -101,11 +135,14 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
     if not loop.members:
         return "there is nothing to hold"
     threads, x = tuning.gradient_threads, loop.input_types[0]
+    most_resident = tuning.gradient_blocks_per_unit
     x_registers = registers_for(loop.pack * x.itemsize)
     packs_each = max(1, tuning.gradient_columns // max(loop.pack, 2 * x_registers))
     team = loop.team(packs_each, threads)
     if loop.is_narrow and team.lanes > tuning.min_spread_lanes:
         team = loop.team(2 * packs_each, threads)
+    elif loop.is_narrow:  # its threads have few registers, so smaller blocks leave fewer unused
+        threads, most_resident = threads // 2, 2 * most_resident
 
     # Counted for the fullest call on this type, so that options do not change the order of sums.
     sums = team.packs * loop.pack * _COLUMN_SUMS_VALUES * registers_for(loop.compute_type.itemsize)
@@ -117,14 +154,14 @@ def gradient_rows_in_registers(loop: ReductionLoop, target: Target) -> Plan | st
     prefetch = with_next_row <= available
     used = max(with_next_row, _amd_registers(loop, team, target) if target.is_amd else 0)
     resident = max(1, target.registers // threads // used) if prefetch else 1
-    resident = min(resident, tuning.gradient_blocks_per_unit)
+    resident = min(resident, most_resident)
 
     tiles = ceil_div(loop.segments, threads // team.lanes)
     rounds = ceil_div(tiles, target.compute_units * resident)
     blocks = min(ceil_div(tiles, max(rounds, 1)), target.max_blocks)
     constants, arguments, finish = _column_finish(loop, blocks, threads, revisits=True)
     constants |= {**team.constants, "PREFETCH": prefetch, "RESIDENT": resident}
-    constants["FEW_ROWS"] = tuning.few_rows
+    constants |= {"FEW_ROWS": tuning.few_rows, "NARROW": loop.is_narrow}
     arguments |= {**loop.rows_argument, "row_blocks": blocks}
     file = "layer_norm/backward_in_registers.hip"
     rows = Launch("row_gradients", blocks, resident=resident, prefetches=prefetch)

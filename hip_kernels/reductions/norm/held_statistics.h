@@ -11,11 +11,11 @@ constexpr int PIECE = min_of<VEC, 4>;
 template <class Args>
 DEVICE auto load_sample(const Args& a, const HeldRow& row) {
   using Sample = Vec<decltype(a.template load_input<PIECE>(At{})), 4 / PIECE>;
-  if (!CENTRED || !(ALWAYS_LOADS || row.exists())) return Sample{};
+  if (!CENTRED || !(ANY_ROW_LOADS || row.exists())) return Sample{};
   return vec_of<4 / PIECE>([&](int k) {
-    const bool in_any_row = k == 0 || (ALWAYS_LOADS && k * PIECE < FULL_PACKS * LANES * VEC);
+    const bool in_any_row = k == 0 || (ANY_ROW_LOADS && k * PIECE < FULL_PACKS * LANES * VEC);
     const Index column = in_any_row || k * PIECE < row.rows.width ? k * PIECE : 0;
-    const Index index = ALWAYS_LOADS ? row.readable_index() : row.index;
+    const Index index = ANY_ROW_LOADS ? row.readable_index() : row.index;
     return a.template load_input<PIECE>({index, column});
   });
 }
@@ -79,7 +79,7 @@ DEVICE bool squares_are_lost(Team<LANES>& team, const HeldRow& row, const Packs&
   UNROLLED for (int k = 0; k < PACKS; ++k) {
     UNROLLED for (const auto word : x[k].words) bits |= word;
   }
-  if (ALWAYS_LOADS && !row.exists()) bits = 0;  // x holds another row's data
+  if (ANY_ROW_LOADS && !row.exists()) bits = 0;  // x holds another row's data
   const bool zeros = !team.reduce(bits, [](u32 a, u32 b) { return a | b; });
   const bool constant = moments.squares == 0 && math::fabs(moments.pivot) > Real(0x1p-20);
   return !zeros && !constant && !within_range(moments.squares * population.inverse_count);
