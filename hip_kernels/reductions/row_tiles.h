@@ -1,5 +1,5 @@
-// The loop over rows, for kernels with one block per tile. An OVERSIZED plan has more tiles than
-// blocks.
+// The loop over rows, for kernels with one block per tile. An OVERSIZED plan may have more tiles
+// than blocks.
 #pragma once
 #include "reductions/held_row.h"
 

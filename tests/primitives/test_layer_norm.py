@@ -100,6 +100,7 @@ def test_an_odd_row_counts_and_stores_each_element_once(device, line):
         ("forward x=f16:133x577 shift=f16:577 data=large_mean", "KEEPS_PARAMETERS = true"),
         ("forward x=bf16:3x8195 scale=f32:8195 shift=bf16:8195+1", "SharedRow"),
         ("forward x=f16:2x70001 scale=f16:70001 shift=f16:70001:-1", "SharedRow"),
+        ("forward x=f16:3x1x8195 scale=f16:1x8195:AB8a8b shift=f16:1x8195 axis=1", "SharedRow"),
         ("backward x=bf16:20x8197 scale=bf16:8197", "SharedRow"),
         ("backward x=f16:3x20007 scale=f32:20007", "SharedRow"),
     ],

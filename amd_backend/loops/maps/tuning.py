@@ -27,7 +27,7 @@ class MapTuning(Settings):
     unaligned_tile_row_elements: int = choice(128, 64)
     # From so many packs in such a row, tiles overlap by one, and then every store is aligned.
     min_overlapped_packs: int = 8
-    # Ragged tiles are quicker if they are small, unless they read bytes at odd addresses.
+    # A ragged tiled_transpose is quicker with small tiles, unless it reads bytes at odd addresses.
     ragged_tile_elements: int = choice(4096, 8192)
     # A thread moves up to so many packs of a tile, or so many elements if that is more.
     max_tile_packs: int = 4

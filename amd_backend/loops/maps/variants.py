@@ -71,7 +71,7 @@ def short_transpose(loop: MapLoop, target: Target) -> Plan | str:
         return _NOT_SEPARABLE
     if len(sides[0].view_of(flat).inner.digits) > 1:
         return "the short runs do not follow one another in memory"
-    overlap = _overlap(loop, writing, span, MAX_PACK)  # which keeps x's packs aligned
+    overlap = _overlap(loop, writing, span, MAX_PACK)  # a whole number of either side's packs
     along, (flat_pack, row_pack) = ceil_div(length, span - overlap), (side.pack for side in sides)
     arguments |= {
         "depth": depth,

@@ -1,6 +1,6 @@
 """The Ops of layer and RMS norm."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -39,11 +39,11 @@ class _Rows:
 
     def parameters(self, op: Op, target: Target, *ports: str) -> dict[str, Any]:
         """NVIDIA need not piece these together, as it does a ragged row's other packs."""
-        matrix = self.matrix(target)
-        if target.is_amd or not matrix.ragged:
-            return op.views(matrix, *ports)
-        views = op.views(matrix._replace(ragged=False), *ports)
-        return {port: view and Instance("SharedRow", (), (view,)) for port, view in views.items()}
+        views: dict[str, Any] = op.views(self.matrix(target), *ports)
+        for port, view in views.items():
+            if view and view.access == "UNALIGNED" and view.ragged and not target.is_amd:
+                views[port] = Instance("SharedRow", (), (replace(view, ragged=False),))
+        return views
 
 
 class LayerNormOp(NormOp):

@@ -76,7 +76,7 @@ def rows_in_registers(loop: ReductionLoop, target: Target, alike: bool = True) -
     spare = team.packs <= tuning.max_kept_packs and team.lanes <= tuning.min_spread_lanes
     keeps = alike and spare and loop.has("shift") and loop.pack_bytes < 4 and not target.is_amd
     constants = {"AHEAD": team.packs if keeps else ahead, "KEEPS_PARAMETERS": keeps}
-    # Unless it is held to a share of the registers, one such block has a compute unit to itself.
+    # Left alone, piecing takes so many registers that few blocks fit. A residual does need them.
     if pieced and team.lanes < MAX_THREADS and not loop.has("residual"):
         constants["MIN_BLOCKS"] = MAX_THREADS // loop.block_for(team, target)
     if keeps:
@@ -86,7 +86,8 @@ def rows_in_registers(loop: ReductionLoop, target: Target, alike: bool = True) -
 
 
 def _forward_team(loop: ReductionLoop, tuning: LayerNormTuning, pieced: bool) -> Team | str:
-    team = loop.holding_team(tuning.pieced_registers if pieced else tuning.held_registers)
+    pieced_registers = min(tuning.pieced_registers, tuning.max_held_registers)
+    team = loop.holding_team(pieced_registers if pieced else tuning.held_registers)
     if isinstance(team, str):
         return team
     if loop.pack_bytes < 4:
