@@ -44,7 +44,12 @@ class Pass:
     def _layout(self, name: str) -> Layout:
         if (spec := self._arrays.get(name)) is None:
             raise ValueError(f"@{name} names no array of the problem; give {name} as one")
-        return self._layout(spec.argument) if isinstance(spec, Alias) else spec.layout
+        if isinstance(spec, Alias):
+            return self._layout(spec.argument)
+        if (layout := spec.layout).is_packed:
+            return layout
+        # As the function will find it: an array does not tell the order of its axes of extent 1.
+        return Layout(layout.shape, layout.element, strides=layout.strides)
 
     def _port(self, name: str) -> str:
         head, _, result = name.partition(".")

@@ -115,7 +115,7 @@ class _Direction:
             dstate = [np.where(self._active[t], *pair) for pair in zip(old, dstate, strict=True)]
             dw, db = dw + more[0], db + more[1]
         dweights = [np.tensordot(gates, self._x, ((0, 1), (0, 1))), dw, gates.sum((0, 1)), db]
-        return gates @ self._w, dweights, dstate
+        return np.where(self._active, gates @ self._w, 0), dweights, dstate
 
 
 class _Network:

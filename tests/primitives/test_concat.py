@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
-from tests.support import get, normal, put
+from tests.support import check, get, normal, put
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
@@ -12,6 +12,14 @@ def test_it_agrees_with_numpy(device, axis):
     arrays = np.split(normal(9, 10, 11), [3, 3, 4], axis)
     y = ab.concat([put(device, x) for x in arrays], axis)
     np.testing.assert_array_equal(get(device, y), np.concatenate(arrays, axis))
+
+
+def test_only_a_conversion_to_fp8_saturates(device):
+    line = "concat arrays=f8_e5m2:40x9/f32:40x9 dtype=f8_e5m2 data=infinities"
+    assert check(line, device).ratio <= 1
+    x = np.float32([np.inf])
+    y = ab.concat([put(device, x, "float8_e5m2"), put(device, x)], dtype="f8_e5m2")
+    assert get(device, y).tolist() == [np.inf, 57344]
 
 
 def test_any_number_of_arrays(host):

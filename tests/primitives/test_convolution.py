@@ -102,6 +102,11 @@ def test_empty_sums_are_zero(device, way, arguments):
     assert check(f"convolution_{way} {arguments}", device).ratio <= 1
 
 
+def test_an_image_of_one_value_has_no_order_to_pass_on(host):
+    line = "deconvolution_forward x=f32:2x1x1:axb weights=f32:1x2x5"
+    assert check(line, host).ratio <= 1
+
+
 def test_only_the_gradients_that_are_asked_for(device):
     x, weights, bias = (put(device, normal(*shape)) for shape in ((2, 3, 9), (3, 3, 2), (3,)))
     y, saved = ab.convolution_forward(x, weights, bias)

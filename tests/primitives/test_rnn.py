@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import amd_backend as ab
+from amd_backend import reference
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records.rnn import network
 from amd_backend.checking.trial import Trial
@@ -106,6 +107,17 @@ def test_what_lies_past_a_length_changes_nothing(device):
     assert all(map(np.array_equal, clean, outcome(np.nan)))
     assert not clean[0][2:, 1:].any()
     assert clean[0][:, 0].all()
+
+
+def test_a_nan_leaves_dx_zero_past_the_length(device):
+    x, weights = normal(4, 1, 5, dtype=np.float64), weights_of("lstm", 5, 5)
+    x[0, 0, 0], dy, lengths = np.nan, np.ones_like(x), np.int32([2])
+    _, _, saved = ab.rnn_forward(**on(device, x=x, weights=weights, lengths=lengths), cell="lstm")
+    dx = get(device, ab.rnn_backward(put(device, dy), saved).dx)
+    assert np.isnan(dx[:2]).all()
+    assert not dx[2:].any()
+    wanted = reference.rnn_backward(dy, x, weights, "lstm", lengths=lengths)["dx"]
+    np.testing.assert_array_equal(dx, wanted)
 
 
 def test_the_cell_state_is_not_rounded_between_steps(device):

@@ -114,4 +114,5 @@ def test_it_gives_the_stock_results_with_its_norms_served(place, name):
     for mine, wanted in zip(found, results(stock), strict=True):
         torch.testing.assert_close(mine, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
     assert [row.served for key, row in rows.items() if operator in key] == [calls] * 2
-    assert not declined(rows)
+    left_to_cudnn = {"PyTorch is faster on this convolution, with cuDNN"}
+    assert declined(rows) <= (left_to_cudnn if place == "cuda" else set())

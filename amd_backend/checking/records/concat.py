@@ -1,18 +1,28 @@
 """The record of concat."""
 
+import numpy as np
+
 from amd_backend import reference
 from amd_backend.checking.dice import NUMERIC_NAMES, Dice, Shape
 from amd_backend.checking.outcome import Expectations, Outcome
 from amd_backend.checking.record import Record
 from amd_backend.checking.tolerance import Expected
+from amd_backend.core.dtypes import value_range
+from amd_backend.core.ports import listed_port
 from amd_backend.primitives.concat import concat
 
 _MOST_ARRAYS = 4
 
 
 def _expect(call: Outcome) -> Expectations:
-    y = reference.concat(call["arrays"], call.get("axis", 0))["y"]
-    return {"y": Expected(y, exact=True)}
+    """Only a conversion saturates: an array of y's type keeps its infinities."""
+    layouts = call.executor.ports.layouts
+    result, arrays = layouts["y"].element, list(call["arrays"])
+    for n, x in enumerate(arrays):
+        if result.bits == 8 and layouts[listed_port(n)].element != result:
+            arrays[n] = np.clip(x, *value_range(result))
+    y = reference.concat(arrays, call.get("axis", 0))["y"]
+    return {"y": Expected(y, saturates=False, exact=True)}
 
 
 def _draw(dice: Dice, shape: Shape) -> list[str]:
