@@ -36,10 +36,6 @@ def bytes_moved(problem: Problem, device: Device) -> int:
     return sum(layouts[name].nbytes for name in record_of(problem).traffic(layouts))
 
 
-def result_bits(device: Device, results: Mapping[str, Array]) -> dict[str, bytes]:
-    return {name: download(device, array).tobytes() for name, array in results.items()}
-
-
 def check(problem: Problem, device: Device, values: Values | None = None) -> Error:
     """Runs the problem by its executor and by its function, and returns the main result's error.
 
@@ -52,7 +48,7 @@ def check(problem: Problem, device: Device, values: Values | None = None) -> Err
     sizes = [memory.layout.nbytes for memory in trial.memory.values()]
     [harness(device).upload(np.full(nbytes, POISON, np.uint8)) for nbytes in sizes].clear()
     by_function = again.call_function()
-    bits, other_bits = result_bits(device, trial.results), result_bits(device, by_function)
+    bits, other_bits = trial.bits(), again.bits(by_function)
     for name, result in trial.results.items():
         if Layout.of(by_function[name]) != Layout.of(result) or bits[name] != other_bits[name]:
             raise WrongResultError(f"{name} differs between function and executor: {problem}")
@@ -128,6 +124,15 @@ class Trial:
         names = {port: name for name, port in ports.produced.items()}
         written = [port for port in ports.layouts if port in ports.written and port != "scratch"]
         return {names.get(port, port): self.memory[port].array for port in written}
+
+    def bits(self, results: Mapping[str, Array] | None = None) -> dict[str, bytes]:
+        """Of its own results or of others like them, without the gaps in a workspace."""
+        arrays = self.results if results is None else results
+        bits = {name: download(self.device, array).tobytes() for name, array in arrays.items()}
+        if whole := bits.get("workspace"):
+            parts = self.executor.partition.values()
+            bits["workspace"] = b"".join(whole[start : start + size] for start, size in parts)
+        return bits
 
     def verify(self, widen: Callable[[Array], Any] | None = None) -> Error:
         """Executes, and compares with float64. `widen` may keep the reference on the device."""

@@ -37,7 +37,7 @@ class Executor:
     @property
     def workspace_size(self) -> int:
         """The bytes that a forward pass leaves for its backward pass."""
-        return sum(nbytes for _, nbytes in self.ports.partition.values())
+        return max(map(sum, self.ports.partition.values()), default=0)
 
     @property
     def scratch_size(self) -> int:

@@ -112,8 +112,9 @@ class Ports:
 
     def add_workspace(self, alignment: int, **sizes: int) -> None:
         """What is kept for the backward pass, in parts of these sizes in bytes."""
-        self.partition = partition(sizes, 1)
-        self._add_bytes("workspace", sum(sizes.values()), alignment, written=True)
+        self.partition = partition(sizes, alignment)
+        end = max(map(sum, self.partition.values()))
+        self._add_bytes("workspace", end, alignment, written=True)
 
     def read_workspace(self, forward: "Ports") -> None:
         if planned := forward.layouts.get("workspace"):

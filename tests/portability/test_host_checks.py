@@ -6,7 +6,7 @@ import pytest
 
 from amd_backend import BackendError
 from amd_backend.checking.records import RECORDS_BY_NAME
-from amd_backend.checking.trial import Trial, WrongResultError, result_bits
+from amd_backend.checking.trial import Trial, WrongResultError
 from amd_backend.devices.host import LANE_ORDERS, Emulation, HostDevice
 from amd_backend.devices.target import TARGETS
 from tests.conftest import HOST_TARGETS
@@ -22,7 +22,7 @@ both_wave_sizes = pytest.mark.parametrize("architecture", HOST_TARGETS.values(),
 def verified_bits(problem, device):
     trial = Trial(problem, device)
     trial.verify()
-    return result_bits(device, trial.results)
+    return trial.bits()
 
 
 @every_primitive
@@ -34,7 +34,7 @@ def test_the_order_of_lanes_changes_no_bit(record, architecture):
         for device in others:
             trial = Trial(problem, device)
             trial.execute()
-            assert result_bits(device, trial.results) == bits, problem
+            assert trial.bits() == bits, problem
 
 
 def test_the_portable_fibers_give_the_same_bits():

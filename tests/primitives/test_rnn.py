@@ -173,6 +173,13 @@ def test_the_workspace_is_in_proportion_and_inference_keeps_none():
     assert workspace(100, 64, "training=False") == 0
 
 
+def test_the_parts_of_the_workspace_are_aligned_and_written_in_full(host):
+    trial = Trial(Problem.parse(f"rnn_forward {network('logistic', 'f32', (3, 3, 1), 1)}"), host)
+    trial.execute()
+    assert list(trial.executor.partition.values()) == [(0, 36), (48, 36)]
+    assert np.isfinite(np.frombuffer(trial.bits()["workspace"], np.float32)).sum() == 18
+
+
 def test_executors_and_explain_take_lists(host):
     x, weights = normal(4, 3, 5, dtype=np.float64), weights_of("lstm", 5, 5)
     layouts = [[ab.Layout.of(array) for array in own] for own in weights]

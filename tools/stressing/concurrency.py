@@ -1,6 +1,6 @@
 """The same bits again: from another run, from many threads and streams, and from a graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import cast
@@ -12,8 +12,7 @@ from amd_backend.checking.harness import harness
 from amd_backend.checking.memory import POISON
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.runner import Verdict
-from amd_backend.checking.trial import Trial, WrongResultError, result_bits
-from amd_backend.core.arrays import Array
+from amd_backend.checking.trial import Trial, WrongResultError
 from amd_backend.devices import Device, GpuDevice
 from tools.stressing.problems import families
 from tools.stressing.run import Run
@@ -30,13 +29,11 @@ def each_problem(run: Run) -> Iterator[tuple[str, int]]:
 def verified_bits(problem: Problem, device: Device) -> dict[str, bytes]:
     trial = Trial(problem, device)
     trial.verify()
-    return result_bits(device, trial.results)
+    return trial.bits()
 
 
-def expect_bits(
-    bits: dict[str, bytes], device: Device, results: Mapping[str, Array], how: str
-) -> None:
-    for name, other in result_bits(device, results).items():
+def expect_bits(bits: dict[str, bytes], found: dict[str, bytes], how: str) -> None:
+    for name, other in found.items():
         if other != bits[name]:
             raise WrongResultError(f"{name} has other bits {how}")
 
@@ -48,7 +45,7 @@ def repeat(run: Run) -> Iterator[Verdict]:
         for trial in trials:
             trial.execute()
         for trial in trials:
-            expect_bits(bits, device, trial.results, "when it runs again")
+            expect_bits(bits, trial.bits(), "when it runs again")
 
     return (run.judge(line, checker, end) for line, end in each_problem(run))
 
@@ -58,7 +55,8 @@ def threads(run: Run) -> Iterator[Verdict]:
 
     def on_own_stream(problem: Problem) -> dict[str, bytes]:
         with harness(run.device).own_stream():
-            return result_bits(run.device, Trial(problem, run.device).call_function())
+            trial = Trial(problem, run.device)
+            return trial.bits(trial.call_function())
 
     def checker(problem: Problem, device: Device) -> None:
         # Each has its own data, so that anything which they share by mistake shows.
@@ -90,7 +88,7 @@ def graphs(run: Run) -> Iterator[Verdict]:
             for original, buffer in before:
                 harness(gpu).queue_copy(original, buffer)
             replay()
-            expect_bits(bits, gpu, results, "from a graph")
+            expect_bits(bits, trial.bits(results), "from a graph")
 
     def checker(problem: Problem, device: Device) -> None:
         bits = verified_bits(problem, gpu)

@@ -114,7 +114,7 @@ def out_of_memory(run: Run) -> Iterator[Verdict]:
                 break
             except MemoryError:
                 _verify_untouched(trial)
-        expect_bits(bits, device, results, "after running out of memory")
+        expect_bits(bits, trial.bits(results), "after running out of memory")
 
     return (run.judge(line, checker, end) for line, end in each_problem(run))
 

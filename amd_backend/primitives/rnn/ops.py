@@ -78,10 +78,7 @@ class RnnOp(Op):
                 f"{n} {k}": own for k in range(network.layers) for n, own in network.history.items()
             }
             kept |= {f"output {layer}": y for layer in range(network.layers - 1)}
-            sizes = {
-                name: own.nbytes + -own.nbytes % SCRATCH_ALIGNMENT for name, own in kept.items()
-            }
-            ports.add_workspace(SCRATCH_ALIGNMENT, **sizes)
+            ports.add_workspace(SCRATCH_ALIGNMENT, **{n: own.nbytes for n, own in kept.items()})
 
     @cached_property
     def parameters(self) -> Sequence[Sequence[Any]]:
