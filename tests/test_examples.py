@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import ROOT, require, run_python
 
+pytestmark = pytest.mark.slow
+
 # Examples 6 and 9 need PyTorch, and have tests of their own.
 EXAMPLES = sorted(
     path for path in (ROOT / "examples").glob("[0-9]*.py") if path.name[:2] not in ("06", "09")
@@ -74,7 +76,6 @@ def test_the_code_of_the_pytorch_page_runs():
     assert "1 + relu" in run_python("-c", "\n".join(python_blocks("docs/torch.md")))
 
 
-@pytest.mark.slow
 def test_the_pytorch_example_runs():
     require("torch")
     assert "1 + silu" in run_python(ROOT / "examples" / "06_pytorch_model.py")

@@ -16,6 +16,8 @@ import pytest
 import amd_backend as ab
 from tests.support import ROOT, get, missing, put, require, run_python
 
+pytestmark = pytest.mark.slow
+
 RESNET_50 = os.environ.get("RESNET_50_FOLDER") or "microsoft/resnet-50"
 RESNET_EXAMPLE = ROOT / "examples" / "09_resnet50.py"
 TEXT = (
@@ -132,7 +134,6 @@ def test_distilgpt2(device, gpt_layers):
         )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [False, True])
 def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
     torch, abt = require("torch"), require("amd_backend.torch")
@@ -146,7 +147,6 @@ def test_converted_resnet_50_gives_the_stock_logits(host, fuse):
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_converted_distilgpt2_gives_the_stock_logits(host):
     torch, abt = require("torch"), require("amd_backend.torch")
     tokens = pretrained("AutoTokenizer", "distilbert/distilgpt2")(TEXT, return_tensors="pt")
@@ -157,7 +157,6 @@ def test_converted_distilgpt2_gives_the_stock_logits(host):
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("library", ["torchvision.models", "timm.models"])
 def test_other_libraries_resnet_50_is_fused(host, library):
     torch, abt = require("torch"), require("amd_backend.torch")
@@ -178,7 +177,6 @@ def stock_resnet():
     return model.double().eval().requires_grad_(False)
 
 
-@pytest.mark.slow
 def test_the_resnet_example_gives_the_stock_logits(device, stock_resnet):
     example = runpy.run_path(str(RESNET_EXAMPLE))
     parameters = {
@@ -192,7 +190,6 @@ def test_the_resnet_example_gives_the_stock_logits(device, stock_resnet):
     np.testing.assert_allclose(get(device, found), wanted, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_the_resnet_example_prints_the_stock_classes(stock_resnet, tmp_path):
     # The example crops this image to 56 pixels, so at that size it resamples nothing.
     pixels = (127.5 + 127 * generated_images()[0, :, :128:2, ::2]).byte()
