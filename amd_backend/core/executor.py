@@ -37,7 +37,8 @@ class Executor:
     @property
     def workspace_size(self) -> int:
         """The bytes that a forward pass leaves for its backward pass."""
-        return max(map(sum, self.ports.partition.values()), default=0)
+        workspace = self.ports.layouts.get("workspace")
+        return workspace.nbytes if workspace else 0
 
     @property
     def scratch_size(self) -> int:
