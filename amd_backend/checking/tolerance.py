@@ -81,7 +81,8 @@ def measure(got: Values, element: DType, expected: Expected) -> Error:
         else:
             allowed = half_unit + slack
         # Past its range, a type gives infinity or, if it has none, NaN.
-        beyond = (np.isinf(got) & (got * value > 0)) | (np.isnan(got) & (element.bits == 8))
+        only_nan = np.isnan(np.array(np.inf).astype(element.numpy))
+        beyond = np.isnan(got) if only_nan else np.isinf(got) & (got * value > 0)
         overflowed = beyond & (abs(value) + slack - high >= half_unit)
         agrees = (got == value) | (np.isnan(got) & np.isnan(value)) | overflowed | np.isinf(slack)
         error = np.where(agrees, 0.0, abs(got - value))

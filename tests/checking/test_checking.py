@@ -10,9 +10,9 @@ from amd_backend import reference
 from amd_backend.checking.outcome import Outcome
 from amd_backend.checking.problem import Problem
 from amd_backend.checking.records import RECORDS_BY_NAME
-from amd_backend.checking.tolerance import measure
+from amd_backend.checking.tolerance import Expected, measure
 from amd_backend.checking.trial import Trial, WrongResultError
-from amd_backend.core.dtypes import BF16, F32
+from amd_backend.core.dtypes import BF16, F32, as_dtype
 from tests.support import normal, plan
 
 SHAPE = (3, 4, 5)
@@ -87,6 +87,15 @@ def test_a_reorder_is_held_to_its_bits(host, options, right, wrong):
     element = executor.results["y"].element
     assert measure(right(x).astype(float), element, expected).ratio == 0
     assert measure(wrong(x).astype(float), element, expected).ratio > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"), [("f8_e5m2", math.inf, math.nan), ("f8_e4m3", math.nan, 448.0)]
+)
+def test_an_overflow_is_nan_only_in_a_type_with_no_infinity(name, right, wrong):
+    expected = Expected(np.array([1e9]), saturates=False, exact=True)
+    assert measure(np.array([right]), as_dtype(name), expected).ratio == 0
+    assert measure(np.array([wrong]), as_dtype(name), expected).ratio > 1
 
 
 def test_an_unwritten_result_is_caught(host, monkeypatch):
