@@ -87,57 +87,40 @@ def assert_step_within_limits(executor, chosen, narrow):
             assert split["parts"] * max(split["segments"], split["part_step"]) <= largest
 
 
-def on_random_problems(count):
-    """For a test that takes a record, a shape and a seed."""
-
-    def decorate(test):
-        drawn = given(shape=shapes(), seed=st.integers(0, 2**32))(test)
-        limits = settings(
-            max_examples=count,
-            deadline=None,
-            derandomize=True,
-            suppress_health_check=list(HealthCheck),
-        )
-        each_record = pytest.mark.parametrize(
-            "record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME
-        )
-        return pytest.mark.slow(each_record(limits(drawn)))
-
-    return decorate
-
-
-@on_random_problems(200)
-def test_launches_are_legal_and_offsets_fit(record, shape, seed):
-    problem = record.draw(Dice(seed), shape)
-    for device in DEVICES:
-        assert_within_limits(plan(problem, device))
-
-
-@on_random_problems(100)
-def test_scratch_is_small(record, shape, seed):
+def assert_scratch_is_small(executor, problem, shape):
     """Apart from batch norm's stand-ins, and the temporary of a long sum or a Packed concat."""
+    primitive = problem.primitive
+    x = max(executor.ports.layouts.values(), key=lambda layout: layout.size)
+    x, parts = executor.ports.layouts.get("x", x), executor.plan.temporaries
+    names = ("scale", "shift", "dscale", "dshift", "total", "whole")
+    stand_ins = sum(size for name, (_, size) in parts.items() if name.split()[-1] in names)
+    limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
+    if primitive == "matmul":
+        limit = 256 * 2**20
+    if "convolution" in primitive:
+        limit = 256 * 2**20 + executor.ports.layouts["weights"].nbytes
+    if primitive.startswith("rnn"):  # one layer's gates and input, and its state twice
+        network = executor.op.network
+        gates = network.directions * network.gates * (network.hidden + 31)
+        line = 2 * gates + 2 * max(network.outputs, x.shape[-1])
+        limit = 256 * 2**20 + (network.steps + 2) * network.batch * line * x.element.itemsize * 2
+    if primitive.startswith("sync_"):  # four stages, which pass on tables by channel
+        limit = 4 * limit + 40 * 8 * shape[1]
+    assert executor.scratch_size - stand_ins <= limit, (problem.line, executor.runs_on.target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("record", RECORDS_BY_NAME.values(), ids=RECORDS_BY_NAME)
+@settings(
+    max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+@given(shape=shapes(), seed=st.integers(0, 2**32))
+def test_launches_are_legal_offsets_fit_and_scratch_is_small(record, shape, seed):
     problem = record.draw(Dice(seed), shape)
     for device in DEVICES:
         executor = plan(problem, device)
-        x = max(executor.ports.layouts.values(), key=lambda layout: layout.size)
-        x, parts = executor.ports.layouts.get("x", x), executor.plan.temporaries
-        names = ("scale", "shift", "dscale", "dshift", "total", "whole")
-        stand_ins = sum(size for name, (_, size) in parts.items() if name.split()[-1] in names)
-        limit = max(0.05 * x.size * x.element.itemsize, 64 * 2**20)
-        if record.name == "matmul":
-            limit = 256 * 2**20
-        if "convolution" in record.name:
-            limit = 256 * 2**20 + executor.ports.layouts["weights"].nbytes
-        if record.name.startswith("rnn"):  # one layer's gates and input, and its state twice
-            network = executor.op.network
-            gates = network.directions * network.gates * (network.hidden + 31)
-            line = 2 * gates + 2 * max(network.outputs, x.shape[-1])
-            limit = (
-                256 * 2**20 + (network.steps + 2) * network.batch * line * x.element.itemsize * 2
-            )
-        if record.name.startswith("sync_"):  # four stages, which pass on tables by channel
-            limit = 4 * limit + 40 * 8 * shape[1]
-        assert executor.scratch_size - stand_ins <= limit, (problem.line, device.target)
+        assert_within_limits(executor)
+        assert_scratch_is_small(executor, problem, shape)
 
 
 def test_the_property_notices_a_narrow_index(monkeypatch):
