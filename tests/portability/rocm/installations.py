@@ -36,6 +36,13 @@ def _script(path, text):
     path.chmod(0o755)
 
 
+def _build(name, folder):
+    source, library = Path(__file__).with_name(f"{name}.cpp"), folder / f"{name}.so"
+    options = "-std=c++17", "-O1", "-shared", "-fPIC"
+    subprocess.run([*find_compiler().command, *options, source, "-o", library], check=True)
+    return library
+
+
 def real_root(folder):
     """AMD's runtime and compiler. The maths libraries that CuPy links to do nothing."""
     _script(folder / "bin/hipcc", _HIPCC)
@@ -102,15 +109,14 @@ class ModelMachine:
         for path in DEBIAN.glob("*.so*"):
             if not path.name.startswith((RUNTIME, _COMPILER)):
                 (system / path.name).symlink_to(path)
-        source = Path(__file__).with_name("model_gpu.cpp")
-        self._model, options = folder / "model.so", ("-std=c++17", "-O1", "-shared", "-fPIC")
-        subprocess.run([*find_compiler().command, *options, source, "-o", self._model], check=True)
+        self._model, naps = _build("model_gpu", folder), _build("naps", folder)
 
         base = Path(sys._base_executable).resolve()
         libraries = f"{system}:{sysconfig.get_config_var('LIBDIR')}:/usr/lib/x86_64-linux-gnu"
         _script(
             folder / "bin/python",
             f'#!/bin/sh\nexec {shlex.quote(str(DEBIAN))}/ld-linux-x86-64.so.2 --argv0 "$0" '
+            f"--preload {shlex.quote(str(naps))} "
             f'--library-path "${{LOADER_PATH:+$LOADER_PATH:}}"{shlex.quote(libraries)} '
             f'{shlex.quote(str(base))} "$@"\n',
         )

@@ -237,7 +237,7 @@ void serve_queues() {
       const std::lock_guard lock(gpu.running);
       for (const Queue& queue : gpu.queues) busy |= take_packet(queue);
     }
-    if (!busy) usleep(100);
+    if (!busy) usleep(500);
   }
 }
 
