@@ -48,8 +48,11 @@ def every_slope(device):
     return Executor(EverySlope(Layout(64, "f32"), "relu"), device)
 
 
-def covering_sources(target, in_depth, monkeypatch):
-    """The source of each chosen problem, by its line."""
+def covering_sources(target, in_depth, built_elsewhere, monkeypatch):
+    """The source of each chosen problem, by its line.
+
+    Each kernel file has one. Beyond that, none is chosen for what `built_elsewhere` already shows.
+    """
     device = HostDevice(target)
     executors = {problem.line: plan(problem, device) for problem in all_samples()}
     executors |= {"every slope": every_slope(device)}
@@ -61,8 +64,14 @@ def covering_sources(target, in_depth, monkeypatch):
         for line, executor in executors.items()
         for number, program in enumerate(executor.program.modules)
     }
-    offers = {line: features(*candidate, in_depth) for line, candidate in candidates.items()}
+    offers = {
+        line: features(executor, source, in_depth) | {source.file}
+        for line, (executor, source) in candidates.items()
+    }
     uncovered, chosen = set().union(*offers.values()), {}
+    for executor in (plan(problem, device) for problem in built_elsewhere):
+        for module in executor.program.modules:
+            uncovered -= features(executor, module.source, in_depth)
     while uncovered:
         line = max(offers, key=lambda line: len(offers[line] & uncovered))
         chosen[line] = candidates[line][1]

@@ -33,6 +33,10 @@ def builds(chosen):
     return pytest.mark.parametrize(("toolchain", "architecture"), chosen, ids=ids)
 
 
+def members(families):
+    return [problem for family in families.values() for problem in family]
+
+
 def faults_after_replacing(line, old, new):
     require_toolchain(*CLANG.parts)
     executor = plan(line, HostDevice(TARGETS["gfx942"]))
@@ -48,7 +52,10 @@ def test_a_covering_set_compiles(toolchain, architecture, monkeypatch):
     files = sorted(path.relative_to(KERNEL_ROOT).as_posix() for path in KERNEL_ROOT.rglob("*.hip"))
     # A toolchain's targets divide the files that they build in depth.
     share = files[toolchain.architectures.index(architecture) :: len(toolchain.architectures)]
-    sources = covering_sources(TARGETS[architecture], share, monkeypatch)
+    built_below = []
+    if (toolchain, architecture) in AMD_BUILDS:
+        built_below = [*cases(), *members(products()), *members(convolutions()), *members(rnns())]
+    sources = covering_sources(TARGETS[architecture], share, built_below, monkeypatch)
     texts = {source.file: source.text for source in sources.values()}
     unused = {"tiles/few_rows.hip"} if architecture == "gfx1030" else set()  # no matrix cores
     assert texts.keys() == {*files} - unused
@@ -85,7 +92,7 @@ def test_the_benchmarks_code_is_as_planned(toolchain, architecture):
 @builds([(HIPRTC, "gfx942"), (CLANG, "gfx950"), (HIPRTC, "gfx1100"), (CLANG, "gfx1201")])
 def test_awkward_shapes_are_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
-    problems = [problem for family in awkward().values() for problem in family]
+    problems = members(awkward())
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
 
@@ -102,7 +109,7 @@ def test_products_are_as_planned(toolchain, architecture):
         "x=f16:4096x4096 weights=s4:4096x4096:ba group=128,1 weights_scale=f16:32x4096",
         "x=f16:8x4096 weights=f16:4096x4096",
     )
-    problems = [problem for family in products().values() for problem in family]
+    problems = members(products())
     problems += [Problem.parse(f"matmul {line}") for line in others]
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
@@ -117,7 +124,7 @@ def test_convolutions_are_as_planned(toolchain, architecture):
         "convolution_backward x=f32:8x64x4000 weights=f32:64x1x127 groups=64",
         "deconvolution_backward x=bf16:1x64x9x30x30 weights=bf16:64x64x3x3x3 stride=2",
     )
-    problems = [problem for family in convolutions().values() for problem in family]
+    problems = members(convolutions())
     problems += map(Problem.parse, others)
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
 
@@ -125,7 +132,7 @@ def test_convolutions_are_as_planned(toolchain, architecture):
 @builds(AMD_BUILDS)
 def test_rnns_are_as_planned(toolchain, architecture):
     require_toolchain("clang-22", *toolchain.parts)
-    problems = [problem for family in rnns().values() for problem in family]
+    problems = members(rnns())
     other = f"{network('vanilla_gru', 'bf16', (9, 40, 64), 64, direction='sum')} lengths=s32:40"
     problems += [Problem.parse(f"rnn_{way} {other}") for way in ("forward", "backward")]
     assert not [text for text, found in reports(toolchain, architecture, problems) if found]
