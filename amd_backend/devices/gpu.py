@@ -66,7 +66,7 @@ class GpuDevice(Device):
 
     def check_compiler(self) -> None:
         """Raises a BackendError, with the remedy, unless kernels can be built and loaded."""
-        self._compile_or_explain("common/platform.h", expand("common/platform.h"))
+        self._compile_or_explain("common/plan.h", expand("common/plan.h"))
 
     def _load(self, source: Source) -> Any:
         return self._compile_or_explain(source.file, source.text)

@@ -7,7 +7,8 @@
 //
 // and one alias for each operand in the kernel file's `struct Args`: a View, or Absent.
 #pragma once
-#include "common/platform.h"
+#include "common/ordering.h"
+#include "common/instructions.h"
 
 // How the elements of one pack lie in memory.
 enum Access {
