@@ -23,6 +23,9 @@ _HIPCC = """#!/bin/sh
 printf '#include <...> search starts here:\\n /nowhere\\nEnd of search list.\\n' >&2
 """
 _MODEL_SETTINGS = {
+    # With interrupts, ROCr can raise its queues' event after freeing it, as the process exits.
+    # Over a model, libhsakmt aborts on that.
+    "HSA_ENABLE_INTERRUPT": 0,
     "HSA_ENABLE_SDMA": 0,  # the model has no copy engines, images or pinned memory
     "HSA_DISABLE_IMAGE": 1,
     "GPU_FORCE_BLIT_COPY_SIZE": 1000000,

@@ -82,8 +82,6 @@ struct Gpu {
   std::map<u64, u64> allocations;  // each one's size, by its address
   std::list<Queue> queues;
   std::map<std::string, HostBuild> host_builds;
-  void (*notify)(void*, unsigned);
-  void* notify_argument;
   int (*launch)(void* entry, const void* arguments, unsigned, int, int, int order, int* fault);
   int (*resume)();
 }& gpu = *new Gpu{};
@@ -206,9 +204,7 @@ u64 now() {
 void complete(Signal& signal, u64 start_time) {
   signal.start_time = start_time;
   signal.end_time = now();
-  const u32 event = signal.mailbox ? signal.event : 0;  // once it is done, it may be freed
   --signal.value;
-  if (event) gpu.notify(gpu.notify_argument, event);
 }
 
 // Returns whether the queue had a packet that was ready.
@@ -292,11 +288,6 @@ void remove_queue(void*, const Queue* queue) {
   gpu.queues.remove_if([&](const Queue& other) { return &other == queue; });
 }
 
-void set_notifier(void*, void (*notify)(void*, unsigned), void* argument) {
-  gpu.notify = notify;
-  gpu.notify_argument = argument;
-}
-
 }  // namespace
 
 EXPORT const void* get_hsakmt_model_functions() {
@@ -304,7 +295,7 @@ EXPORT const void* get_hsakmt_model_functions() {
     u32 major = 0, minor = 4;
     void* functions[10] = {(void*)create,        (void*)ignore,      (void*)set_aperture,
                            (void*)add_memory,    (void*)remove_memory, (void*)ignore,
-                           (void*)ignore,        (void*)add_queue,   (void*)set_notifier,
+                           (void*)ignore,        (void*)add_queue,   (void*)ignore,
                            (void*)remove_queue};
   } interface;
   limit_heap();

@@ -1,28 +1,49 @@
-// Preloaded, so that the runtime over a model GPU does not keep a core busy.
+// Preloaded, so that the runtime over a model GPU does not keep two cores busy.
 //
-// With a model, libhsakmt's wait for an event takes a lock and returns at once, so ROCr's event
-// threads spin for as long as the process lives. Here they sleep after they release a lock.
+// Without interrupts, ROCr's threads poll for as long as the process lives, in a loop that calls
+// no library. Here a timer interrupts each of them after a short run, and makes it sleep.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <csignal>
 #include <cstring>
+#include <ctime>
 
 namespace {
 
-constexpr int NAP_MICROSECONDS = 1000;
+constexpr int RUN_MICROSECONDS = 50, NAP_MICROSECONDS = 2000;
 
-thread_local bool is_rocr_thread;
+thread_local timer_t timer;
+
+void start_run() {
+  const itimerspec once{{}, {0, RUN_MICROSECONDS * 1000}};
+  timer_settime(timer, 0, &once, nullptr);
+}
+
+void nap(int) {
+  const int interrupted_errno = errno;
+  usleep(NAP_MICROSECONDS);
+  start_run();
+  errno = interrupted_errno;
+}
 
 struct Start {
   void* (*routine)(void*);
   void* argument;
 };
 
-void* start_rocr_thread(void* pointer) {
+void* run_with_naps(void* pointer) {
   const Start start = *static_cast<Start*>(pointer);
   delete static_cast<Start*>(pointer);
-  is_rocr_thread = true;
+  sigevent expiry{};
+  expiry.sigev_notify = SIGEV_THREAD_ID;
+  expiry.sigev_signo = SIGRTMIN;
+  expiry._sigev_un._tid = gettid();
+  signal(SIGRTMIN, nap);
+  timer_create(CLOCK_MONOTONIC, &expiry, &timer);
+  start_run();
   return start.routine(start.argument);
 }
 
@@ -33,20 +54,10 @@ bool is_in_rocr(void* address) {
 
 }  // namespace
 
-#define REAL(function) reinterpret_cast<decltype(&function)>(dlsym(RTLD_NEXT, #function))
-
 extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                               void* (*routine)(void*), void* argument) noexcept {
-  static const auto create = REAL(pthread_create);
+  static const auto create =
+      reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
   if (!is_in_rocr((void*)routine)) return create(thread, attributes, routine, argument);
-  return create(thread, attributes, start_rocr_thread, new Start{routine, argument});
-}
-
-// A nap before the lock would come between ROCr's setting a signal and raising its event, which
-// the thread that waits for the signal may by then have freed.
-extern "C" int pthread_mutex_unlock(pthread_mutex_t* mutex) noexcept {
-  static const auto unlock = REAL(pthread_mutex_unlock);
-  const int status = unlock(mutex);
-  if (is_rocr_thread) usleep(NAP_MICROSECONDS);
-  return status;
+  return create(thread, attributes, run_with_naps, new Start{routine, argument});
 }
